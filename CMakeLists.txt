@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.21)
+project(ortgen LANGUAGES CXX)
+
+option(ORTGEN_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/Headers.cmake)
+
+# -O2 builds faster and is as quick outside the kernels, which set their own level.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<CONFIG:Release>:-O2>
+                    $<$<BOOL:${ORTGEN_WERROR}>:-Werror>)
+include(cmake/Kernels.cmake)
+
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/text/*.cc
+     cpp/search/*.cc cpp/generation/*.cc)
+add_library(ortgen_core STATIC ${core_sources})
+target_include_directories(ortgen_core PUBLIC cpp)
+target_include_directories(ortgen_core SYSTEM PUBLIC ${ORTGEN_ORT_INCLUDE_DIR} ${ORTGEN_JSON_INCLUDE_DIR})
+target_compile_definitions(ortgen_core PUBLIC ORT_API_MANUAL_INIT)
+target_link_libraries(ortgen_core PUBLIC ortgen_kernels Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cc)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(_core PRIVATE ortgen_core)
+install(TARGETS _core DESTINATION ortgen)

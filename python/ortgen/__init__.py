@@ -1,0 +1,1 @@
+"""Generative models on ONNX Runtime."""

@@ -1,0 +1,13 @@
+"""The exceptions that ortgen raises, from Python and from the C++ core alike."""
+
+
+class ArgumentError(RuntimeError, ValueError):
+    """A bad argument, or a call out of order. The object it was raised on is still usable."""
+
+
+class ModelError(ArgumentError):
+    """A model that is missing, damaged or not supported."""
+
+
+class OrtException(RuntimeError):
+    """A failure inside ONNX Runtime."""
