@@ -1,3 +1,13 @@
-#include <pybind11/pybind11.h>
+#include "bindings/bindings.h"
 
-PYBIND11_MODULE(_core, module) { module.doc() = "ortgen's C++ core. Import from ortgen instead."; }
+PYBIND11_MODULE(_core, module) {
+  using namespace ortgen::bindings;
+  module.doc() = "ortgen's C++ core. Import from ortgen instead.";
+  // A class is bound before the signatures that name it.
+  bind_exceptions(module);
+  bind_log(module);
+  bind_devices(module);
+  bind_tuning(module);
+  bind_model(module);
+  bind_tokenizer(module);
+}

@@ -1,0 +1,90 @@
+#include "bindings/arrays.h"
+
+#include <string>
+#include <utility>
+
+#include "runtime/errors.h"
+
+namespace ortgen::bindings {
+namespace {
+
+template <class T>
+using Packed = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+std::string text_of(py::handle value) { return py::str(value); }
+
+py::array to_array(py::handle values, std::string_view what) {
+  py::array array = py::array::ensure(values);
+  if (!array) throw ArgumentError(what, " must be a regular array of numbers; got a ", Py_TYPE(values.ptr())->tp_name);
+  return array;
+}
+
+template <class T>
+std::vector<int32_t> narrow(const py::array& array, std::string_view what) {
+  const Packed<T> packed(array);
+  std::vector<int32_t> tokens;
+  tokens.reserve(packed.size());
+  for (const T id : std::span(packed.data(), packed.size())) {
+    if (!std::in_range<int32_t>(id)) throw ArgumentError(what, ": token id ", id, " does not fit in 32 bits");
+    tokens.push_back(static_cast<int32_t>(id));
+  }
+  return tokens;
+}
+
+std::vector<int32_t> flat_tokens(const py::array& array, std::string_view what) {
+  if (array.size() == 0) return {};  // NumPy types an empty list as float64.
+  if (array.dtype().kind() == 'i') return narrow<int64_t>(array, what);
+  if (array.dtype().kind() == 'u') return narrow<uint64_t>(array, what);
+  throw ArgumentError(what, " must be integer token ids of at most 32 bits; got ", text_of(array.dtype()), " values");
+}
+
+bool is_list(py::handle value) { return py::isinstance<py::list>(value) || py::isinstance<py::tuple>(value); }
+
+bool is_list_of_rows(py::handle tokens) {
+  if (!is_list(tokens) || py::len(tokens) == 0) return false;
+  const py::object first = py::reinterpret_borrow<py::sequence>(tokens)[0];
+  return is_list(first) || (py::isinstance<py::array>(first) && first.cast<py::array>().ndim() > 0);
+}
+
+TokenRows from_list_of_rows(py::handle tokens, std::string_view what) {
+  TokenRows result{.is_batch = true};
+  for (const py::handle row : tokens) {
+    const py::array array = to_array(row, what);
+    if (array.ndim() != 1) throw ArgumentError("each row of ", what, " must have rank 1; got rank ", array.ndim());
+    result.rows.push_back(flat_tokens(array, what));
+  }
+  return result;
+}
+
+}  // namespace
+
+TokenRows to_token_rows(py::handle tokens, std::string_view what) {
+  if (is_list_of_rows(tokens)) return from_list_of_rows(tokens, what);
+  const py::array array = to_array(tokens, what);
+  if (array.ndim() > 2) throw ArgumentError(what, " must have rank 1 or 2; got rank ", array.ndim());
+  std::vector<int32_t> flat = flat_tokens(array, what);
+  if (array.ndim() < 2) return {{std::move(flat)}, false};
+  TokenRows result{.is_batch = true};
+  for (py::ssize_t row = 0, width = array.shape(1); row < array.shape(0); ++row) {
+    result.rows.emplace_back(flat.begin() + row * width, flat.begin() + (row + 1) * width);
+  }
+  return result;
+}
+
+std::vector<int32_t> to_tokens(py::handle tokens, std::string_view what) {
+  TokenRows read = to_token_rows(tokens, what);
+  if (read.rows.size() != 1)
+    throw ArgumentError(what, " must be one row of token ids; got ", read.rows.size(), " rows");
+  return std::move(read.rows[0]);
+}
+
+std::vector<float> to_floats(py::handle values, std::string_view what) {
+  const py::array array = to_array(values, what);
+  if (std::string_view("fiu").find(array.dtype().kind()) == std::string_view::npos) {
+    throw ArgumentError(what, " must be real numbers; got ", text_of(array.dtype()), " values");
+  }
+  const Packed<float> packed(array);
+  return {packed.data(), packed.data() + packed.size()};
+}
+
+}  // namespace ortgen::bindings

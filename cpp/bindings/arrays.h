@@ -1,0 +1,47 @@
+// Conversions between NumPy and the core. Everything is copied or moved, so neither side can change the other's data.
+#pragma once
+
+#include <pybind11/numpy.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace ortgen::bindings {
+
+namespace py = pybind11;
+
+struct TokenRows {
+  std::vector<std::vector<int32_t>> rows;
+  bool is_batch;  // False when the caller gave one flat row.
+};
+
+// Reads token ids from an integer array of any type and strides (a Tensor is one), a list, or a list of rows, which
+// may differ in length. Throws ArgumentError, naming `what`, for floats, a rank above 2 or a value beyond int32.
+TokenRows to_token_rows(py::handle tokens, std::string_view what);
+
+// The same for a single row: a scalar, [S] or [1, S].
+std::vector<int32_t> to_tokens(py::handle tokens, std::string_view what);
+
+// Reads real numbers of any shape, in C order.
+std::vector<float> to_floats(py::handle values, std::string_view what);
+
+// A new array holding a copy of `values`; flat unless `shape` is given.
+template <class T>
+py::array_t<T> copy_to_numpy(std::span<const T> values, std::vector<size_t> shape = {}) {
+  if (shape.empty()) shape = {values.size()};
+  return py::array_t<T>(shape, values.data());
+}
+
+// An array that takes over the buffer of `values`; flat unless `shape` is given.
+template <class T>
+py::array_t<T> move_to_numpy(std::vector<T> values, std::vector<size_t> shape = {}) {
+  if (shape.empty()) shape = {values.size()};
+  auto owned = std::make_unique<std::vector<T>>(std::move(values));
+  const py::capsule owner(owned.get(), [](void* vector) { delete static_cast<std::vector<T>*>(vector); });
+  return py::array_t<T>(shape, owned.release()->data(), owner);
+}
+
+}  // namespace ortgen::bindings

@@ -1,0 +1,7 @@
+#include "bindings/bindings.h"
+
+namespace ortgen::bindings {
+
+void bind_devices(py::module_&) {}
+
+}  // namespace ortgen::bindings

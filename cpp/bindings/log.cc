@@ -1,0 +1,7 @@
+#include "bindings/bindings.h"
+
+namespace ortgen::bindings {
+
+void bind_log(py::module_&) {}
+
+}  // namespace ortgen::bindings

@@ -1,0 +1,7 @@
+#include "bindings/bindings.h"
+
+namespace ortgen::bindings {
+
+void bind_tokenizer(py::module_&) {}
+
+}  // namespace ortgen::bindings
