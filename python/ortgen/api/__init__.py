@@ -1,0 +1,1 @@
+"""The API that mirrors onnxruntime-genai."""
