@@ -7,10 +7,13 @@
 #include <span>
 
 #include "runtime/roaming_array.h"
+#include "runtime/tensor.h"
 
 namespace ortgen {
 
 class RunContext;
+
+enum class CachePart { kKeys, kValues };
 
 // The cached state of one row of tokens. Destroying it frees that state. It must not outlive its decoder, and is used
 // by one thread at a time.
@@ -23,6 +26,9 @@ class Sequence {
   virtual std::unique_ptr<Sequence> fork() = 0;
   // Keeps the first `length` tokens, at most length().
   virtual void truncate(size_t length) = 0;
+  // A copy of one layer's cache as [kv_heads, length(), head_size], of the type it is stored in. Throws ArgumentError
+  // if there is no such layer.
+  virtual HostTensor read_cache(size_t layer, CachePart part) const = 0;
 };
 
 // New tokens for one sequence.
@@ -30,6 +36,13 @@ struct Feed {
   Sequence* sequence;
   std::span<const int32_t> tokens;  // Not empty; inside the vocabulary.
   size_t logit_rows;                // Logits are wanted after this many of the last tokens; may be 0.
+};
+
+// What a scheduler needs to keep to a memory budget.
+struct CacheCosts {
+  size_t bytes_per_token;  // 0 if the graph has no cache.
+  size_t block_size;       // A sequence takes memory in multiples of this many tokens.
+  bool shares_prefixes;    // A fork goes on sharing its parent's memory. If not, it is copied when first fed.
 };
 
 // Safe to call from several threads, on different sequences.
@@ -40,6 +53,9 @@ class Decoder {
   // Appends each feed to its sequence (no sequence twice), and returns [sum of logit_rows, vocabulary] in feed order.
   // If it throws, every sequence is as it was.
   virtual RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) = 0;
+  virtual CacheCosts cache_costs() const = 0;
+  // The cache memory that live sequences hold.
+  virtual size_t cache_bytes_in_use() const = 0;
 };
 
 }  // namespace ortgen

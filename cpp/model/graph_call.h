@@ -1,0 +1,42 @@
+// One run of a decoder's graph. Adds the context's inputs and adapters, and writes the model_* log entries.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/roaming_array.h"
+#include "runtime/session.h"
+
+namespace ortgen {
+
+class RunContext;
+
+// Names and memory are borrowed until run returns.
+class GraphCall {
+ public:
+  GraphCall(Session& session, RunContext& context) : session_(session), context_(context) {}
+
+  void input(const std::string& name, Ort::Value value);
+  // Written into `value`, whose shape must be exact. If it is null, ONNX Runtime allocates on the session's device.
+  // Returns the output's index in what run returns.
+  size_t output(const std::string& name, Ort::Value value = Ort::Value{nullptr});
+  // `graph_id` names the recording to make or replay, if the session captures graphs; -1 is none.
+  std::vector<Ort::Value> run(int graph_id = -1);
+
+ private:
+  void run_bound(const Ort::RunOptions& options);
+  void run_unbound(const Ort::RunOptions& options);
+
+  Session& session_;
+  RunContext& context_;
+  std::vector<const char*> input_names_;
+  std::vector<Ort::Value> inputs_;
+  std::vector<const char*> output_names_;
+  std::vector<Ort::Value> outputs_;
+};
+
+// The model_logits entry, for what a decoder's forward is about to return.
+void log_logits(const RoamingArray<float>& logits, size_t vocab_size);
+
+}  // namespace ortgen

@@ -1,0 +1,44 @@
+// A loaded model: its config, its session and the decoder that drives it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "model/config.h"
+#include "model/decoder.h"
+#include "runtime/session_settings.h"
+
+namespace ortgen {
+
+class Session;
+class TunedProgram;
+
+// What the loader found among the graph's nodes, which a session does not show.
+struct GraphTraits {
+  // Attention is by GroupQueryAttention, which sees each row's length but not its mask.
+  bool attends_by_length = false;
+  // The cache touches no other operator, so one buffer can be both past and present.
+  bool cache_in_place = false;
+};
+
+// Safe to share between threads.
+class Model {
+ public:
+  // `program` holds the operators of a rewritten graph, and may be null.
+  Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program);
+  ~Model();
+
+  const Config& config() const { return config_; }
+  Decoder& decoder() const { return *decoder_; }
+  Session& session() const { return *session_; }
+  // "CPU", "CUDA", "DirectML", "WebGPU" or another provider's name.
+  std::string device_type() const;
+
+ private:
+  Config config_;
+  std::shared_ptr<TunedProgram> program_;  // Each member outlives those below it.
+  std::unique_ptr<Session> session_;
+  std::unique_ptr<Decoder> decoder_;
+};
+
+}  // namespace ortgen

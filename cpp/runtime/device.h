@@ -1,0 +1,76 @@
+// The memory that a session computes in, and the few operations that caches and logits need there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/tensor.h"
+
+struct OrtMemoryInfo;
+
+namespace ortgen {
+
+class Device;
+
+// Owned memory on a device.
+struct Buffer {
+  std::shared_ptr<Device> device;  // First, so that it outlives the memory.
+  std::shared_ptr<void> memory;
+  size_t bytes = 0;
+
+  void* data() const { return memory.get(); }
+};
+
+// The start of a buffer. Some providers hand out opaque handles, so no offset may be added to `data`.
+struct DevicePointer {
+  void* data;
+  ElementType type;
+};
+
+// Two buffers to copy between, each seen as [rows, width].
+struct RowTransfer {
+  DevicePointer from;
+  size_t from_rows;
+  DevicePointer to;  // Of the same type, or float32.
+  size_t to_rows;
+  size_t width;
+};
+
+// `count` consecutive rows.
+struct RowRange {
+  size_t from;
+  size_t to;
+  size_t count;
+};
+
+// Totals for the process, in bytes.
+struct CopyCounts {
+  uint64_t to_device;
+  uint64_t to_host;
+  uint64_t within;  // Rows moved inside one memory, the host's included.
+};
+CopyCounts copy_counts();
+void count_copies(const CopyCounts& counts);
+
+// Safe to use from several threads.
+class Device : public std::enable_shared_from_this<Device> {
+ public:
+  virtual ~Device() = default;
+  virtual bool is_host() const = 0;
+  virtual const OrtMemoryInfo* memory_info() const = 0;
+  // Uninitialised.
+  virtual Buffer allocate(size_t bytes) = 0;
+  // The counts are in elements.
+  virtual void zero(DevicePointer to, size_t count) = 0;
+  virtual void upload(const void* from, DevicePointer to, size_t count) = 0;
+  virtual void download(DevicePointer from, void* to, size_t count) = 0;
+  // Copies the same ranges in each transfer. The two buffers may be one, if no row is both read and written.
+  virtual void copy_rows(std::span<const RowTransfer> transfers, std::span<const RowRange> ranges) = 0;
+};
+
+std::shared_ptr<Device> host_device();
+
+}  // namespace ortgen
