@@ -1,0 +1,79 @@
+"""Rendering chat templates with the settings, filters and functions that transformers gives them."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.parser
+import jinja2.sandbox
+
+from ortgen._errors import ArgumentError
+
+Records = str | Sequence[Mapping[str, Any]]
+"""Messages or tools: a list of dicts, or the same as JSON."""
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """`{% generation %}` marks the assistant's words for training; here it only encloses them."""
+
+    tags = {"generation"}  # noqa: RUF012 (jinja2 declares it per instance)
+
+    def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **options: Any) -> str:
+    """Jinja's own filter escapes HTML and sorts keys, which no model was trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(source: str) -> jinja2.Template:
+    # A template comes with a downloaded model, so it must not reach Python's objects.
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals.update(raise_exception=_refuse, strftime_now=lambda pattern: datetime.now().strftime(pattern))
+    return environment.from_string(source)
+
+
+def read_records(records: Records, what: str) -> list[dict[str, Any]]:
+    """Messages or tools as plain JSON data, so that a template can call no method of the caller's objects."""
+    try:
+        plain = json.loads(records if isinstance(records, str) else json.dumps(records, default=dict))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ArgumentError(f"{what} must be a list of dicts, or the same as JSON: {error}") from None
+    if not isinstance(plain, list) or not all(isinstance(record, dict) for record in plain):
+        raise ArgumentError(f"{what} must be a list of dicts, not {plain!r:.80}")
+    return plain
+
+
+def read_messages(messages: Records) -> list[dict[str, Any]]:
+    """The messages as plain data. A template would render a misspelt key as nothing, so those are refused here."""
+    plain = read_records(messages, "messages")
+    if not plain:
+        raise ArgumentError("messages is empty; a conversation needs at least one")
+    for index, message in enumerate(plain):
+        if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
+            raise ArgumentError(f'message {index} needs a "role" and a "content", but is {message!r:.80}')
+    return plain
+
+
+def render(source: str, variables: Mapping[str, Any]) -> str:
+    """Run a template. Whatever goes wrong inside it is an ArgumentError."""
+    try:
+        return _compile(source).render(variables)
+    except jinja2.TemplateSyntaxError as error:
+        raise ArgumentError(f"the chat template has a syntax error on line {error.lineno}: {error.message}") from None
+    except Exception as error:  # a template's expressions can raise anything
+        raise ArgumentError(f"the chat template failed on these messages: {error}") from None
