@@ -1,0 +1,91 @@
+// AVX-512 with the byte and dot-product (VNNI) extensions.
+#ifndef ORTGEN_EMULATED_INTRINSICS  // The tests supply the intrinsics, to run this file on any CPU.
+#include <immintrin.h>
+#endif
+
+#include "kernels/simd/common.h"
+
+namespace ortgen::kernels {
+namespace {
+
+constexpr size_t kInt4Rows = 8, kInt8Rows = 8, kFloatRows = 12;
+
+struct Floats {
+  __m512 all;
+};
+
+ORTGEN_INLINE Floats splat(float value) { return {_mm512_set1_ps(value)}; }
+ORTGEN_INLINE Floats load(const float* source) { return {_mm512_loadu_ps(source)}; }
+ORTGEN_INLINE Floats load(const Half* source) {
+  return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)))};
+}
+ORTGEN_INLINE Floats load(const int8_t* source) {
+  return {_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source))))};
+}
+ORTGEN_INLINE void store(Floats a, float* target) { _mm512_storeu_ps(target, a.all); }
+ORTGEN_INLINE void store(Floats a, Half* target) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), _mm512_cvtps_ph(a.all, _MM_FROUND_TO_NEAREST_INT));
+}
+
+ORTGEN_INLINE Floats operator+(Floats a, Floats b) { return {_mm512_add_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats operator-(Floats a, Floats b) { return {_mm512_sub_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats operator*(Floats a, Floats b) { return {_mm512_mul_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats operator/(Floats a, Floats b) { return {_mm512_div_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats fma(Floats a, Floats b, Floats c) { return {_mm512_fmadd_ps(a.all, b.all, c.all)}; }
+ORTGEN_INLINE Floats max(Floats a, Floats b) { return {_mm512_max_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats min(Floats a, Floats b) { return {_mm512_min_ps(a.all, b.all)}; }
+ORTGEN_INLINE Floats zero_where_less(Floats a, Floats b, Floats value) {
+  return {_mm512_mask_mov_ps(value.all, _mm512_cmp_ps_mask(a.all, b.all, _CMP_LT_OQ), _mm512_setzero_ps())};
+}
+ORTGEN_INLINE Floats low_bits_as_exponent(Floats a) {
+  return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(a.all), 23))};
+}
+
+template <class Combine>
+ORTGEN_INLINE float fold_lanes(Floats a, Combine combine) {
+  a = combine(a, Floats{_mm512_shuffle_f32x4(a.all, a.all, 0b01001110)});
+  a = combine(a, Floats{_mm512_shuffle_f32x4(a.all, a.all, 0b10110001)});
+  a = combine(a, Floats{_mm512_shuffle_ps(a.all, a.all, 0b01001110)});
+  a = combine(a, Floats{_mm512_shuffle_ps(a.all, a.all, 0b10110001)});
+  return _mm_cvtss_f32(_mm512_castps512_ps128(a.all));
+}
+ORTGEN_INLINE float sum_lanes(Floats a) {
+  return fold_lanes(a, [](Floats x, Floats y) { return x + y; });
+}
+ORTGEN_INLINE float max_lanes(Floats a) {
+  return fold_lanes(a, [](Floats x, Floats y) { return max(x, y); });
+}
+
+ORTGEN_INLINE int32_t round_to_bytes(Floats low, Floats high, int8_t* bytes) {
+  const __m512i first = _mm512_cvtps_epi32(low.all), second = _mm512_cvtps_epi32(high.all);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes), _mm512_cvtsepi32_epi8(first));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + kPanel), _mm512_cvtsepi32_epi8(second));
+  return _mm512_reduce_add_epi32(_mm512_add_epi32(first, second));
+}
+
+// The instruction takes unsigned weights; the sums start from what takes their offset away again.
+template <int kBits, size_t kRows>
+ORTGEN_INLINE void dot(const std::byte* groups, const QuantisedBlock* input, size_t stride, Floats (&dots)[kRows]) {
+  __m512i sums[kRows];
+  for (size_t r = 0; r < kRows; ++r) sums[r] = _mm512_set1_epi32(input[r * stride].int4_bias * (kBits == 4 ? 1 : 16));
+#pragma GCC unroll 8
+  for (size_t group = 0; group < 8; ++group) {
+    __m512i weights = _mm512_loadu_si512(groups + group % kBits * 64);
+    if constexpr (kBits == 4)
+      weights = _mm512_and_si512(group < 4 ? weights : _mm512_srli_epi32(weights, 4), _mm512_set1_epi8(15));
+    else
+      weights = _mm512_xor_si512(weights, _mm512_set1_epi8(-128));
+    for (size_t r = 0; r < kRows; ++r)
+      sums[r] = _mm512_dpbusd_epi32(sums[r], weights, _mm512_set1_epi32(group_of(input[r * stride], group)));
+  }
+  for (size_t r = 0; r < kRows; ++r) dots[r] = {_mm512_cvtepi32_ps(sums[r])};
+}
+
+}  // namespace
+}  // namespace ortgen::kernels
+
+#include "kernels/generic/table.h"
+
+namespace ortgen::kernels {
+extern constexpr Kernels kAvx512Vnni = make_table("avx512_vnni");
+}
