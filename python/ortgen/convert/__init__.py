@@ -1,0 +1,50 @@
+"""Turns a Hugging Face checkpoint into a standard ONNX model folder, without PyTorch."""
+
+from pathlib import Path
+
+from ortgen._errors import ArgumentError
+
+__all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "check_architecture", "convert"]
+
+PRECISIONS = ("fp32", "fp16", "int8", "int4")
+
+CONVERTER_VERSION = 1
+"""Goes up whenever the same checkpoint would convert differently, so that cached conversions are made again."""
+
+CHECKPOINT_PATTERNS = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model*-of-*.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+"""The files of a hub repository that `convert` reads."""
+
+
+def check_architecture(source: Path) -> None:
+    """Raise ModelError unless `source/config.json` describes a model that converts. Needs no weights."""
+    from ortgen.convert.architecture import read_architecture
+
+    read_architecture(Path(source))
+
+
+def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool = False, progress: bool = True) -> None:
+    """Convert the checkpoint in the folder `source` into the model folder `target`.
+
+    `target` must be new, empty or an earlier conversion, and is left as it was if the conversion fails.
+    `fast` skips the calibration of int4; the other precisions have none. `progress` draws bars on stderr.
+    """
+    if precision not in PRECISIONS:
+        raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    # Imported late: loading a model that is already converted should not pay for the graph library.
+    from ortgen.convert.conversion import run_conversion
+
+    run_conversion(Path(source), Path(target), precision, calibrated=precision == "int4" and not fast, show=progress)

@@ -1,0 +1,134 @@
+"""config.json and its family, resolved into plain numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortgen._files import read_json
+from ortgen.convert.families import FAMILIES, WRAPPERS, Family, has_rotary
+from ortgen.convert.rotary import Rotary, read_rotary
+from ortgen.convert.settings import Settings
+
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_fast": "gelu_tanh",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+@dataclass(frozen=True)
+class Attention:
+    """What may differ between the attention of one layer and the next."""
+
+    scale: float
+    window: int | None  # how many tokens a token sees, itself included
+    rotary: Rotary | None
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything about a model but its weights."""
+
+    family: Family
+    config: Settings
+    vocab_size: int
+    hidden_size: int
+    mlp_size: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    context_length: int
+    norm_epsilon: float
+    activation: str  # silu, gelu or gelu_tanh
+    attention_softcap: float  # 0 for none
+    logit_softcap: float  # 0 for none
+    layers: tuple[Attention, ...]
+
+    def has(self, role: str) -> bool:
+        """Whether the model has weights in this role."""
+        return role in self.family.modules
+
+    @property
+    def qkv_sizes(self) -> list[int]:
+        """The widths of the queries, the keys and the values."""
+        return [count * self.head_size for count in (self.heads, self.kv_heads, self.kv_heads)]
+
+
+def read_architecture(folder: Path) -> Architecture:
+    """Read `folder/config.json`. Raises ModelError for whatever cannot be converted faithfully."""
+    family, config = _read_config(folder / "config.json")
+    hidden_size, heads = config.count("hidden_size"), config.count("num_attention_heads")
+    kv_heads, head_size = config.count("num_key_value_heads", heads), config.count("head_dim", hidden_size // heads)
+    if heads % kv_heads:
+        config.refuse(f"num_attention_heads ({heads}) must be a multiple of num_key_value_heads ({kv_heads})")
+    if head_size % 8:
+        config.refuse(f"ONNX Runtime's attention needs a head size that is a multiple of 8, not {head_size}")
+    activation = str(config.get("hidden_act") or "silu")
+    if activation not in _ACTIVATIONS:
+        config.refuse(f"the activation {activation!r} is not supported; these are: {', '.join(_ACTIVATIONS)}")
+    layers = tuple(_attention(family, config, head_size, layer) for layer in range(config.count("num_hidden_layers")))
+    reaches = [layer.rotary.reach for layer in layers if layer.rotary]
+    return Architecture(
+        family=family,
+        config=config,
+        vocab_size=config.count("vocab_size"),
+        hidden_size=hidden_size,
+        mlp_size=config.count("intermediate_size", None if family.gated else 4 * hidden_size),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_size=head_size,
+        context_length=max([config.count("max_position_embeddings"), *reaches]),
+        norm_epsilon=config.number("rms_norm_eps", 1e-6),
+        activation=_ACTIVATIONS[activation],
+        attention_softcap=_softcap(config, "attn_logit_softcapping"),
+        logit_softcap=_softcap(config, "final_logit_softcapping"),
+        layers=layers,
+    )
+
+
+def _read_config(path: Path) -> tuple[Family, Settings]:
+    config = Settings(read_json(path), path)
+    model_type = str(config.get("model_type"))
+    if model_type in WRAPPERS:
+        model_type, config = WRAPPERS[model_type], config.section("text_config").with_defaults(config.values)
+    if model_type not in FAMILIES:
+        known = ", ".join(sorted([*FAMILIES, *WRAPPERS]))
+        config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
+    if config.get("quantization_config"):
+        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+    for feature in ("add_cross_attention", "use_bidirectional_attention"):
+        if config.get(feature):
+            config.refuse(f"{feature} is not supported: only causal decoders convert")
+    classes = config.get("architectures")
+    if isinstance(classes, list) and any(str(name).endswith(("Classification", "Answering")) for name in classes):
+        config.refuse(f"{classes[0]} does not generate text: only causal language models convert")
+    family = FAMILIES[model_type]
+    config = config.with_defaults(family.defaults)
+    renamed = {ours: config.get(theirs) for theirs, ours in family.aliases.items() if config.get(theirs) is not None}
+    return family, Settings({**config.values, **renamed}, path)
+
+
+def _attention(family: Family, config: Settings, head_size: int, layer: int) -> Attention:
+    scale = config.number("query_pre_attn_scalar", head_size) ** -0.5
+    if config.get("scale_attn_weights") is False:
+        scale = 1.0
+    if config.get("scale_attn_by_inverse_layer_idx"):
+        scale /= layer + 1
+    sliding = _slides(family, config, layer)
+    rotary = None
+    if "positions" not in family.modules and has_rotary(config, layer):
+        rotary = read_rotary(config, head_size, sliding=sliding, aliases=family.rotary_aliases)
+    return Attention(scale, config.count("sliding_window") if sliding else None, rotary)
+
+
+def _slides(family: Family, config: Settings, layer: int) -> bool:
+    if family.slides is None or config.get("sliding_window") is None:
+        return False
+    types = config.per_layer("layer_types", config.count("num_hidden_layers"), ("full_attention", "sliding_attention"))
+    return types[layer] == "sliding_attention" if types else family.slides(config, layer)
+
+
+def _softcap(config: Settings, key: str) -> float:
+    return config.number(key) if config.get(key) else 0.0

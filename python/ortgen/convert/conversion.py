@@ -1,0 +1,60 @@
+"""One conversion, from start to end."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+from rich.console import Console
+from rich.progress import Progress
+
+from ortgen._errors import ModelError
+from ortgen.convert import CONVERTER_VERSION
+from ortgen.convert.architecture import Architecture, read_architecture
+from ortgen.convert.checkpoint import Checkpoint
+from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
+from ortgen.convert.decoder import DecoderBuilder, MatrixSource
+from ortgen.convert.folder import staged
+from ortgen.convert.graph import GraphWriter
+from ortgen.convert.quantize import quantize
+from ortgen.convert.weights import Weights
+
+
+def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
+    """See `ortgen.convert.convert`."""
+    if not source.is_dir():
+        raise ModelError(f"{source} is not a folder")
+    model = read_architecture(source)
+    weights = Weights(Checkpoint(source), model)
+    config = genai_config(source, model)
+    record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
+    progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
+    with staged(target, record) as folder, progress if show else nullcontext():
+        copy_tokenizer(source, folder)
+        write_json(folder / CONFIG_FILE, config)
+        writer = _Writer(model, weights, progress)
+        dtype = np.float16 if precision == "fp16" else np.float32
+        writer.write(folder / GRAPH_FILE, writer.rounded(precision), dtype, f"Converting to {precision}")
+
+
+class _Writer:
+    def __init__(self, model: Architecture, weights: Weights, progress: Progress) -> None:
+        self._model, self._weights, self._progress = model, weights, progress
+
+    def rounded(self, precision: str) -> MatrixSource:
+        if precision in ("fp32", "fp16"):
+            return self._weights.matrix
+        # The embedding and the head stay at 8 bits: at 4 they cause a third of a small model's error.
+        layer_bits = 4 if precision == "int4" else 8
+        return lambda role, layer: quantize(self._weights.matrix(role, layer), 8 if layer is None else layer_bits)
+
+    def write(self, path: Path, matrices: MatrixSource, dtype: DTypeLike, label: str) -> None:
+        task = self._progress.add_task(label, total=len(self._model.layers) + 1)
+        with GraphWriter(path) as graph:
+            builder = DecoderBuilder(graph, self._model, self._weights, matrices, dtype)
+            stream = builder.embed()
+            for layer in range(len(self._model.layers)):
+                stream = builder.layer(layer, stream)
+                self._progress.advance(task)
+            builder.head(stream)
+        self._progress.advance(task)

@@ -1,0 +1,61 @@
+"""The operators that hold a matrix, in their float and their quantised forms."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import DTypeLike, NDArray
+
+from ortgen.convert.graph import MICROSOFT, GraphWriter
+from ortgen.convert.quantize import BLOCK, Quantized
+
+Matrix = NDArray[Any] | Quantized  # [out, in]
+
+_INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level
+
+
+def multiply(graph: GraphWriter, name: str, x: ir.Value, matrix: Matrix, dtype: DTypeLike) -> ir.Value:
+    """x @ matrix.T"""
+    if isinstance(matrix, Quantized):
+        return _multiply_quantized(graph, name, x, Table(graph, name, matrix, dtype))
+    return graph.node("MatMul", name, x, graph.weight(f"{name}.weight", matrix.T, dtype))
+
+
+class Table:
+    """A matrix that is stored once, and serves both as an embedding and as a head."""
+
+    def __init__(self, graph: GraphWriter, name: str, matrix: Matrix, dtype: DTypeLike) -> None:
+        self._graph = graph
+        self.rows = len(matrix)
+        if isinstance(matrix, Quantized):
+            self.bits, self.columns = matrix.bits, matrix.columns
+            self.stored = [
+                graph.weight(f"{name}.weight_Q{matrix.bits}", matrix.codes, np.uint8),
+                graph.weight(f"{name}.weight_scales", matrix.scales, dtype),
+            ]
+        else:
+            self.bits, self.columns = 0, matrix.shape[1]
+            self.stored = [graph.weight(f"{name}.weight", matrix, dtype)]
+
+    def look_up(self, name: str, ids: ir.Value) -> ir.Value:
+        """matrix[ids]. A quantised matrix must be a whole number of blocks wide."""
+        graph = self._graph
+        if not self.bits:
+            return graph.node("Gather", name, self.stored[0], ids, axis=0)
+        codes, scales = self.stored
+        rows = graph.node("Reshape", name, codes, graph.constant([self.rows, self.columns * self.bits // 8]))
+        layout = {"bits": self.bits, "block_size": BLOCK, "gather_axis": 0, "quantize_axis": 1}
+        return graph.node("GatherBlockQuantized", name, rows, ids, scales, domain=MICROSOFT, **layout)
+
+    def multiply(self, name: str, x: ir.Value) -> ir.Value:
+        """x @ matrix.T"""
+        if self.bits:
+            return _multiply_quantized(self._graph, name, x, self)
+        return self._graph.node("MatMul", name, x, self._graph.node("Transpose", name, self.stored[0], perm=[1, 0]))
+
+
+def _multiply_quantized(graph: GraphWriter, name: str, x: ir.Value, table: Table) -> ir.Value:
+    layout = {"K": table.columns, "N": table.rows, "bits": table.bits, "block_size": BLOCK}
+    return graph.node(
+        "MatMulNBits", name, x, *table.stored, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **layout
+    )

@@ -1,0 +1,122 @@
+"""Rotary position embeddings and their scalings."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortgen.convert.settings import Settings
+
+_Frequencies = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """How a layer rotates its queries and keys. Layers with equal values share their tables."""
+
+    frequencies: tuple[float, ...]  # radians per position, one per rotated pair
+    magnitude: float = 1.0
+    reach: int = 0  # the context length that the scaling provides, where it says so
+    # LongRoPE: a sequence longer than switch_length uses long_frequencies, at all of its positions.
+    switch_length: int = 0
+    long_frequencies: tuple[float, ...] = ()
+
+    def tables(self, length: int, *, long: bool = False) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Cosines and sines, each [length, pairs]."""
+        # The angles are rounded to float32, as they were in training.
+        frequencies = np.array(self.long_frequencies if long else self.frequencies, np.float32)
+        angles = np.outer(np.arange(length, dtype=np.float32), frequencies)
+        return np.cos(angles) * np.float32(self.magnitude), np.sin(angles) * np.float32(self.magnitude)
+
+
+def read_rotary(config: Settings, head_size: int, *, sliding: bool, aliases: Mapping[str, str]) -> Rotary:
+    """The rotary embedding of the sliding or the full layers, from a config of transformers 4 or 5."""
+    rope = _parameters(config, sliding)
+    width = int(head_size * rope.number("partial_rotary_factor", 1.0))
+    if width % 16 or not 0 < width <= head_size or head_size % 16:
+        config.refuse(
+            f"ONNX Runtime's rotary attention needs multiples of 16, not {width} rotated values in heads of {head_size}"
+        )
+    kind = str(rope.get("rope_type") or rope.get("type") or "default")
+    scaling = _SCALINGS.get(aliases.get(kind, kind))
+    if scaling is None:
+        config.refuse(f"the rotary scaling {kind!r} is not supported; these are: {', '.join(_SCALINGS)}")
+    exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
+    return scaling(1 / np.float32(rope.number("rope_theta", 1e4)) ** exponents, rope)
+
+
+def _parameters(config: Settings, sliding: bool) -> Settings:
+    local = sliding and config.get("rope_local_base_freq") is not None  # Gemma 3 scales only its full layers
+    rope = config.section("rope_parameters")
+    if "full_attention" in rope.values or "sliding_attention" in rope.values:
+        rope = rope.section("sliding_attention" if sliding else "full_attention")
+    if not local:
+        rope = config.section("rope_scaling").with_defaults(rope.values)
+    context = config.count("max_position_embeddings")
+    trained = config.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings")
+    lengths = {"max_position_embeddings": context, "original_max_position_embeddings": trained or context}
+    return Settings({**rope.values, **lengths}, config.path).with_defaults(
+        {
+            "rope_theta": config.get("rope_local_base_freq" if local else "rope_theta"),
+            "partial_rotary_factor": config.get("partial_rotary_factor"),
+        }
+    )
+
+
+def _unscaled(base: _Frequencies, rope: Settings) -> Rotary:
+    return Rotary(tuple(base))
+
+
+def _linear(base: _Frequencies, rope: Settings) -> Rotary:
+    return Rotary(tuple(base / rope.number("factor")))
+
+
+def _llama3(base: _Frequencies, rope: Settings) -> Rotary:
+    turns = base * rope.count("original_max_position_embeddings") / (2 * math.pi)
+    few, many = rope.number("low_freq_factor"), rope.number("high_freq_factor")
+    kept = np.clip((turns - few) / max(many - few, 1e-6), 0, 1)
+    return Rotary(tuple(base * (kept + (1 - kept) / rope.number("factor"))))
+
+
+def _yarn(base: _Frequencies, rope: Settings) -> Rotary:
+    trained = rope.count("original_max_position_embeddings")
+    factor = rope.number("factor", rope.count("max_position_embeddings") / trained)
+
+    def pair_that_turns(times: float) -> float:
+        return len(base) * math.log(trained / (2 * math.pi * times), rope.number("rope_theta", 1e4))
+
+    def gain(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    first, last = pair_that_turns(rope.number("beta_fast", 32)), pair_that_turns(rope.number("beta_slow", 1))
+    if rope.get("truncate") is not False:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * len(base) - 1)
+    slowed = np.clip((np.arange(len(base)) - first) / (last - first or 1e-3), 0, 1)
+    magnitude = gain(1)
+    if rope.get("mscale") and rope.get("mscale_all_dim"):
+        magnitude = gain(rope.number("mscale")) / gain(rope.number("mscale_all_dim"))
+    frequencies = tuple(base * (1 - slowed + slowed / factor))
+    return Rotary(frequencies, rope.number("attention_factor", magnitude), reach=int(trained * factor))
+
+
+def _longrope(base: _Frequencies, rope: Settings) -> Rotary:
+    trained, context = rope.count("original_max_position_embeddings"), rope.count("max_position_embeddings")
+    factor = max(rope.number("factor", context / trained), 1)
+    magnitude = rope.number("attention_factor", math.sqrt(1 + math.log(factor, max(trained, 2))))
+    short, long = (tuple(base / np.array(rope.numbers(key, len(base)))) for key in ("short_factor", "long_factor"))
+    if context <= trained:
+        return Rotary(short, magnitude)
+    return Rotary(short, magnitude, switch_length=trained, long_frequencies=long)
+
+
+_SCALINGS: Mapping[str, Callable[[_Frequencies, Settings], Rotary]] = {
+    "default": _unscaled,
+    "dynamic": _unscaled,  # it only departs from the default past max_position_embeddings, where the context ends
+    "linear": _linear,
+    "llama3": _llama3,
+    "longrope": _longrope,
+    "yarn": _yarn,
+}

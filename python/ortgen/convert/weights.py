@@ -1,0 +1,107 @@
+"""A checkpoint's tensors by their role in the graph, in one layout for every family."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortgen._errors import ModelError
+from ortgen.convert.architecture import Architecture
+from ortgen.convert.checkpoint import Checkpoint
+
+Floats = NDArray[np.float32]
+
+# What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
+_PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_model.", "model.language_model.")
+_STRIP_VALUES = 1 << 16  # small enough to stay in the processor's cache
+
+
+def strips(matrix: NDArray[Any]) -> Iterator[slice]:
+    """Ranges of rows that cover `matrix`, for work whose temporaries must stay small."""
+    step = max(1, _STRIP_VALUES * len(matrix) // matrix.size)
+    return (slice(start, start + step) for start in range(0, len(matrix), step))
+
+
+class Weights:
+    """Reads weights on demand and keeps none. Every tensor is checked against the config."""
+
+    def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
+        self._checkpoint = checkpoint
+        self._architecture = architecture
+        self.tied = self._shares_embedding()
+
+    def matrix(self, role: str, layer: int | None = None) -> NDArray[Any]:
+        """[out, in], in the checkpoint's own type."""
+        if self.tied and role in ("embedding", "head"):
+            role = "embedding" if self._has("embedding") else "head"
+        transposed = self._architecture.family.transposed and layer is not None
+        return self._stack(role, layer, "weight", self._shape(role), transposed)
+
+    def gain(self, role: str, layer: int | None = None) -> Floats:
+        """The factors of a norm."""
+        stored = self._stack(role, layer, "weight", self._shape(role)).astype(np.float32)
+        return stored + np.float32(self._architecture.family.norm_offset)
+
+    def bias(self, role: str, layer: int | None = None) -> Floats | None:
+        """The bias of a matrix or a norm, if it has one."""
+        if not self._has(role, layer, "bias"):
+            return None
+        return self._stack(role, layer, "bias", self._shape(role)[:1]).astype(np.float32)
+
+    def _shares_embedding(self) -> bool:
+        if not self._architecture.config.get("tie_word_embeddings"):
+            return False
+        if not (self._has("embedding") and self._has("head")):
+            return True
+        # Some fine-tunes train the two apart and leave the flag set.
+        embedding, head = (self._stack(role, None, "weight", self._shape(role)) for role in ("embedding", "head"))
+        return all(np.array_equal(embedding[rows], head[rows]) for rows in strips(head))
+
+    def _shape(self, role: str) -> tuple[int, ...]:
+        model = self._architecture
+        shapes = {
+            "embedding": (model.vocab_size, model.hidden_size),
+            "head": (model.vocab_size, model.hidden_size),
+            "positions": (model.context_length, model.hidden_size),
+            "qkv": (sum(model.qkv_sizes), model.hidden_size),
+            "attention_out": (model.hidden_size, model.qkv_sizes[0]),
+            "mlp_in": (model.mlp_size * (2 if model.family.gated else 1), model.hidden_size),
+            "mlp_out": (model.hidden_size, model.mlp_size),
+            "q_norm": (model.head_size,),
+            "k_norm": (model.head_size,),
+        }
+        return shapes.get(role, (model.hidden_size,))
+
+    def _names(self, role: str, layer: int | None, kind: str) -> list[str]:
+        names = [f"{module.format(layer)}.{kind}" for module in self._architecture.family.modules[role]]
+        return [next((p + name for p in _PREFIXES if p + name in self._checkpoint), name) for name in names]
+
+    def _has(self, role: str, layer: int | None = None, kind: str = "weight") -> bool:
+        return any(name in self._checkpoint for name in self._names(role, layer, kind))
+
+    def _stack(
+        self, role: str, layer: int | None, kind: str, shape: tuple[int, ...], transposed: bool = False
+    ) -> NDArray[Any]:
+        names = self._names(role, layer, kind)
+        parts = [self._read(name).T if transposed else self._read(name) for name in names]
+        stackable = all(part.ndim == len(shape) and part.shape[1:] == shape[1:] for part in parts)
+        if not stackable or sum(map(len, parts)) != shape[0]:
+            found = " + ".join(f"{name} {list(part.shape)}" for name, part in zip(names, parts, strict=True))
+            raise ModelError(
+                f"{self._checkpoint.folder}: config.json implies the shape {list(shape)}, but found {found}"
+            )
+        if len(parts) == 1:
+            return parts[0]
+        mixed = len({part.dtype for part in parts}) > 1
+        return np.concatenate([part.astype(np.float32) for part in parts] if mixed else parts)
+
+    def _read(self, name: str) -> NDArray[Any]:
+        if name not in self._checkpoint:
+            raise ModelError(f"{self._checkpoint.folder}: the checkpoint has no tensor {name}")
+        tensor = self._checkpoint.read(name)
+        if tensor.ndim and tensor.size:
+            for rows in strips(tensor):
+                if not np.isfinite(tensor[rows].astype(np.float32, copy=False)).all():
+                    raise ModelError(f"{self._checkpoint.folder}: {name} holds NaN or infinity")
+        return tensor

@@ -1,0 +1,34 @@
+"""Runs a folder's graph with ONNX Runtime's Python API alone, with none of ortgen in the way."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+
+class PlainOrt:
+    """A model folder with a genai_config.json and separate key and value caches."""
+
+    def __init__(self, folder):
+        self._decoder = json.loads((Path(folder) / "genai_config.json").read_text())["model"]["decoder"]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        path = Path(folder) / self._decoder["filename"]
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    def logits(self, tokens, prefill=None):
+        """[len(tokens), vocabulary]. The first `prefill` tokens (all, by default) go in at once, the rest singly."""
+        inputs = {value.name: value.type for value in self._session.get_inputs()}
+        past_names = [name for name in inputs if name.startswith("past")]
+        outputs = ["logits", *(name.replace("past_key_values", "present") for name in past_names)]
+        dtype = np.float16 if "float16" in inputs[past_names[0]] else np.float32
+        empty = np.zeros((1, self._decoder["num_key_value_heads"], 0, self._decoder["head_size"]), dtype)
+        cache, rows, start = [empty] * len(past_names), [], 0
+        for end in range(prefill or len(tokens), len(tokens) + 1):
+            feed = {"input_ids": tokens[start:end], "attention_mask": [1] * end, "position_ids": range(start, end)}
+            feed = {name: np.array([values], np.int64) for name, values in feed.items() if name in inputs}
+            logits, *cache = self._session.run(outputs, feed | dict(zip(past_names, cache, strict=True)))
+            rows.append(logits[0])
+            start = end
+        return np.concatenate(rows).astype(np.float32)
