@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,12 +12,14 @@ from rich.progress import Progress
 from ortgen._errors import ModelError
 from ortgen.convert import CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
+from ortgen.convert.calibration import Calibrator
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
 from ortgen.convert.folder import staged
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
+from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.weights import Weights
 
 
@@ -34,7 +37,10 @@ def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bo
         write_json(folder / CONFIG_FILE, config)
         writer = _Writer(model, weights, progress)
         dtype = np.float16 if precision == "fp16" else np.float32
-        writer.write(folder / GRAPH_FILE, writer.rounded(precision), dtype, f"Converting to {precision}")
+        with TemporaryDirectory(dir=folder) as scratch:
+            bos = config["model"].get("bos_token_id")
+            matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(precision)
+            writer.write(folder / GRAPH_FILE, matrices, dtype, f"Converting to {precision}")
 
 
 class _Writer:
@@ -47,6 +53,13 @@ class _Writer:
         # The embedding and the head stay at 8 bits: at 4 they cause a third of a small model's error.
         layer_bits = 4 if precision == "int4" else 8
         return lambda role, layer: quantize(self._weights.matrix(role, layer), 8 if layer is None else layer_bits)
+
+    def calibrated(self, scratch: Path, bos: int | None) -> MatrixSource:
+        draft = scratch / "draft.onnx"
+        self.write(draft, self.rounded("int8"), np.float32, "Preparing to calibrate")
+        task = self._progress.add_task("Sampling calibration text", total=sample_length(self._model))
+        tokens = sample_text(draft, self._model, bos, lambda: self._progress.advance(task))
+        return Calibrator(self._model, self._weights, tokens, scratch).matrix
 
     def write(self, path: Path, matrices: MatrixSource, dtype: DTypeLike, label: str) -> None:
         task = self._progress.add_task(label, total=len(self._model.layers) + 1)

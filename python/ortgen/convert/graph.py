@@ -94,8 +94,8 @@ class GraphWriter:
         return self.nodes("If", name, [condition], [True] * len(if_true), domain="", **branches)
 
     def _register(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.dims))
-        value.const_value = tensor
+        shape = ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

@@ -60,7 +60,7 @@ def nearest_levels(values: Floats, bits: int) -> Floats:
 def pack(levels: Floats, bits: int) -> NDArray[np.uint8]:
     """Signed levels [..., BLOCK] as bytes; at 4 bits the earlier weight takes the low half."""
     codes = (levels + (1 << bits - 1)).astype(np.uint8)
-    return codes if bits == 8 else codes[..., 0::2] | codes[..., 1::2] << 4
+    return codes if bits == 8 else np.bitwise_or(codes[..., 0::2], codes[..., 1::2] << 4, dtype=np.uint8)
 
 
 def search_scales(blocks: Floats, importance: Floats | None) -> Floats:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ortgen.convert.settings import Settings
 
-_Frequencies = NDArray[np.float32]
+_Frequencies = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ortgen._errors import ModelError
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.checkpoint import Checkpoint
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]  # float32; NumPy's type stubs do not keep the width through arithmetic
 
 # What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
 _PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_model.", "model.language_model.")
@@ -98,7 +98,7 @@ class Weights:
 
     def _read(self, name: str) -> NDArray[Any]:
         if name not in self._checkpoint:
-            raise ModelError(f"{self._checkpoint.folder}: the checkpoint has no tensor {name}")
+            raise ModelError(f"{self._checkpoint.folder}: the checkpoint has no tensor ending in {name}")
         tensor = self._checkpoint.read(name)
         if tensor.ndim and tensor.size:
             for rows in strips(tensor):

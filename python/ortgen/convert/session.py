@@ -1,0 +1,49 @@
+"""Runs the converter's own graphs, for calibration."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortgen.convert.architecture import Architecture
+
+
+class Session:
+    """A graph on the CPU. Its cache inputs are empty unless they are fed."""
+
+    def __init__(self, path: Path, model: Architecture) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = _thread_count()
+        # NumPy's own threads work between the runs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._model = model
+
+    def run(self, tokens: NDArray[np.int64], start: int, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Every output, for `tokens` [batch, count] that follow `start` cached ones."""
+        batch, count = tokens.shape
+        known = {
+            "input_ids": tokens,
+            "attention_mask": np.ones((batch, start + count), np.int64),
+            "position_ids": np.tile(np.arange(start, start + count, dtype=np.int64), (batch, 1)),
+            **feed,
+        }
+        empty = np.zeros((batch, self._model.kv_heads, 0, self._model.head_size), np.float32)
+        inputs = {value.name: known.get(value.name, empty) for value in self._session.get_inputs()}
+        names = [value.name for value in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+
+def _thread_count() -> int:
+    """OMP_NUM_THREADS, which NumPy obeys too; else the cores this process may use; else 0, ONNX Runtime's choice."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal():
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0

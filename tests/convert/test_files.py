@@ -1,0 +1,29 @@
+"""The reader of a model folder's text files."""
+
+import pytest
+
+from ortgen._errors import ModelError
+from ortgen._files import read_json, read_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_and_crlf_are_absorbed(encoding, tmp_path):
+    (tmp_path / "file").write_bytes("\ufeffcafé\r\nau lait".encode(encoding))
+    assert read_text(tmp_path / "file") == "café\nau lait"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (None, "No such file"),
+        (b"caf\xe9 ", "not UTF-8 text: .* byte 3"),
+        (b'{\n"a": }', "line 2, column 6"),
+        (b"[1]", "JSON object, not list"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_errors_name_the_file_and_the_cause(data, message, tmp_path):
+    if data is not None:
+        (tmp_path / "config.json").write_bytes(data)
+    with pytest.raises(ModelError, match=rf"config\.json.*{message}"):
+        read_json(tmp_path / "config.json")
