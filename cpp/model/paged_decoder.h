@@ -1,0 +1,17 @@
+// The decoder for a graph whose attention the rewrite has replaced: any mix of sequences in one pass, with no padding.
+#pragma once
+
+#include <memory>
+
+#include "model/config.h"
+#include "model/decoder.h"
+
+namespace ortgen {
+
+class Session;
+class TunedProgram;
+
+// All three must outlive the decoder.
+std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const Config& config);
+
+}  // namespace ortgen
