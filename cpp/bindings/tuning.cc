@@ -60,16 +60,17 @@ const Projection& pack_float(TunedProgram& program, size_t inputs, size_t output
   return program.weights().add(weights, inputs, outputs, transposed, biases);
 }
 
-std::shared_ptr<RotaryTable> rotary_table(size_t pairs, const Array<float>& cos, const Array<float>& sin) {
+std::shared_ptr<RotaryTable> rotary_table(size_t pairs, const Array<float>& cos, const Array<float>& sin,
+                                          size_t beyond) {
   expect_width("rotary pairs", pairs);
   expect_size("sines", elements(sin).size(), elements(cos).size());
-  return std::make_shared<RotaryTable>(RotaryTable{pairs, copied(elements(cos)), copied(elements(sin))});
+  return std::make_shared<RotaryTable>(RotaryTable{pairs, copied(elements(cos)), copied(elements(sin)), beyond});
 }
 
 using Columns = std::pair<Value, size_t>;
 
 Value attention(Routine& routine, Columns query, Columns key, Columns value, size_t heads, const LayerCache& cache,
-                float scale, float softcap, size_t window, std::optional<std::shared_ptr<RotaryTable>> rotary,
+                float scale, float softcap, size_t window, std::vector<std::shared_ptr<RotaryTable>> rotary,
                 bool interleaved) {
   return add_attention(routine, {{query.first, query.second},
                                  {key.first, key.second},
@@ -79,7 +80,7 @@ Value attention(Routine& routine, Columns query, Columns key, Columns value, siz
                                  scale,
                                  softcap,
                                  window,
-                                 rotary.value_or(nullptr),
+                                 std::move(rotary),
                                  interleaved});
 }
 
@@ -133,7 +134,7 @@ void bind_tuning(py::module_& module) {
   py::class_<Projection>(module, "Projection", "A packed matrix and its bias.");
   py::class_<LayerCache>(module, "LayerCache", "One layer's place in the paged cache.");
   py::class_<RotaryTable, std::shared_ptr<RotaryTable>>(module, "RotaryTable", "Cosines and sines by position.")
-      .def(py::init(&rotary_table), "pairs"_a, "cos"_a, "sin"_a);
+      .def(py::init(&rotary_table), "pairs"_a, "cos"_a, "sin"_a, "beyond"_a);
   bind_routine(module);
 
   constexpr auto kOwned = py::return_value_policy::reference_internal;

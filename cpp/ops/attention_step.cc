@@ -59,11 +59,18 @@ class AttentionPass {
     return queries_ + (kv_head * frame_.all_rows + row) * group_ * format_.head_size;
   }
 
+  const RotaryTable* rotary_table(const BatchPlan::Run& run) const {
+    const RotaryTable* chosen = nullptr;
+    for (const auto& table : step_.rotary)
+      if (run.past + run.tokens.size() > table->beyond) chosen = table.get();
+    return chosen;
+  }
+
   void cut_tiles() {
     for (const BatchPlan::Run& run : frame_.scratch.plan.runs()) {
       const size_t end = run.past + run.tokens.size(), queries = run.tokens.size() * group_;
-      if (step_.rotary && end > step_.rotary->positions())
-        throw ModelError(end, " tokens are more than the ", step_.rotary->positions(), " in the rotary table");
+      if (const RotaryTable* table = rotary_table(run); table && end > table->positions())
+        throw ModelError(end, " tokens are more than the ", table->positions(), " in the rotary table");
       for (size_t first = 0; first < queries; first += kMaxQueries) {
         const size_t count = std::min(kMaxQueries, queries - first);
         const kernels::Range spans{visible(run, first).begin / kSpanTokens,
@@ -78,7 +85,7 @@ class AttentionPass {
     const BatchPlan::Run& run = frame_.scratch.plan.run_of(row);
     const size_t position = run.past + row - run.first_row, size = format_.head_size;
     kernels::RotaryArgs rotary{size, 0, step_.interleaved, nullptr, nullptr};
-    if (const RotaryTable* table = step_.rotary.get()) {
+    if (const RotaryTable* table = rotary_table(run)) {
       rotary.pairs = table->pairs;
       rotary.cos = &table->cos[position * table->pairs];
       rotary.sin = &table->sin[position * table->pairs];
@@ -174,8 +181,8 @@ Value add_attention(Routine& routine, AttentionStep step) {
   expect_width("kv_num_heads", kv_heads);
   if (step.heads % kv_heads) throw ModelError(step.heads, " heads cannot share ", kv_heads, " KV heads");
   if (size == 0 || size > kMaxHeadSize) throw ModelError("head size must be from 1 to ", kMaxHeadSize, ", not ", size);
-  if (step.rotary && 2 * step.rotary->pairs > size)
-    throw ModelError("cannot rotate ", step.rotary->pairs, " pairs in a head of ", size);
+  for (const auto& table : step.rotary)
+    if (2 * table->pairs > size) throw ModelError("cannot rotate ", table->pairs, " pairs in a head of ", size);
   expect_heads("queries", step.query, step.heads * size);
   expect_heads("keys", step.key, kv_heads * size);
   expect_heads("values", step.value, kv_heads * size);

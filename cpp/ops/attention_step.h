@@ -11,6 +11,7 @@ namespace ortgen {
 struct RotaryTable {
   size_t pairs;
   std::vector<float> cos, sin;  // [positions, pairs]
+  size_t beyond;  // It serves runs that end past this length. LongRoPE has a table for short ones and one for long.
 
   size_t positions() const { return cos.size() / pairs; }
 };
@@ -34,9 +35,9 @@ struct AttentionStep {
   size_t heads;
   LayerCache cache;
   float scale;
-  float softcap;                              // 0 for none.
-  size_t window;                              // How many positions a token sees, itself included; 0 for all.
-  std::shared_ptr<const RotaryTable> rotary;  // Null for none.
+  float softcap;                                     // 0 for none.
+  size_t window;                                     // How many positions a token sees, itself included; 0 for all.
+  std::vector<std::shared_ptr<RotaryTable>> rotary;  // The last that applies is used.
   bool interleaved;
 };
 

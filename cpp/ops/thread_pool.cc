@@ -37,8 +37,10 @@ ThreadPool::ThreadPool(size_t threads)
 }
 
 ThreadPool::~ThreadPool() {
-  if (getpid() == process_) return stop();
-  static_cast<void>(helpers_.release());  // A forked child has the handles but not the threads.
+  if (getpid() == process_)
+    stop();
+  else
+    static_cast<void>(helpers_.release());  // A forked child has the handles but not the threads.
 }
 
 void ThreadPool::stop() {
