@@ -82,6 +82,18 @@ def test_a_head_trained_apart_wins_over_the_tied_flag(tmp_path):
     np.testing.assert_allclose(logits_at("fp32", checkpoint), NumpyLlama(checkpoint).logits(TOKENS), atol=1e-4)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_loud_channels_do_not_drown_a_quantised_head(tied, tmp_path):
+    checkpoint = make_checkpoint(tmp_path / "gpt2", "gpt2", tie_word_embeddings=tied)
+    # As in the trained GPT-2: two channels are huge, and push every logit almost equally.
+    tensors, loud = load_file(checkpoint / "model.safetensors"), [5, 40]
+    tensors["transformer.ln_f.weight"][loud], tensors["transformer.ln_f.bias"][loud] = 15, 200
+    head = tensors["transformer.wte.weight" if tied else "lm_head.weight"]
+    head[:, loud] = -0.3 + 0.002 * head[:, loud]
+    save_file(tensors, checkpoint / "model.safetensors")
+    assert mean_kl(logits_at("fp32", checkpoint), logits_at("int8", checkpoint)) < 5e-3
+
+
 def test_a_window_counts_the_current_token(tmp_path):
     checkpoint = make_checkpoint(tmp_path / "mistral", "mistral", num_hidden_layers=1, sliding_window=8)
     logits, oracle = logits_at("fp32", checkpoint), NumpyLlama(checkpoint)

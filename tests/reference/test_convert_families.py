@@ -8,6 +8,7 @@ import onnxruntime_genai as genai
 import pytest
 import torch
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 from ortgen.convert import convert
@@ -84,6 +85,13 @@ def test_gemma3_with_a_vision_tower_converts_as_its_text_model(tmp_path):
     save_file(tensors | {"vision_tower.probe": np.ones(4, np.float32)}, whole / "model.safetensors")
     expected = expected_logits(load_transformers(text), TOKENS)
     np.testing.assert_allclose(PlainOrt(converted(whole)).logits(TOKENS), expected, atol=5e-4)
+
+
+def test_onnxruntime_genai_reads_a_tokenizer_that_names_no_class(tmp_path):
+    checkpoint = make_checkpoint(tmp_path / "checkpoint", "gpt2")
+    (checkpoint / "tokenizer_config.json").write_text('{"model_max_length": 1024}')  # all that GPT-2's own holds
+    expected = Tokenizer.from_file(str(checkpoint / "tokenizer.json")).encode("Hello world").ids
+    assert list(genai.Tokenizer(genai.Model(str(converted(checkpoint)))).encode("Hello world")) == expected
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int4"])

@@ -50,6 +50,10 @@ def copy_tokenizer(source: Path, target: Path) -> None:
             if name.endswith(".json"):
                 read_json(source / name)  # a damaged file is reported here, under the name the user knows
             (target / name).write_bytes(read_text(source / name).encode())
+    # onnxruntime-genai needs a tokenizer class, and GPT-2's files name none. This one means "as tokenizer.json says".
+    settings = _read_optional(target / "tokenizer_config.json")
+    if (target / "tokenizer.json").exists() and not settings.get("tokenizer_class"):
+        write_json(target / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
 def genai_config(source: Path, model: Architecture) -> dict[str, Any]:

@@ -13,13 +13,15 @@ from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import AttentionBuilder
 from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.operators import Matrix, Table, multiply
-from ortgen.convert.quantize import BLOCK
-from ortgen.convert.weights import Weights
+from ortgen.convert.quantize import BLOCK, Quantized
+from ortgen.convert.weights import Floats, Weights
 
 # (role, layer) -> that matrix, as it is to be stored. Layers are asked for in order.
 MatrixSource = Callable[[str, int | None], Matrix]
 
 TOKENS_SHAPE = ("batch_size", "sequence_length")
+_LOUD_RATIO = 8
+_LOUD_CHANNELS = 16
 
 
 class Stream(NamedTuple):
@@ -41,6 +43,7 @@ class DecoderBuilder:
         self._input_ids = graph.input("input_ids", np.int64, TOKENS_SHAPE)
         self._attention = AttentionBuilder(graph, model, dtype)
         self._tied_table: Table | None = None
+        self._quantized = False
         self.matrix_inputs: dict[str, ir.Value] = {}  # by role, of the latest layer
 
     def embed(self) -> Stream:
@@ -70,12 +73,25 @@ class DecoderBuilder:
         """The residual stream to the graph's `logits`."""
         graph = self._graph
         x, _ = self._read_stream("final_norm", None, stream)
-        logits = self._tied_table.multiply("/head", x) if self._tied_table else self._project("head", None, x)[0]
+        loud = _loud_channels(self._weights.gain("final_norm")) if self._quantized else []
+        logits = self._split_head(x, loud) if loud else self._plain_head(x)
         if self._model.logit_softcap:
             cap = graph.constant(self._model.logit_softcap, self._dtype)
             squashed = graph.node("Tanh", "/softcap", graph.node("Div", "/softcap", logits, cap))
             logits = graph.node("Mul", "/softcap", squashed, cap)
         graph.output(logits, "logits", self._dtype, [*TOKENS_SHAPE, self._model.vocab_size])
+
+    def _plain_head(self, x: ir.Value) -> ir.Value:
+        return self._tied_table.multiply("/head", x) if self._tied_table else self._project("head", None, x)[0]
+
+    def _split_head(self, x: ir.Value, loud: list[int]) -> ir.Value:
+        """The head, with the `loud` channels of x multiplied in float, apart from the rest."""
+        graph, dtype = self._graph, self._dtype
+        picker = np.equal.outer(loud, np.arange(self._model.hidden_size))
+        quiet = graph.node("Mul", "/head/quiet", x, graph.weight("/head/quiet.mask", 1 - picker.sum(axis=0), dtype))
+        picked = multiply(graph, "/head/pick", x, picker, dtype)
+        exact = multiply(graph, "/head/loud", picked, self._weights.matrix("head")[:, loud], dtype)
+        return graph.node("Add", "/head/sum", self._plain_head(quiet), exact)
 
     def _queries_keys_values(self, layer: int, x: ir.Value) -> list[ir.Value]:
         if not self._model.has("q_norm"):
@@ -106,6 +122,7 @@ class DecoderBuilder:
         """x times a matrix, plus its bias. With `sizes`, one product for each run of that many rows."""
         self.matrix_inputs[role] = x
         matrix, bias = self._matrices(role, layer), self._weights.bias(role, layer)
+        self._quantized |= isinstance(matrix, Quantized)
         ends = list(accumulate(sizes or [len(matrix)]))
         products = []
         for part, rows in enumerate(map(slice, [0, *ends], ends)):
@@ -156,6 +173,16 @@ class DecoderBuilder:
         if self._stream_dtype == self._dtype:
             return x
         return self._graph.node("Cast", name, x, to=ir.DataType.from_numpy(np.dtype(dtype)))
+
+
+def _loud_channels(gain: Floats) -> list[int]:
+    """The channels that the last norm amplifies most, if any stands far above the rest.
+
+    GPT-2 has a few that reach 500 times the typical size. Quantised, they drown the other values of their blocks
+    and magnify the head's rounding errors, which changes one top token in seven at int8.
+    """
+    size = np.abs(gain)
+    return sorted(np.argsort(-size)[:_LOUD_CHANNELS].tolist()) if size.max() > _LOUD_RATIO * np.median(size) else []
 
 
 def _name(role: str, layer: int | None) -> str:
