@@ -102,6 +102,18 @@ def test_a_window_counts_the_current_token(tmp_path):
         np.testing.assert_allclose(logits[end - 1], oracle.logits(TOKENS[end - 8 : end])[-1], atol=1e-4)
 
 
+def test_longrope_switches_tables_just_past_its_threshold(tmp_path):
+    def model(name, **scaling):
+        overrides = {"original_max_position_embeddings": 32, "rope_scaling": {"type": name, **scaling}}
+        folder = tmp_path / f"{name}-fp32"
+        convert(make_checkpoint(tmp_path / name, "phi3", **overrides), folder, precision="fp32", progress=False)
+        return PlainOrt(folder)
+
+    switching = model("longrope", short_factor=[1] * 8, long_factor=[4] * 8, attention_factor=1)
+    for length, fixed in [(32, model("default")), (33, model("linear", factor=4))]:
+        np.testing.assert_allclose(switching.logits(TOKENS[:length]), fixed.logits(TOKENS[:length]), atol=1e-5)
+
+
 def test_gemma_at_fp16_survives_a_residual_stream_beyond_its_range(tmp_path):
     checkpoint = make_checkpoint(tmp_path / "gemma", "gemma3_text")
     tensors = load_file(checkpoint / "model.safetensors")
