@@ -12,6 +12,7 @@ void bind_log(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_tuning(py::module_& module);
 void bind_model(py::module_& module);
+void bind_decoder(py::module_& module);
 void bind_tokenizer(py::module_& module);
 
 }  // namespace ortgen::bindings

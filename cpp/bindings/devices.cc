@@ -1,7 +1,34 @@
+#include <pybind11/stl.h>
+
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
+#include "runtime/ort.h"
+#include "runtime/provider_device.h"
+#include "runtime/providers.h"
 
 namespace ortgen::bindings {
 
-void bind_devices(py::module_&) {}
+void bind_devices(py::module_& module) {
+  const py::call_guard<WithoutGil> without_gil;
+  module.def(
+      "load_ort", [](const std::string& library) { return load_ort(library), ort_version(); }, py::arg("library"),
+      without_gil, "Load ONNX Runtime, unless it is loaded, and return its version.");
+  module.def("provider_names", provider_names, without_gil, "The providers built in or registered.");
+  module.def(
+      "probe_provider", [](const std::string& name, const StringMap& options) { open_device({name, options}); },
+      py::arg("name"), py::arg("options"), without_gil, "Raise unless the provider can run a small graph.");
+  module.def("register_provider_library", register_provider_library, py::arg("name"), py::arg("path"), without_gil,
+             "Load a plugin provider.");
+  module.def("unregister_provider_library", unregister_provider_library, py::arg("name"), without_gil,
+             "Unload a plugin provider.");
+  module.def(
+      "copied_bytes",
+      [] {
+        const CopyCounts counts = copy_counts();
+        return std::map<std::string, uint64_t>{
+            {"to_device", counts.to_device}, {"to_host", counts.to_host}, {"within", counts.within}};
+      },
+      "The bytes that ortgen has moved in this process, by direction.");
+}
 
 }  // namespace ortgen::bindings

@@ -9,5 +9,6 @@ PYBIND11_MODULE(_core, module) {
   bind_devices(module);
   bind_tuning(module);
   bind_model(module);
+  bind_decoder(module);
   bind_tokenizer(module);
 }

@@ -19,12 +19,15 @@ class GraphCall {
 
   void input(const std::string& name, Ort::Value value);
   // Written into `value`, whose shape must be exact. If it is null, ONNX Runtime allocates on the session's device.
-  // Returns the output's index in what run returns.
+  // With an adapter active it allocates on the host instead. Returns the output's index in what run returns.
   size_t output(const std::string& name, Ort::Value value = Ort::Value{nullptr});
   // `graph_id` names the recording to make or replay, if the session captures graphs; -1 is none.
   std::vector<Ort::Value> run(int graph_id = -1);
 
  private:
+  bool has_input(const std::string& name) const;
+  void add_context_inputs();
+  void check_inputs_are_complete() const;
   void run_bound(const Ort::RunOptions& options);
   void run_unbound(const Ort::RunOptions& options);
 

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "model/config.h"
 #include "model/decoder.h"
@@ -19,6 +22,8 @@ struct GraphTraits {
   bool attends_by_length = false;
   // The cache touches no other operator, so one buffer can be both past and present.
   bool cache_in_place = false;
+  // The graph takes other rotary tables once the mask is wider than this. 0 if it never does.
+  size_t rotary_switch_length = 0;
 };
 
 // Safe to share between threads.
@@ -33,6 +38,9 @@ class Model {
   Session& session() const { return *session_; }
   // "CPU", "CUDA", "DirectML", "WebGPU" or another provider's name.
   std::string device_type() const;
+  // The graph's own log-probability of each token after the first, if it has a token_logprobs output. The tokens must
+  // be inside the vocabulary.
+  std::optional<std::vector<float>> token_logprobs(std::span<const int32_t> tokens) const;
 
  private:
   Config config_;

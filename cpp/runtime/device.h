@@ -67,8 +67,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual void zero(DevicePointer to, size_t count) = 0;
   virtual void upload(const void* from, DevicePointer to, size_t count) = 0;
   virtual void download(DevicePointer from, void* to, size_t count) = 0;
-  // Copies the same ranges in each transfer. The two buffers may be one, if no row is both read and written.
-  virtual void copy_rows(std::span<const RowTransfer> transfers, std::span<const RowRange> ranges) = 0;
+  // The two buffers may be one, if no row is both read and written.
+  virtual void copy_rows(const RowTransfer& transfer, std::span<const RowRange> ranges) = 0;
 };
 
 std::shared_ptr<Device> host_device();

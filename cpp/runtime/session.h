@@ -19,8 +19,10 @@ class Session {
   // `customise` sees the options last, to register operators for instance.
   Session(const GraphSource& source, const SessionSettings& settings,
           const std::function<void(Ort::SessionOptions&)>& customise = {});
+  ~Session();
 
-  Ort::Session& ort() { return session_; }
+  // Throws in a forked process, if the session needs threads or a device that stayed with the parent.
+  Ort::Session& ort();
   const std::shared_ptr<Device>& device() const { return device_; }
   // The first provider's name, or "CPU".
   const std::string& provider() const { return provider_; }
@@ -37,10 +39,13 @@ class Session {
   const TensorInfo* find_output(std::string_view name) const;
 
  private:
+  std::shared_ptr<void> libraries_;
   std::shared_ptr<Device> device_;
   Ort::Session session_{nullptr};
   std::string provider_;
   bool captures_graphs_;
+  bool survives_fork_;
+  int process_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> optional_inputs_;
   std::vector<TensorInfo> outputs_;
@@ -48,6 +53,8 @@ class Session {
 
 // A tensor over memory that it does not own.
 Ort::Value tensor_view(const Device& device, DevicePointer pointer, std::span<const int64_t> shape);
+Ort::Value tensor_view(const HostTensor& tensor);
+bool is_on_host(const Ort::Value& value);
 // A copy of a tensor that is on the host or on `device`.
 HostTensor copy_to_host(const Ort::Value& value, Device& device);
 

@@ -14,6 +14,7 @@ using StringMap = std::map<std::string, std::string>;
 struct Provider {
   std::string name;  // ONNX Runtime's, less "ExecutionProvider": "CUDA", "Dml", "WebGpu".
   StringMap options;
+  StringMap hardware;  // Narrows a plugin's devices: hardware_device_type, hardware_device_id, hardware_vendor_id.
 };
 
 struct SessionSettings {

@@ -1,0 +1,34 @@
+#include "model/adapters.h"
+
+#include "runtime/errors.h"
+#include "runtime/ort.h"
+
+namespace ortgen {
+
+void Adapters::load(const std::string& path, const std::string& name) {
+  std::scoped_lock lock(mutex_);
+  if (loaded_.contains(name)) throw ArgumentError("an adapter named '", name, "' is already loaded");
+  try {
+    OrtLoraAdapter* weights = Ort::LoraAdapter::CreateLoraAdapter(path, nullptr).release();
+    loaded_[name] = std::make_shared<Adapter>(Adapter{{weights, Ort::GetApi().ReleaseLoraAdapter}});
+  } catch (const Ort::Exception& error) {
+    throw ModelError("cannot load the adapter ", path, ": ", error.what());
+  }
+}
+
+void Adapters::unload(const std::string& name) {
+  std::scoped_lock lock(mutex_);
+  const auto found = loaded_.find(name);
+  if (found == loaded_.end()) throw ArgumentError("no adapter named '", name, "' is loaded");
+  if (found->second.use_count() > 1) throw ArgumentError("the adapter '", name, "' is in use by a generator");
+  loaded_.erase(found);
+}
+
+std::shared_ptr<Adapter> Adapters::find(const std::string& name) const {
+  std::scoped_lock lock(mutex_);
+  const auto found = loaded_.find(name);
+  if (found == loaded_.end()) throw ArgumentError("no adapter named '", name, "' is loaded");
+  return found->second;
+}
+
+}  // namespace ortgen

@@ -1,0 +1,58 @@
+// The KV cache of one batch, in the layout that the graph takes.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "model/decoder.h"
+#include "model/graph_contract.h"
+
+namespace ortgen {
+
+class GraphCall;
+
+// One buffer of [rows, heads, columns, head_size] for each cache tensor.
+class CacheSlab {
+ public:
+  // Starts as zeros, since a masked NaN would still poison attention. Its memory is counted in `bytes_in_use`.
+  CacheSlab(const GraphContract& contract, std::shared_ptr<Device> device, size_t rows, size_t columns,
+            std::atomic<size_t>& bytes_in_use);
+  ~CacheSlab();
+  CacheSlab(const CacheSlab&) = delete;
+
+  size_t rows() const { return rows_; }
+  size_t columns() const { return columns_; }
+
+  // Some consecutive columns of one row.
+  struct Run {
+    size_t row;
+    size_t column;
+    size_t count;
+  };
+  // Copies `from` in `source`, which may be this slab, to `row`, starting at `column`.
+  void copy(const CacheSlab& source, const Run& from, size_t row, size_t column);
+  HostTensor read(size_t layer, CachePart part, const Run& run) const;
+
+  // Adds the past inputs and present outputs for a pass of `tokens` new columns.
+  void bind(GraphCall& call, size_t tokens);
+  // After that pass has succeeded, makes its present the past.
+  void advance(size_t tokens);
+
+ private:
+  void reserve(Buffer& buffer, size_t bytes);
+  size_t flat_row(const CacheTensor& tensor, size_t plane, size_t row, size_t head, size_t column) const;
+  size_t flat_rows(const CacheTensor& tensor) const { return flat_row(tensor, tensor.planes, 0, 0, 0); }
+
+  const GraphContract& contract_;
+  const std::shared_ptr<Device> device_;
+  std::atomic<size_t>& bytes_in_use_;
+  const size_t rows_;
+  size_t columns_;
+  std::vector<Buffer> past_;
+  std::vector<Buffer> present_;  // Unused if the graph works in place.
+};
+
+}  // namespace ortgen

@@ -1,0 +1,93 @@
+#include "model/run_context.h"
+
+#include <algorithm>
+
+#include "model/adapters.h"
+#include "model/graph_contract.h"
+#include "model/model.h"
+#include "runtime/errors.h"
+#include "runtime/session.h"
+
+namespace ortgen {
+namespace {
+
+HostTensor join(const std::string& name, const std::vector<HostTensor>& pieces, size_t axis) {
+  HostTensor joined = pieces.front();
+  for (const HostTensor& piece : std::span(pieces).subspan(1)) {
+    Shape expected = joined.shape;
+    if (axis < expected.size() && axis < piece.shape.size()) expected[axis] = piece.shape[axis];
+    // Appending bytes joins along an axis only if the axes before it have size 1.
+    if (axis >= expected.size() || piece.shape != expected || element_count(std::span(expected).first(axis)) != 1) {
+      throw ArgumentError("the output '", name, "' came in pieces that do not join: ", shape_text(joined.shape),
+                          " and ", shape_text(piece.shape));
+    }
+    joined.shape[axis] += piece.shape[axis];
+    joined.bytes.insert(joined.bytes.end(), piece.bytes.begin(), piece.bytes.end());
+  }
+  return joined;
+}
+
+bool fits(const Shape& shape, const Shape& declared) {
+  return declared.empty() ||
+         std::ranges::equal(shape, declared, [](int64_t size, int64_t fixed) { return fixed < 0 || size == fixed; });
+}
+
+}  // namespace
+
+RunContext::RunContext(const Model& model) : model_(model), run_options_(std::make_unique<Ort::RunOptions>()) {
+  for (const auto& [key, value] : model.config().run_options) run_options_->AddConfigEntry(key.c_str(), value.c_str());
+}
+
+RunContext::~RunContext() = default;
+
+void RunContext::set_terminated(bool terminated) {
+  terminated_ = terminated;
+  terminated ? run_options_->SetTerminate() : run_options_->UnsetTerminate();
+}
+
+void RunContext::set_runtime_option(const std::string& key, const std::string& value) {
+  if (key != "terminate_session") {
+    throw ArgumentError("unknown runtime option '", key, "'; the only one is terminate_session");
+  }
+  if (value != "0" && value != "1") throw ArgumentError("terminate_session must be '0' or '1', not '", value, "'");
+  set_terminated(value == "1");
+}
+
+void RunContext::set_input(const std::string& name, HostTensor tensor) {
+  if (is_managed_input(name, model_.config())) {
+    throw ArgumentError("the input '", name, "' is fed by the generator itself and cannot be set");
+  }
+  const TensorInfo* declared = model_.session().find_input(name);
+  if (!declared) throw ArgumentError("the model has no input named '", name, "'");
+  if (tensor.type != declared->type || !fits(tensor.shape, declared->shape)) {
+    throw ArgumentError("the input '", name, "' must be ", element_name(declared->type), shape_text(declared->shape),
+                        ", not ", element_name(tensor.type), shape_text(tensor.shape));
+  }
+  inputs_[name] = std::move(tensor);
+}
+
+std::optional<HostTensor> RunContext::output(const std::string& name) const {
+  const auto found = outputs_.find(name);
+  if (found == outputs_.end()) return std::nullopt;
+  std::vector<HostTensor> rows;
+  for (const auto& [feed, pieces] : found->second) rows.push_back(join(name, pieces, 1));
+  return join(name, rows, 0);
+}
+
+void RunContext::record_output(const std::string& name, size_t feed, HostTensor tensor) {
+  outputs_[name][feed].push_back(std::move(tensor));
+}
+
+bool RunContext::activate_adapter(const Adapters& adapters, const std::string& name) {
+  if (&adapters.model() != &model_) throw ArgumentError("these adapters were made for another model");
+  const std::shared_ptr<Adapter> adapter = adapters.find(name);
+  if (model_.session().optional_inputs().empty()) {
+    throw ArgumentError("the adapter '", name, "' cannot apply: this model has no LoRA inputs, so export it with one");
+  }
+  if (!adapters_.empty() && adapters_.back() == adapter) return false;
+  adapters_.push_back(adapter);
+  Ort::ThrowOnError(Ort::GetApi().RunOptionsAddActiveLoraAdapter(*run_options_, adapter->weights.get()));
+  return true;
+}
+
+}  // namespace ortgen

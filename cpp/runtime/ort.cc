@@ -1,0 +1,74 @@
+#include "runtime/ort.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "runtime/errors.h"
+#include "runtime/log.h"
+
+namespace ortgen {
+namespace {
+
+// The library stays loaded and the environment is never released, so that the order of exit does not matter.
+std::atomic<Ort::Env*> environment = nullptr;
+const OrtApiBase* api_base = nullptr;
+
+// Failures reach the caller as exceptions, so only ort_lib or a config's log_severity_level lets anything through.
+void ORT_API_CALL forward_log(void*, OrtLoggingLevel, const char*, const char* log_id, const char* where,
+                              const char* message) noexcept {
+  if (!log_enabled(LogOption::kOrtLib)) {
+    std::fprintf(stderr, "[%s %s] %s\n", log_id, where, message);
+    return;
+  }
+  try {
+    log(LogOption::kOrtLib, concat(where, " ", message));
+  } catch (const std::exception&) {
+    // An exception must not cross into ONNX Runtime, and a lost log entry does no harm.
+  }
+}
+
+const OrtApiBase* open_library(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) throw ModelError("cannot load ONNX Runtime: ", dlerror());
+  const auto entry = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"));
+  if (!entry) throw ModelError(path, " is not ONNX Runtime's library: it has no OrtGetApiBase");
+  return entry();
+}
+
+}  // namespace
+
+void load_ort(const std::string& library_path) {
+  static std::mutex mutex;
+  std::scoped_lock lock(mutex);
+  if (environment) return;
+
+  const char* telemetry = std::getenv("ORT_DISABLE_TELEMETRY");
+  const bool user_chose = telemetry && *telemetry;
+  if (!user_chose) setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  api_base = open_library(library_path);
+  const OrtApi* api = api_base->GetApi(ORT_API_VERSION);
+  if (!api) {
+    throw ModelError(library_path, " is ONNX Runtime ", api_base->GetVersionString(), ", but 1.", ORT_API_VERSION,
+                     " or later is needed");
+  }
+  Ort::InitApi(api);
+  auto* created = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "ortgen", forward_log, nullptr);
+  if (!user_chose) created->DisableTelemetryEvents();
+  environment = created;
+}
+
+Ort::Env& ort_env() {
+  if (!environment) throw ModelError("ONNX Runtime has not been loaded");
+  return *environment;
+}
+
+std::string ort_version() {
+  ort_env();
+  return api_base->GetVersionString();
+}
+
+}  // namespace ortgen

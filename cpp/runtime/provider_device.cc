@@ -1,0 +1,157 @@
+// Every operation is a small graph that the provider runs, so there is no code for any one kind of GPU.
+#include "runtime/provider_device.h"
+
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "runtime/providers.h"
+#include "runtime/session.h"
+#include "runtime/small_graph.h"
+
+namespace ortgen {
+namespace {
+
+constexpr size_t kGranule = 16;  // WebGPU rounds its copies up to this many bytes.
+
+enum class Operation { kCopy, kFill, kCopyRows };
+
+SmallGraph graph_for(Operation operation, ElementType from, ElementType to) {
+  if (operation == Operation::kCopy) {
+    return {{{"from", from, {-1}}}, {{"Identity", {"from"}, "result"}}, {"result", to, {-1}}};
+  }
+  if (operation == Operation::kFill) {
+    return {{{"from", from, {1}}, {"shape", ElementType::kInt64, {1}}},
+            {{"Expand", {"from", "shape"}, "result"}},
+            {"result", to, {-1}}};
+  }
+  SmallGraph graph = {{{"from", from, {-1, -1}},
+                       {"from_rows", ElementType::kInt64, {-1}},
+                       {"to", to, {-1, -1}},
+                       {"to_rows", ElementType::kInt64, {-1, 1}}},
+                      {{"Gather", {"from", "from_rows"}, "rows"}},
+                      {"result", to, {-1, -1}}};
+  if (from != to) graph.nodes.push_back({"Cast", {"rows"}, "converted", to});
+  graph.nodes.push_back({"ScatterND", {"to", "to_rows", graph.nodes.back().output}, "result"});
+  return graph;
+}
+
+Ort::Value view(const Device& device, const void* data, ElementType type, std::initializer_list<size_t> shape) {
+  return tensor_view(device, {const_cast<void*>(data), type}, Shape(shape.begin(), shape.end()));
+}
+
+class ProviderDevice final : public Device {
+ public:
+  explicit ProviderDevice(Provider provider) : provider_(std::move(provider)) {
+    Ort::Session& session = helper(Operation::kFill, ElementType::kFloat32, ElementType::kFloat32);
+    memory_info_ = session.GetMemoryInfoForOutputs().front();
+    allocator_ = Ort::Allocator(session, memory_info_);
+  }
+
+  bool is_host() const override { return false; }
+  const OrtMemoryInfo* memory_info() const override { return memory_info_; }
+
+  Buffer allocate(size_t bytes) override {
+    std::scoped_lock lock(mutex_);
+    void* data = allocator_.Alloc((bytes / kGranule + 1) * kGranule);
+    if (!data) throw std::bad_alloc();
+    const auto release = [this](void* p) {
+      std::scoped_lock release_lock(mutex_);
+      allocator_.Free(p);
+    };
+    return {shared_from_this(), std::shared_ptr<void>(data, release), bytes};
+  }
+
+  void zero(DevicePointer to, size_t count) override {
+    const int64_t zeros[2] = {}, size = static_cast<int64_t>(count);
+    const Ort::Value value = view(*host_device(), zeros, to.type, {1});
+    const Ort::Value shape = view(*host_device(), &size, ElementType::kInt64, {1});
+    run(Operation::kFill, {{"from", &value}, {"shape", &shape}}, view(*this, to.data, to.type, {count}));
+    count_copies({.to_device = element_size(to.type)});
+  }
+
+  void upload(const void* from, DevicePointer to, size_t count) override {
+    const Ort::Value source = view(*host_device(), from, to.type, {count});
+    run(Operation::kCopy, {{"from", &source}}, view(*this, to.data, to.type, {count}));
+    count_copies({.to_device = count * element_size(to.type)});
+  }
+
+  void download(DevicePointer from, void* to, size_t count) override {
+    const Ort::Value source = view(*this, from.data, from.type, {count});
+    run(Operation::kCopy, {{"from", &source}}, view(*host_device(), to, from.type, {count}));
+    count_copies({.to_host = count * element_size(from.type)});
+  }
+
+  void copy_rows(const RowTransfer& transfer, std::span<const RowRange> ranges) override {
+    std::vector<int64_t> sources, targets;
+    for (const RowRange& range : ranges) {
+      for (size_t i = 0; i < range.count; ++i) {
+        sources.push_back(static_cast<int64_t>(range.from + i));
+        targets.push_back(static_cast<int64_t>(range.to + i));
+      }
+    }
+    const size_t count = sources.size();
+    if (count == 0) return;
+    const Ort::Value from_rows = view(*host_device(), sources.data(), ElementType::kInt64, {count});
+    const Ort::Value to_rows = view(*host_device(), targets.data(), ElementType::kInt64, {count, 1});
+    const Ort::Value from = view(*this, transfer.from.data, transfer.from.type, {transfer.from_rows, transfer.width});
+    const Ort::Value to = view(*this, transfer.to.data, transfer.to.type, {transfer.to_rows, transfer.width});
+    // The result is bound to the same buffer as `to`, so ScatterND writes in place.
+    run(Operation::kCopyRows, {{"from", &from}, {"from_rows", &from_rows}, {"to", &to}, {"to_rows", &to_rows}}, to);
+    count_copies(
+        {.to_device = 2 * count * sizeof(int64_t), .within = count * transfer.width * element_size(transfer.to.type)});
+  }
+
+ private:
+  using Input = std::pair<const char*, const Ort::Value*>;
+
+  static ElementType type_of(const Ort::Value& value) {
+    return static_cast<ElementType>(value.GetTensorTypeAndShapeInfo().GetElementType());
+  }
+
+  Ort::Session& helper(Operation operation, ElementType from, ElementType to) {
+    const std::tuple key(operation, from, to);
+    if (!helpers_.contains(key)) {
+      SmallGraph graph = graph_for(operation, from, to);
+      graph.provider_only = operation != Operation::kCopy;  // One end of a plain copy is the host anyway.
+      helpers_.emplace(key, open_small_graph(graph, provider_));
+    }
+    return helpers_.at(key);
+  }
+
+  void run(Operation operation, std::initializer_list<Input> inputs, const Ort::Value& result) {
+    if (result.GetTensorSizeInBytes() == 0) return;
+    std::scoped_lock lock(mutex_);
+    Ort::Session& session = helper(operation, type_of(*inputs.begin()->second), type_of(result));
+    Ort::IoBinding binding(session);
+    for (const auto& [name, value] : inputs) binding.BindInput(name, *value);
+    binding.BindOutput("result", result);
+    binding.SynchronizeInputs();
+    session.Run(Ort::RunOptions(), binding);
+    binding.SynchronizeOutputs();
+  }
+
+  const std::shared_ptr<void> libraries_ = hold_provider_libraries();
+  const Provider provider_;
+  std::recursive_mutex mutex_;
+  std::map<std::tuple<Operation, ElementType, ElementType>, Ort::Session> helpers_;
+  const OrtMemoryInfo* memory_info_;  // Owned by a helper.
+  Ort::Allocator allocator_{nullptr};
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_device(const Provider& provider) {
+  if (provider.name == "CUDA" || provider.name == "Dml" || provider.name == "WebGpu") {
+    auto device = std::make_shared<ProviderDevice>(with_graph_capture(provider, false));
+    const Buffer probe = device->allocate(sizeof(float));
+    device->zero({probe.data(), ElementType::kFloat32}, 1);
+    return device;
+  }
+  SmallGraph graph = graph_for(Operation::kCopy, ElementType::kFloat32, ElementType::kFloat32);
+  graph.provider_only = false;
+  open_small_graph(graph, provider);
+  return host_device();
+}
+
+}  // namespace ortgen

@@ -1,0 +1,338 @@
+"""
+ortgen's C++ core. Import from ortgen instead.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import typing
+
+import numpy
+import numpy.typing
+
+__all__: list[str] = [
+    "Adapters",
+    "GraphTraits",
+    "LayerCache",
+    "Model",
+    "Projection",
+    "RawSequence",
+    "RotaryTable",
+    "Routine",
+    "RoutineValue",
+    "Tokenizer",
+    "TokenizerStream",
+    "TunedProgram",
+    "copied_bytes",
+    "instruction_sets",
+    "load_ort",
+    "probe_provider",
+    "provider_names",
+    "raw_forward",
+    "register_provider_library",
+    "set_log_callback",
+    "set_log_options",
+    "unregister_provider_library",
+]
+
+class RoutineValue:
+    """
+    A matrix inside a routine.
+    """
+
+class Projection:
+    """
+    A packed matrix and its bias.
+    """
+
+class LayerCache:
+    """
+    One layer's place in the paged cache.
+    """
+
+class RotaryTable:
+    """
+    Cosines and sines by position.
+    """
+    def __init__(
+        self,
+        pairs: typing.SupportsInt | typing.SupportsIndex,
+        cos: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        sin: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        beyond: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+
+class Routine:
+    """
+    The steps of one node. Each method adds one and returns its result.
+    """
+    def activation(self, input: RoutineValue, name: str) -> RoutineValue: ...
+    def attention(
+        self,
+        query: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
+        key: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
+        value: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
+        heads: typing.SupportsInt | typing.SupportsIndex,
+        cache: LayerCache,
+        scale: typing.SupportsFloat | typing.SupportsIndex,
+        softcap: typing.SupportsFloat | typing.SupportsIndex,
+        window: typing.SupportsInt | typing.SupportsIndex,
+        rotary: collections.abc.Sequence[RotaryTable],
+        interleaved: bool,
+    ) -> RoutineValue: ...
+    def columns(
+        self,
+        input: RoutineValue,
+        first: typing.SupportsInt | typing.SupportsIndex,
+        width: typing.SupportsInt | typing.SupportsIndex,
+    ) -> RoutineValue: ...
+    def combine(self, multiply: bool, left: RoutineValue, right: RoutineValue) -> RoutineValue: ...
+    def combine_constant(
+        self, multiply: bool, left: RoutineValue, row: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]
+    ) -> RoutineValue: ...
+    def embedding(self, table: Projection) -> RoutineValue: ...
+    def input(self, width: typing.SupportsInt | typing.SupportsIndex) -> RoutineValue: ...
+    def linear(
+        self,
+        input: RoutineValue,
+        main: Projection,
+        activation: str,
+        multiplier: Projection | None,
+        residual: RoutineValue | None,
+    ) -> RoutineValue: ...
+    def norm(
+        self,
+        input: RoutineValue,
+        weight: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
+        epsilon: typing.SupportsFloat | typing.SupportsIndex,
+        centre: bool,
+    ) -> RoutineValue: ...
+    def selection(self, input: RoutineValue) -> RoutineValue: ...
+
+class TunedProgram:
+    """
+    The weights and routines behind a rewritten graph.
+    """
+    def __init__(self) -> None: ...
+    def add_layer_cache(
+        self,
+        kv_heads: typing.SupportsInt | typing.SupportsIndex,
+        head_size: typing.SupportsInt | typing.SupportsIndex,
+        half: bool,
+    ) -> LayerCache: ...
+    def add_routine(self) -> Routine: ...
+    def pack_float(
+        self,
+        inputs: typing.SupportsInt | typing.SupportsIndex,
+        outputs: typing.SupportsInt | typing.SupportsIndex,
+        transposed: bool,
+        values: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
+    ) -> Projection: ...
+    def pack_quantised(
+        self,
+        inputs: typing.SupportsInt | typing.SupportsIndex,
+        outputs: typing.SupportsInt | typing.SupportsIndex,
+        bits: typing.SupportsInt | typing.SupportsIndex,
+        group_size: typing.SupportsInt | typing.SupportsIndex,
+        values: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8],
+        scales: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        zero_points: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8] | None,
+        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
+    ) -> Projection: ...
+    @property
+    def instruction_set(self) -> str: ...
+
+class GraphTraits:
+    """
+    What the loader found among a graph's nodes.
+    """
+    def __init__(
+        self,
+        attends_by_length: bool,
+        cache_in_place: bool,
+        rotary_switch_length: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+
+class Model:
+    """
+    A loaded model.
+    """
+    @staticmethod
+    def _check_config(config: str) -> None: ...
+    def __init__(
+        self,
+        config: str,
+        path: str,
+        graph: bytes,
+        external_files: collections.abc.Mapping[str, bytes],
+        traits: GraphTraits,
+        program: TunedProgram | None,
+    ) -> None: ...
+    @property
+    def _cache_bytes(self) -> int:
+        """
+        The KV cache memory that live sequences hold.
+        """
+    @property
+    def bos_token_id(self) -> int:
+        """
+        The id that begins a text.
+        """
+    @property
+    def context_length(self) -> int:
+        """
+        The longest sequence allowed.
+        """
+    @property
+    def device_type(self) -> str:
+        """
+        'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.
+        """
+    @property
+    def eos_token_ids(self) -> list[int]:
+        """
+        The ids that end a text.
+        """
+    @property
+    def pad_token_id(self) -> int:
+        """
+        The id that fills out a batch.
+        """
+    @property
+    def type(self) -> str:
+        """
+        The config's model type, such as 'llama'.
+        """
+    @property
+    def vocab_size(self) -> int:
+        """
+        The number of logits at each position.
+        """
+
+class Adapters:
+    """
+    LoRA adapters for one model.
+    """
+    def __init__(self, model: Model) -> None: ...
+    def _load(self, path: str, name: str) -> None: ...
+    def unload(self, name: str) -> None:
+        """
+        Free an adapter. Raises if the name is unknown or a generator has it active.
+        """
+
+class RawSequence:
+    """
+    One sequence of a model's decoder. For tests.
+    """
+    def __init__(self, model: Model) -> None: ...
+    def __len__(self) -> int: ...
+    def fork(self) -> RawSequence: ...
+    def truncate(self, length: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+
+class TokenizerStream:
+    """
+    Decodes tokens one at a time; see `Tokenizer.create_stream`.
+    """
+    def decode(self, token: typing.Any) -> str:
+        """
+        The text that this token completes: whole characters, or nothing yet.
+        """
+    def flush(self) -> str:
+        """
+        The text that was held back. Call it when no more tokens will come.
+        """
+    @property
+    def stop_index(self) -> int | None:
+        """
+        The index of the stop string that ended the text, or None.
+        """
+
+class Tokenizer:
+    """
+    The core of `ortgen.Tokenizer`.
+    """
+    def __init__(
+        self,
+        vocabulary: typing.Any,
+        vocab_size: typing.SupportsInt | typing.SupportsIndex,
+        pad_token_id: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def _create_stream(self, stop: collections.abc.Sequence[str], context: typing.Any) -> TokenizerStream: ...
+    def _encode(self, text: str) -> numpy.typing.NDArray[numpy.int32]: ...
+    def _encode_batch(self, texts: collections.abc.Sequence[str]) -> numpy.typing.NDArray[numpy.int32]: ...
+    def _set_options(self, add_special_tokens: bool | None = None, skip_special_tokens: bool | None = None) -> None: ...
+    def decode(self, tokens: typing.Any) -> str:
+        """
+        The text of one row of token ids.
+        """
+    def decode_batch(self, tokens: typing.Any) -> list[str]:
+        """
+        The text of each row of token ids.
+        """
+    @property
+    def pad_token_id(self) -> int:
+        """
+        The id that pads the rows of a batch.
+        """
+
+def copied_bytes() -> dict[str, int]:
+    """
+    The bytes that ortgen has moved in this process, by direction.
+    """
+
+def instruction_sets() -> list[str]:
+    """
+    The values of ORTGEN_ISA that this CPU can run, fastest first.
+    """
+
+def load_ort(library: str) -> str:
+    """
+    Load ONNX Runtime, unless it is loaded, and return its version.
+    """
+
+def probe_provider(name: str, options: collections.abc.Mapping[str, str]) -> None:
+    """
+    Raise unless the provider can run a small graph.
+    """
+
+def provider_names() -> list[str]:
+    """
+    The providers built in or registered.
+    """
+
+def raw_forward(
+    model: Model,
+    feeds: collections.abc.Sequence[
+        tuple[
+            RawSequence,
+            collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+            typing.SupportsInt | typing.SupportsIndex,
+        ]
+    ],
+    capture_batch_size: typing.SupportsInt | typing.SupportsIndex = 0,
+) -> numpy.typing.NDArray[numpy.float32]:
+    """
+    Run (sequence, tokens, logit_rows) feeds through the decoder. For tests.
+    """
+
+def register_provider_library(name: str, path: str) -> None:
+    """
+    Load a plugin provider.
+    """
+
+def set_log_callback(callback: typing.Any) -> None:
+    """
+    Send each entry to a function; None for stderr.
+    """
+
+def set_log_options(flags: collections.abc.Mapping[str, bool], filename: str | None) -> None:
+    """
+    Set flags, and the file if not None.
+    """
+
+def unregister_provider_library(name: str) -> None:
+    """
+    Unload a plugin provider.
+    """

@@ -1,0 +1,118 @@
+"""A model's configuration, to edit before loading it."""
+
+import copy
+import dataclasses
+import json
+import operator
+from typing import Any
+
+from ortgen._errors import ArgumentError
+from ortgen.loading import Spec, resolve
+from ortgen.loading.genai_config import check_config, merge, provider_options
+from ortgen.loading.providers import canonical_name
+
+_FILTER = "device_filtering_options"
+
+
+class Config:
+    """The config of the model that `spec` names. Edits stay in memory, and affect only models made afterwards."""
+
+    def __init__(self, spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> None:
+        self._files = resolve(spec, precision=precision, tokenizer=tokenizer)
+        self._model_data: dict[str, bytes] = {}
+        # Kept apart from the list of providers, so that options survive clear_providers, as they do upstream.
+        self._provider_options: dict[str, dict[str, Any]] = {}
+        self._providers: list[str] = []
+        self._take_providers(self._files.config)
+
+    def overlay(self, overlay: str | dict[str, Any]) -> None:
+        """Merge JSON in the form of genai_config.json, or a dict, into this config."""
+        try:
+            values = json.loads(overlay if isinstance(overlay, str) else json.dumps(overlay))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ArgumentError(f"the overlay is not valid JSON: {error}") from None
+        if not isinstance(values, dict):
+            raise ArgumentError(f"the overlay must be a JSON object, not {type(values).__name__}")
+        merged = merge(copy.deepcopy(self._files.config), values)
+        check_config(merged, "the overlay")
+        self._take_providers(merged)
+        self._files = dataclasses.replace(self._files, config=merged)
+
+    def clear_providers(self) -> None:
+        """Run on the CPU, unless a provider is appended. The providers' options are remembered."""
+        self._providers.clear()
+
+    def append_provider(self, provider: str) -> None:
+        """Add a provider, such as "cuda" or "webgpu", after those already listed."""
+        name = self._name(provider)
+        if name not in self._providers:
+            self._providers.append(name)
+
+    def set_provider_option(self, provider: str, key: str, value: str) -> None:
+        """Set one of ONNX Runtime's options for a provider, and append the provider if it is not listed."""
+        self.append_provider(provider)
+        self._provider_options[self._name(provider)][key] = value
+
+    def add_model_data(self, filename: str, data: bytes | bytearray | memoryview) -> None:
+        """Load the graph or external data file of this name from `data`, not from disk."""
+        if not isinstance(data, bytes | bytearray | memoryview) or not data:
+            raise ArgumentError(f"the data for {filename} must be bytes and not empty, not {data!r:.50}")
+        if filename in self._model_data:
+            raise ArgumentError(f"there is already data for {filename}: remove it first")
+        self._model_data[filename] = bytes(data)
+
+    def remove_model_data(self, filename: str) -> None:
+        """Undo `add_model_data`. Models already made keep working."""
+        if self._model_data.pop(filename, None) is None:
+            raise ArgumentError(f"no data was added for {filename}")
+
+    def set_decoder_provider_options_hardware_device_type(self, provider: str, device_type: str) -> None:
+        """Use only the provider's devices of this type: "CPU", "GPU" or "NPU"."""
+        if str(device_type).upper() not in ("CPU", "GPU", "NPU"):
+            raise ArgumentError(f"the device type must be CPU, GPU or NPU, not {device_type!r}")
+        self._filter(provider)["hardware_device_type"] = device_type.upper()
+
+    def set_decoder_provider_options_hardware_device_id(self, provider: str, device_id: int) -> None:
+        """Use only the provider's devices with this hardware id."""
+        self._filter(provider)["hardware_device_id"] = operator.index(device_id)
+
+    def set_decoder_provider_options_hardware_vendor_id(self, provider: str, vendor_id: int) -> None:
+        """Use only the provider's devices from this vendor."""
+        self._filter(provider)["hardware_vendor_id"] = operator.index(vendor_id)
+
+    def clear_decoder_provider_options_hardware_device_type(self, provider: str) -> None:
+        """Stop filtering the provider's devices by type."""
+        self._filter(provider).pop("hardware_device_type", None)
+
+    def clear_decoder_provider_options_hardware_device_id(self, provider: str) -> None:
+        """Stop filtering the provider's devices by hardware id."""
+        self._filter(provider).pop("hardware_device_id", None)
+
+    def clear_decoder_provider_options_hardware_vendor_id(self, provider: str) -> None:
+        """Stop filtering the provider's devices by vendor."""
+        self._filter(provider).pop("hardware_vendor_id", None)
+
+    def _snapshot(self) -> dict[str, Any]:
+        """The config with its edits, in the form of genai_config.json."""
+        config = copy.deepcopy(self._files.config)
+        provider_options(config).extend({name: copy.deepcopy(self._provider_options[name])} for name in self._providers)
+        return config
+
+    def _take_providers(self, config: dict[str, Any]) -> None:
+        entries = provider_options(config)
+        for entry in entries:
+            for provider, options in entry.items():
+                self.append_provider(provider)
+                self._provider_options[self._name(provider)].update(options)
+        entries.clear()
+
+    def _name(self, provider: str) -> str:
+        if not isinstance(provider, str) or not provider:
+            raise ArgumentError(f"a provider is named by a string such as 'cuda', not {provider!r}")
+        name = canonical_name(provider)
+        self._provider_options.setdefault(name, {})
+        return name
+
+    def _filter(self, provider: str) -> dict[str, Any]:
+        values: dict[str, Any] = self._provider_options[self._name(provider)].setdefault(_FILTER, {})
+        return values

@@ -1,0 +1,140 @@
+"""The disk cache of converted and downloaded models.
+
+An entry is a folder with a manifest. It is built aside under a lock and renamed into place, so it is whole or absent.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ortgen._errors import ModelError
+from ortgen._files import read_json
+
+_FORMAT_VERSION = 1
+_MANIFEST = "ortgen_cache.json"
+_STAGING = ".partial"
+
+
+@dataclass(frozen=True)
+class Key:
+    """Everything that decides an entry's contents."""
+
+    source: str
+    precision: str = ""
+    revision: str = ""
+    converter_version: int = 0
+    """0 if nothing was converted."""
+
+    @property
+    def name(self) -> str:
+        """The entry's folder name."""
+        digest = hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()[:12]
+        label = re.sub(r"[^A-Za-z0-9._]+", "-", Path(self.source).name).strip(".-")[:48]
+        return "-".join(filter(None, [label, self.precision, digest]))
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    """One cached model."""
+
+    name: str
+    path: Path
+    source: str
+    precision: str
+    revision: str
+    converter_version: int
+    bytes: int
+
+
+def root() -> Path:
+    """The folder that holds the entries."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(home).absolute() / "ortgen" / f"v{_FORMAT_VERSION}"
+
+
+def entries() -> list[CacheEntry]:
+    """The entries that are whole, oldest first."""
+    found = [entry for manifest in root().glob(f"*/{_MANIFEST}") if (entry := _read_entry(manifest.parent))]
+    return sorted(found, key=lambda entry: entry.path.stat().st_mtime_ns)
+
+
+def remove(entry: CacheEntry) -> None:
+    """Delete an entry. A model already loaded from it goes on working."""
+    with _lock(entry.name):
+        _discard(entry.path)
+    _sweep()
+
+
+def find(key: Key) -> Path | None:
+    """The entry's folder, if it is whole."""
+    entry = _read_entry(root() / key.name)
+    return entry.path if entry else None
+
+
+def obtain(key: Key, build: Callable[[Path], None]) -> Path:
+    """The entry's folder. If there is none, `build` fills an empty folder, while others who want it wait."""
+    if found := find(key):
+        return found
+    try:
+        root().mkdir(parents=True, exist_ok=True)
+        _sweep()
+        with _lock(key.name):
+            return find(key) or _build(key, build)
+    except OSError as error:
+        raise ModelError(f"cannot write to the model cache {root()} (XDG_CACHE_HOME moves it): {error}") from None
+
+
+def _build(key: Key, build: Callable[[Path], None]) -> Path:
+    final, staging = root() / key.name, root() / (key.name + _STAGING)
+    folder = staging / "entry"  # One level down, so that a builder's own temporary siblings are swept up too.
+    try:
+        shutil.rmtree(staging, ignore_errors=True)
+        folder.mkdir(parents=True)
+        build(folder)
+        sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+        (folder / _MANIFEST).write_text(json.dumps(asdict(key) | {"files": sizes}, indent=2))
+        for path in folder.iterdir():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        _discard(final)
+        folder.rename(final)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return final
+
+
+def _read_entry(folder: Path) -> CacheEntry | None:
+    try:
+        manifest = read_json(folder / _MANIFEST)
+        sizes = manifest.pop("files")
+        if any((folder / name).stat().st_size != size for name, size in sizes.items()):
+            return None
+        return CacheEntry(name=folder.name, path=folder, bytes=sum(sizes.values()), **manifest)
+    except (ModelError, OSError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _discard(folder: Path) -> None:
+    (folder / _MANIFEST).unlink(missing_ok=True)  # First, so that no one finds the rest half gone.
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep() -> None:
+    """Delete what killed builds left behind."""
+    for staging in root().glob(f"*{_STAGING}"):
+        try:
+            with _lock(staging.name.removesuffix(_STAGING)).acquire(blocking=False):
+                shutil.rmtree(staging, ignore_errors=True)
+        except Timeout:
+            continue
+
+
+def _lock(name: str) -> FileLock:
+    return FileLock(root() / ".locks" / name)

@@ -1,0 +1,154 @@
+"""Reading an ONNX file: whether it is whole, what it declares and how it treats its cache."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortgen._errors import ModelError
+from ortgen._files import reject_lfs_pointer
+from ortgen.loading.model_files import confine
+
+Shape = tuple[int | None, ...]
+"""None where a size is free."""
+
+_LENGTH_ATTENTION = ("GroupQueryAttention", "SparseAttention")
+
+
+@dataclass(frozen=True)
+class GraphFacts:
+    """What loading needs to know about a graph. The last three are described in the core's GraphTraits."""
+
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+    external_sizes: dict[str, int]
+    """The least size of each external data file, by its name relative to the graph."""
+    attends_by_length: bool
+    cache_in_place: bool
+    rotary_switch_length: int
+
+
+def describe(model: onnx.ModelProto, path: Path) -> GraphFacts:
+    """Inspect a model that was read from `path`."""
+    graph = model.graph
+    defaults = {tensor.name for tensor in graph.initializer}
+    inputs = {value.name: _shape(value) for value in graph.input if value.name not in defaults}
+    attends_by_length = any(node.op_type in _LENGTH_ATTENTION for part in _graphs(graph) for node in part.node)
+    return GraphFacts(
+        inputs=inputs,
+        outputs={value.name: _shape(value) for value in graph.output},
+        external_sizes=_external_sizes(graph, path),
+        attends_by_length=attends_by_length,
+        cache_in_place=attends_by_length and _cache_is_in_place(graph, inputs),
+        rotary_switch_length=_rotary_switch_length(graph),
+    )
+
+
+def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: Container[str] = ()) -> None:
+    """Raise ModelError unless every data file of the graph at `path` is whole, and inside `folder`."""
+    for name, needed in facts.external_sizes.items():
+        if name in in_memory:
+            continue
+        file = path.parent / name
+        confine(file, folder)
+        try:
+            with file.open("rb") as stream:
+                reject_lfs_pointer(stream.read(64), file)
+            size = file.stat().st_size
+        except OSError as error:
+            raise ModelError(f"cannot read {file}, which holds the weights of {path.name}: {error.strerror}") from None
+        if size < needed:
+            raise ModelError(f"{file} is truncated: it has {size} bytes and {path.name} needs {needed}; fetch it again")
+
+
+def parse(path: Path, data: bytes | None = None) -> onnx.ModelProto:
+    """The model in the file `path`, or in `data` if that stands in for the file. External data is not read."""
+    try:
+        data = path.read_bytes() if data is None else data
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    reject_lfs_pointer(data, path)
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    # The opsets are stored after the graph, so a file cut between two fields lacks them.
+    if not model.graph.output or not model.opset_import:
+        raise ModelError(f"{path} ({len(data)} bytes) is truncated or is not an ONNX model; fetch or export it again")
+    return model
+
+
+def _shape(value: onnx.ValueInfoProto) -> Shape:
+    return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                yield from _graphs(attribute.g)
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for part in _graphs(graph):
+        yield from part.initializer
+        for sparse in part.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+        yield from (attribute.t for node in part.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _external_sizes(graph: onnx.GraphProto, path: Path) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for tensor in _tensors(graph):
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        name, numbers = where.get("location"), [str(where.get(key, "0")) for key in ("offset", "length")]
+        if not isinstance(name, str) or "\0" in name or not all(n.isdecimal() and len(n) < 20 for n in numbers):
+            raise ModelError(f"{path} is damaged: the external data of {tensor.name!r} is given as {where}")
+        sizes[name] = max(sizes.get(name, 0), sum(map(int, numbers)))
+    return sizes
+
+
+def _cache_is_in_place(graph: onnx.GraphProto, inputs: dict[str, Shape]) -> bool:
+    """Whether each cache input goes only to an attention node, whose presents go only to the graph's outputs."""
+    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+    for part in _graphs(graph):
+        for node in part.node:
+            for name in node.input:
+                readers[name].append(node)
+    outputs = {value.name for value in graph.output}
+
+    def is_direct(nodes: list[onnx.NodeProto]) -> bool:
+        if len(nodes) != 1 or nodes[0].op_type not in _LENGTH_ATTENTION:
+            return False
+        return all(present in outputs and not readers[present] for present in nodes[0].output[1:3])
+
+    return all(is_direct(readers[name]) for name, shape in inputs.items() if len(shape) == 4)
+
+
+def _rotary_switch_length(graph: onnx.GraphProto) -> int:
+    """The L in `cos, sin = If(Greater(length, L))`, as LongRoPE is exported; else 0."""
+    makers = {name: node for node in graph.node for name in node.output}
+    rotating = (*_LENGTH_ATTENTION, "RotaryEmbedding")
+    choices = (makers.get(name) for node in graph.node if node.op_type in rotating for name in node.input)
+    choice = next((node for node in choices if node and node.op_type == "If" and node.input), None)
+    test = makers.get(choice.input[0]) if choice else None
+    if not test or test.op_type != "Greater" or len(test.input) != 2:
+        return 0
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {
+        name: node.attribute[0].t for name, node in makers.items() if node.op_type == "Constant" and node.attribute
+    }
+    limit = constants.get(test.input[1])
+    if not limit or limit.data_location == onnx.TensorProto.EXTERNAL:
+        return 0
+    try:
+        return max(0, int(onnx.numpy_helper.to_array(limit).item()))
+    except (ValueError, TypeError, KeyError):
+        return 0

@@ -1,0 +1,61 @@
+"""Telling from a list of file names, local or on the hub, what kind of model they are and which graph to run."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ortgen._errors import ArgumentError, ModelError
+from ortgen.convert import PRECISIONS
+
+GENAI_CONFIG = "genai_config.json"
+
+# The file name endings that stand for each precision, best first. The order of the keys picks the default.
+_SUFFIXES = {
+    "fp32": ("",),
+    "int8": ("_int8", "_quantized", "_uint8"),
+    "int4": ("_q4",),
+    "fp16": ("_fp16",),
+    **{name: (f"_{name}",) for name in ("q4", "q4f16", "uint8", "quantized", "bnb4")},
+}
+_STEMS = ("model", "decoder_model_merged", "decoder_model")
+
+
+def check_precision(precision: str | None) -> None:
+    """Raise ArgumentError unless some layout has this precision."""
+    if precision is not None and (not isinstance(precision, str) or precision not in _SUFFIXES):
+        raise ArgumentError(f"precision must be one of {', '.join(_SUFFIXES)}, not {precision!r}")
+
+
+def list_files(folder: Path) -> set[str]:
+    """The names in a folder that a layout could use."""
+    return {path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("onnx/*"))}
+
+
+def is_checkpoint(files: Collection[str], precision: str | None) -> bool:
+    """Whether the files are safetensors that could be converted to this precision."""
+    has_weights = "model.safetensors" in files or "model.safetensors.index.json" in files
+    return has_weights and "config.json" in files and precision in (None, *PRECISIONS)
+
+
+def find_graph(files: Collection[str], precision: str | None) -> str | None:
+    """The exported graph to run, if there is one at this precision."""
+    for name in [precision] if precision else _SUFFIXES:
+        for stem in _STEMS:
+            for suffix in _SUFFIXES[name]:
+                for graph in (f"{stem}{suffix}.onnx", f"onnx/{stem}{suffix}.onnx"):
+                    if graph in files:
+                        return graph
+    graphs = [name for name in files if name.endswith(".onnx")]
+    return graphs[0] if len(graphs) == 1 and not precision else None
+
+
+def no_model_error(where: object, files: Collection[str], precision: str | None) -> ModelError:
+    """The error for files that hold nothing to run."""
+    if precision and (others := [name for name in _SUFFIXES if find_graph(files, name) or is_checkpoint(files, name)]):
+        return ModelError(f"{where} has no {precision} model; it has {', '.join(others)}")
+    if nested := sorted(name.rpartition("/")[0] for name in files if name.endswith(f"/{GENAI_CONFIG}")):
+        return ModelError(f"{where} holds several models: add one of {', '.join(nested)} to its name")
+    if graphs := sorted(name for name in files if name.endswith(".onnx")):
+        return ModelError(f"{where} has no model.onnx: name one of its graphs ({', '.join(graphs)})")
+    if any(name.startswith("pytorch_model") for name in files):
+        return ModelError(f"{where} has only pickled PyTorch weights, which can run code: save them as safetensors")
+    return ModelError(f"{where} is not a model: it has no {GENAI_CONFIG}, .onnx file, or config.json with safetensors")

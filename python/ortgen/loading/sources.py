@@ -1,0 +1,131 @@
+"""What a model spec refers to: a folder, an ONNX file, a URL or a name on the hub."""
+
+import os
+from pathlib import Path
+
+from ortgen._errors import ArgumentError, ModelError
+from ortgen._files import read_json
+from ortgen.loading import checkpoints, download, hub, layouts
+from ortgen.loading.genai_config import read_genai_config
+from ortgen.loading.model_files import CONFIG_FILES, TOKENIZER_FILES, ModelFiles, confine, confine_all
+
+Spec = str | os.PathLike[str]
+
+
+def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> ModelFiles:
+    """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
+    tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
+    folder, graph = _locate(text, precision)
+    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(folder)
+    confine_all(folder, CONFIG_FILES)
+    confine_all(tokenizer_folder, TOKENIZER_FILES)
+    if graph is None:
+        _check_fixed_precision(folder, precision)
+        config = read_genai_config(folder / layouts.GENAI_CONFIG)
+    else:
+        from ortgen.loading.exports import infer_config  # Imports the graph library, which is slow.
+
+        config = infer_config(folder / graph, folder, tokenizer_folder)
+    files = ModelFiles(text, folder, tokenizer_folder, config)
+    confine(files.graph, folder)
+    return files
+
+
+def is_present(spec: Spec, *, precision: str | None = None) -> bool:
+    """Whether the model's files are on this machine. Reads no weights and uses no network."""
+    try:
+        text = _text(spec, "model")
+        layouts.check_precision(precision)
+        if download.is_url(text):
+            return download.find_download(text) is not None
+        path = _path(text)
+        if name := _hub_name(text):
+            snapshot = hub.local_snapshot(name)
+            return bool(hub.find_model(name, precision) or (snapshot and _holds_model(snapshot, precision)))
+        return path.is_file() if path.suffix == ".onnx" and not path.is_dir() else _holds_model(path, precision)
+    except (ArgumentError, OSError):
+        return False
+
+
+def _holds_model(folder: Path, precision: str | None) -> bool:
+    files = layouts.list_files(folder)
+    if layouts.GENAI_CONFIG in files:
+        _check_fixed_precision(folder, precision)
+        return ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph.is_file()
+    if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder) is None:
+        return True
+    graph = layouts.find_graph(files, precision)
+    return graph is not None and (folder / graph).is_file()
+
+
+def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
+    """The model's folder and, unless its genai_config.json says, the graph in it."""
+    if name := _hub_name(text):
+        return hub.fetch_model(name, precision)
+    path = _path(text)
+    if path.is_dir():
+        return _locate_in_folder(path, precision)
+    if path.name == layouts.GENAI_CONFIG and path.is_file():
+        return path.parent, None
+    if not download.is_url(text) and not path.is_file():
+        raise ModelError(f"{text} was not found: a model is a folder, an .onnx file, a URL or a hub name (owner/name)")
+    if precision:
+        raise ArgumentError(f"precision={precision!r} cannot apply to {text}, which is one file")
+    path = download.download(text) if download.is_url(text) else path
+    nested = path.parent.name == "onnx" and not (path.parent / "config.json").exists()
+    folder = path.parent.parent if nested else path.parent
+    return folder, path.relative_to(folder).as_posix()
+
+
+def _locate_in_folder(folder: Path, precision: str | None) -> tuple[Path, str | None]:
+    files = layouts.list_files(folder)
+    if layouts.GENAI_CONFIG in files:
+        return folder, None
+    graph = layouts.find_graph(files, precision)
+    if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):
+        return checkpoints.converted(folder, precision), None
+    if graph is None:
+        nested = {path.relative_to(folder).as_posix() for path in folder.glob(f"*/{layouts.GENAI_CONFIG}")}
+        raise layouts.no_model_error(folder, files | nested, precision)
+    confine(folder / graph, folder)
+    return folder, graph
+
+
+def _check_fixed_precision(folder: Path, precision: str | None) -> None:
+    record = folder / "ortgen_conversion.json"
+    if precision and not (record.exists() and read_json(record).get("precision") == precision):
+        raise ArgumentError(f"precision={precision!r} cannot apply to {folder}, which is already converted")
+
+
+def _tokenizer_folder(text: str) -> Path:
+    name, path = _hub_name(text), _path(text)
+    folder = hub.fetch_tokenizer(name) if name else path.parent if path.name == "tokenizer.json" else path
+    if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
+        raise ModelError(f"tokenizer={text!r} must be a tokenizer.json, or a folder or hub name that has one")
+    return folder
+
+
+def _own_tokenizer_folder(folder: Path) -> Path:
+    if (folder / "tokenizer.json").exists() or not (folder / "tokenizer" / "tokenizer.json").exists():
+        return folder
+    confine(folder / "tokenizer", folder)
+    return folder / "tokenizer"
+
+
+def _hub_name(text: str) -> hub.HubName | None:
+    """A path wins over a hub name, and so does a mistyped path in a folder that exists."""
+    first = text.partition("/")[0]
+    return None if text.endswith(".onnx") or os.path.lexists(first) else hub.HubName.parse(text)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _text(spec: object, what: str) -> str:
+    text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text or len(text) > 4096:
+        raise ArgumentError(f"the {what} must be named by a path, a hub name or a URL, not {spec!r:.200}")
+    return text
