@@ -12,6 +12,11 @@ from ortgen._files import read_json, read_text
 
 # Below this many characters, encoding is too quick to be worth `tokenizers` starting its threads and freeing the GIL.
 _LONG_TEXT = 10_000
+# Byte-level vocabularies spell a printable byte as itself, and the others as the letters from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + rank): byte for rank, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
+}
 
 
 class Vocabulary:
@@ -25,7 +30,7 @@ class Vocabulary:
         # SentencePiece-style vocabularies spell a rare character as one <0xNN> token for each of its bytes.
         byte_tokens = [backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
         self._token_of_byte = {byte: token for byte, token in enumerate(byte_tokens) if token is not None}
-        self.byte_of_token: dict[int, int] = {token: byte for byte, token in self._token_of_byte.items()}
+        self._byte_of_token: dict[int, int] = {token: byte for byte, token in self._token_of_byte.items()}
 
     def encode(self, texts: list[str], add_special_tokens: bool) -> list[list[int]]:
         """The token ids of each text."""
@@ -36,11 +41,22 @@ class Vocabulary:
     def decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
         """The text of the tokens, with U+FFFD for bytes that form no character."""
         text: str = self.backend.decode(tokens, skip_special_tokens=skip_special_tokens)
-        if "\ufffd" in text and self.byte_of_token:
+        if "\ufffd" in text and self._byte_of_token:
             skipped = set(self.special_ids if skip_special_tokens else ())
             kept = [token for token in tokens if token < self.size and token not in skipped]
             text = self.backend.decode(self._repair_bytes(kept), skip_special_tokens=False)
         return text
+
+    def token_bytes(self, token: int) -> bytes:
+        """What one token adds in the middle of a text, even if that is part of a character."""
+        if token in self._byte_of_token:
+            return bytes([self._byte_of_token[token]])
+        # Doubled, because the first token of a text may lose its leading space.
+        first = self.backend.decode([token], skip_special_tokens=False)
+        text: str = self.backend.decode([token, token], skip_special_tokens=False)[len(first) :]
+        if "\ufffd" in first and set(spelling := self.backend.id_to_token(token)) <= _BYTE_OF_LETTER.keys():
+            return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
+        return text.encode()
 
     def _repair_bytes(self, tokens: list[int]) -> list[int]:
         """Respell each run of byte tokens as valid UTF-8.
@@ -49,9 +65,9 @@ class Vocabulary:
         has already given out.
         """
         repaired: list[int] = []
-        for is_bytes, run in itertools.groupby(tokens, self.byte_of_token.__contains__):
+        for is_bytes, run in itertools.groupby(tokens, self._byte_of_token.__contains__):
             if is_bytes:
-                valid = bytes(self.byte_of_token[token] for token in run).decode(errors="replace").encode()
+                valid = bytes(self._byte_of_token[token] for token in run).decode(errors="replace").encode()
                 repaired += [self._token_of_byte[byte] for byte in valid if byte in self._token_of_byte]
             else:
                 repaired += run
@@ -78,7 +94,11 @@ def load_tokenizer(path: Path) -> TokenizerFiles:
     settings = _optional_json(file.with_name("special_tokens_map.json"))
     settings |= _optional_json(file.with_name("tokenizer_config.json"))
     special_tokens = _special_tokens(settings)
-    backend = _load_backend(file)
+    if not file.exists() and _has_gpt2_files(file.parent, settings):
+        backend = _load_gpt2_backend(file.parent)
+        special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
+    else:
+        backend = _load_backend(file)
     # transformers treats the named tokens as special even where tokenizer.json has them as ordinary ones.
     added = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
     backend.add_special_tokens(
@@ -98,6 +118,24 @@ def _load_backend(file: Path) -> tokenizers.Tokenizer:
     # Whatever was switched on when the file was saved would silently cut or pad every prompt.
     backend.no_truncation()
     backend.no_padding()
+    return backend
+
+
+def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
+    """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
+    is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
+    is_plain = not settings.get("add_prefix_space") and not _optional_json(folder / "added_tokens.json")
+    return is_gpt2 and is_plain and (folder / "vocab.json").exists() and (folder / "merges.txt").exists()
+
+
+def _load_gpt2_backend(folder: Path) -> tokenizers.Tokenizer:
+    vocab, lines = read_json(folder / "vocab.json"), read_text(folder / "merges.txt").split("\n")
+    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+    if damaged := [pair for pair in merges if any(part not in vocab for part in (*pair, "".join(pair)))]:
+        raise ModelError(f"{folder / 'merges.txt'} does not belong to vocab.json, which cannot merge {damaged[0]}")
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
     return backend
 
 

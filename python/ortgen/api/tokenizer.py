@@ -1,0 +1,145 @@
+"""`Tokenizer`: text to token ids and back, and chat templates."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen import _core
+from ortgen._errors import ArgumentError
+from ortgen.api import chat_template
+from ortgen.api.chat_template import Records
+from ortgen.api.config import Config
+from ortgen.api.model import Model
+from ortgen.api.tensor import Tensor
+from ortgen.loading import resolve
+from ortgen.loading.tokenizer import load_tokenizer
+
+TokenizerStream = _core.TokenizerStream
+
+_OPTIONS = ("add_special_tokens", "skip_special_tokens")
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class Tokenizer(_core.Tokenizer):
+    """The tokenizer of a Model, a Config, a folder, a tokenizer.json or a hub name. Safe to share between threads."""
+
+    def __init__(self, source: Model | Config | str | os.PathLike[str]) -> None:
+        path, config = _locate(source)
+        self._files = load_tokenizer(path)
+        self._bos_token_id: int | None = config.get("bos_token_id", self._files.special_id("bos_token"))
+        eos = config.get("eos_token_id", self._files.special_id("eos_token"))
+        self._eos_token_ids: list[int] = [] if eos is None else np.ravel(eos).tolist()
+        pads = [config.get("pad_token_id"), self._files.special_id("pad_token"), *self._eos_token_ids, 0]
+        vocab_size = max(self._files.vocabulary.size, config.get("vocab_size", 0))
+        super().__init__(self._files.vocabulary, vocab_size, next(pad for pad in pads if pad is not None))
+
+    @property
+    def bos_token_id(self) -> int | None:
+        """The id that begins a sequence, if the model has one."""
+        return self._bos_token_id
+
+    @property
+    def eos_token_ids(self) -> npt.NDArray[np.int32]:
+        """The ids that end a sequence."""
+        return np.array(self._eos_token_ids, np.int32)
+
+    def encode(self, text: str) -> npt.NDArray[np.int32]:
+        """The token ids of a text. BOS and its kin are added only after `update_options(add_special_tokens=True)`."""
+        return self._encode(check_text(text, "text"))
+
+    def encode_batch(self, texts: Iterable[str]) -> Tensor:
+        """The token ids of each text, as an int32 array padded on the right."""
+        return Tensor(self._encode_batch(_check_texts(texts, "texts")))
+
+    def to_token_id(self, token: str) -> int:
+        """The id of one token as the vocabulary spells it, or -1 if there is none."""
+        found: int | None = self._files.vocabulary.backend.token_to_id(check_text(token, "token"))
+        return -1 if found is None else found
+
+    def create_stream(self, *, stop: str | Iterable[str] = (), context: npt.ArrayLike = ()) -> TokenizerStream:
+        """A decoder for tokens that arrive one at a time.
+
+        Its text ends before the first of the `stop` strings. `context` is the tokens that the text continues: without
+        it, a SentencePiece vocabulary drops the space before the first word.
+        """
+        return self._create_stream(_check_texts([stop] if isinstance(stop, str) else stop, "stop"), context)
+
+    def update_options(self, **options: bool | str) -> None:
+        """Set `add_special_tokens` for encoding (off at first) or `skip_special_tokens` for decoding (on at first)."""
+        for name, value in options.items():
+            if name not in _OPTIONS:
+                raise ArgumentError(f"unknown tokenizer option {name!r}; the options are {' and '.join(_OPTIONS)}")
+            if str(value).lower() not in _FLAGS:
+                raise ArgumentError(f"{name} must be true or false, not {value!r}")
+        self._set_options(**{name: _FLAGS[str(value).lower()] for name, value in options.items()})
+
+    def apply_chat_template(
+        self,
+        messages: Records,
+        *,
+        template_str: str | None = None,
+        tools: Records | None = None,
+        add_generation_prompt: bool = True,
+        **variables: Any,
+    ) -> str:
+        """The prompt for a conversation, as transformers renders it.
+
+        `messages` and `tools` are lists of dicts, or the same as JSON. `template_str` replaces the model's template.
+        Other keywords, such as Qwen's `enable_thinking`, become variables of the template.
+        """
+        tool_list = chat_template.read_records(tools, "tools") if tools else None
+        given = {
+            "messages": chat_template.read_messages(messages),
+            "tools": tool_list,
+            "documents": None,
+            "add_generation_prompt": add_generation_prompt,
+        }
+        source = self._chat_template(with_tools=bool(tool_list)) if template_str is None else template_str
+        if source is None:
+            raise ArgumentError("this model has no chat template: pass template_str=, or prompt it with plain text")
+        return chat_template.render(source, self._files.special_tokens | given | variables)
+
+    def _chat_template(self, *, with_tools: bool = False) -> str | None:
+        templates = self._files.chat_templates
+        return templates.get("tool_use" if with_tools and "tool_use" in templates else "default")
+
+
+def check_text(text: object, what: str) -> str:
+    """`text`, if it is a string that UTF-8 can hold."""
+    if not isinstance(text, str):
+        raise ArgumentError(f"{what} must be a str, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{what} is not valid Unicode: it has a lone surrogate at index {error.start}") from None
+    return text
+
+
+def _check_texts(texts: Iterable[str], what: str) -> list[str]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise ArgumentError(f"{what} must be a list of str, not {type(texts).__name__}")
+    return [check_text(text, f"{what}[{index}]") for index, text in enumerate(texts)]
+
+
+def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
+    """Where the tokenizer files are, and the "model" part of the genai config where there is one."""
+    if isinstance(source, Model | Config):
+        files = source._files
+    elif not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"a Tokenizer needs a Model, a Config, a path or a hub name, not {type(source).__name__}")
+    elif _is_bare_tokenizer(path := Path(source)):
+        return path, {}
+    else:
+        files = resolve(source)
+    return files.tokenizer_folder, files.config["model"]
+
+
+def _is_bare_tokenizer(path: Path) -> bool:
+    """A checkpoint counts too: converting its weights to read its tokenizer would take minutes."""
+    if path.is_dir():
+        return not (path / "genai_config.json").exists()
+    return path.suffix == ".json" and path.exists()
