@@ -11,6 +11,10 @@ namespace {
 template <class T>
 using Packed = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
+using enum ElementType;
+constexpr ElementType kElementTypes[] = {kFloat32, kFloat16, kBfloat16, kFloat64, kInt8,   kInt16, kInt32,
+                                         kInt64,   kUint8,   kUint16,   kUint32,  kUint64, kBool};
+
 std::string text_of(py::handle value) { return py::str(value); }
 
 py::array to_array(py::handle values, std::string_view what) {
@@ -85,6 +89,32 @@ std::vector<float> to_floats(py::handle values, std::string_view what) {
   }
   const Packed<float> packed(array);
   return {packed.data(), packed.data() + packed.size()};
+}
+
+size_t to_count(py::handle value, std::string_view what) {
+  const py::ssize_t count = PyNumber_AsSsize_t(value.ptr(), nullptr);  // Clips what is too large.
+  if (count >= 0) return static_cast<size_t>(count);
+  PyErr_Clear();
+  throw ArgumentError(what, " must be an integer of at least 0; got ", text_of(py::repr(value)));
+}
+
+HostTensor to_host_tensor(py::handle values, std::string_view what) {
+  const py::array array = py::array::ensure(to_array(values, what), py::array::c_style);
+  const std::string type_name = text_of(array.dtype());
+  for (const ElementType type : kElementTypes) {
+    if (type_name != element_name(type)) continue;
+    const auto* bytes = static_cast<const std::byte*>(array.data());
+    return {type, Shape(array.shape(), array.shape() + array.ndim()), {bytes, bytes + array.nbytes()}};
+  }
+  throw ArgumentError(what, " must hold numbers or booleans; got ", type_name, " values");
+}
+
+py::array to_numpy(HostTensor tensor) {
+  if (tensor.type == ElementType::kBfloat16) py::module_::import("ml_dtypes");  // It teaches NumPy the name.
+  auto owned = std::make_unique<HostTensor>(std::move(tensor));
+  const py::capsule owner(owned.get(), [](void* held) { delete static_cast<HostTensor*>(held); });
+  const HostTensor& held = *owned.release();
+  return {py::dtype(element_name(held.type)), held.shape, held.bytes.data(), owner};
 }
 
 }  // namespace ortgen::bindings

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/tensor.h"
+
 namespace ortgen::bindings {
 
 namespace py = pybind11;
@@ -27,6 +29,12 @@ std::vector<int32_t> to_tokens(py::handle tokens, std::string_view what);
 
 // Reads real numbers of any shape, in C order.
 std::vector<float> to_floats(py::handle values, std::string_view what);
+
+// Reads an integer of any type that is not negative.
+size_t to_count(py::handle value, std::string_view what);
+
+HostTensor to_host_tensor(py::handle values, std::string_view what);
+py::array to_numpy(HostTensor tensor);
 
 // A new array holding a copy of `values`; flat unless `shape` is given.
 template <class T>

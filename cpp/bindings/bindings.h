@@ -14,5 +14,8 @@ void bind_tuning(py::module_& module);
 void bind_model(py::module_& module);
 void bind_decoder(py::module_& module);
 void bind_tokenizer(py::module_& module);
+void bind_generator_params(py::module_& module);
+void bind_generator(py::module_& module);
+void bind_engine(py::module_& module);
 
 }  // namespace ortgen::bindings

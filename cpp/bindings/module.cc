@@ -11,4 +11,7 @@ PYBIND11_MODULE(_core, module) {
   bind_model(module);
   bind_decoder(module);
   bind_tokenizer(module);
+  bind_generator_params(module);
+  bind_generator(module);
+  bind_engine(module);
 }

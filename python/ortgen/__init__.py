@@ -1,1 +1,80 @@
-"""Generative models on ONNX Runtime."""
+"""Generative models on ONNX Runtime. `import ortgen as og` runs programs written for onnxruntime-genai."""
+
+from ortgen._core import DeviceArray_float, DeviceArray_int32
+from ortgen._errors import ArgumentError, ModelError, OrtException
+from ortgen.api.adapters import Adapters
+from ortgen.api.config import Config
+from ortgen.api.devices import (
+    get_current_gpu_device_id,
+    is_cuda_available,
+    is_dml_available,
+    is_openvino_available,
+    is_qnn_available,
+    is_rocm_available,
+    is_webgpu_available,
+    register_execution_provider_library,
+    set_current_gpu_device_id,
+    unregister_execution_provider_library,
+)
+from ortgen.api.engine import Engine, EngineCapabilities, EngineStats, Request
+from ortgen.api.events import (
+    EngineErrorCode,
+    EngineEvent,
+    EngineEventBuffer,
+    EngineEventFlags,
+    FinishReason,
+    TokenLogprobs,
+    TurnUsage,
+)
+from ortgen.api.generator import Generator
+from ortgen.api.generator_params import GeneratorParams
+from ortgen.api.log import set_log_callback, set_log_options
+from ortgen.api.model import Model, ModelInfo
+from ortgen.api.scoring import position_logits, score
+from ortgen.api.tensor import Tensor
+from ortgen.api.tokenizer import Tokenizer, TokenizerStream
+from ortgen.api.turn_options import RequestOptions, TurnOptions
+
+__all__ = [
+    "Adapters",
+    "ArgumentError",
+    "Config",
+    "DeviceArray_float",
+    "DeviceArray_int32",
+    "Engine",
+    "EngineCapabilities",
+    "EngineErrorCode",
+    "EngineEvent",
+    "EngineEventBuffer",
+    "EngineEventFlags",
+    "EngineStats",
+    "FinishReason",
+    "Generator",
+    "GeneratorParams",
+    "Model",
+    "ModelError",
+    "ModelInfo",
+    "OrtException",
+    "Request",
+    "RequestOptions",
+    "Tensor",
+    "TokenLogprobs",
+    "Tokenizer",
+    "TokenizerStream",
+    "TurnOptions",
+    "TurnUsage",
+    "get_current_gpu_device_id",
+    "is_cuda_available",
+    "is_dml_available",
+    "is_openvino_available",
+    "is_qnn_available",
+    "is_rocm_available",
+    "is_webgpu_available",
+    "position_logits",
+    "register_execution_provider_library",
+    "score",
+    "set_current_gpu_device_id",
+    "set_log_callback",
+    "set_log_options",
+    "unregister_execution_provider_library",
+]

@@ -112,7 +112,7 @@ class Model(_core.Model):
         """Run `params.input_ids` to completion. Returns equally long rows, each with its prompt."""
         from ortgen.api.generator import generate  # That module imports this one.
 
-        return generate(params)
+        return generate(self, params)
 
 
 def _check_arguments(threads: object, tuned: object) -> None:

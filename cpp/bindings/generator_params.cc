@@ -1,0 +1,77 @@
+#include "generation/generator_params.h"
+
+#include <pybind11/stl.h>
+
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+#include "bindings/guidance.h"
+#include "generation/padding.h"
+#include "model/model.h"
+
+namespace ortgen::bindings {
+namespace {
+
+using namespace py::literals;
+using OptionValues = std::vector<std::pair<std::string, OptionValue>>;
+
+// Works on a copy, so that one bad value changes nothing.
+template <class Options>
+Options updated(Options options, const OptionValues& values) {
+  for (const auto& [name, value] : values) options.set(name, value);
+  return options;
+}
+
+void set_speculative(GeneratorParams& self, const OptionValues& values,
+                     std::optional<std::shared_ptr<Model>> draft_model) {
+  SpeculativeOptions options = updated(self.speculative, values);
+  options.draft_model = draft_model.value_or(nullptr);
+  options.check(*self.model);
+  self.speculative = std::move(options);
+}
+
+void set_input_ids(GeneratorParams& self, py::handle tokens) {
+  if (tokens.is_none()) return self.input_ids.reset();
+  TokenRows read = to_token_rows(tokens, "input_ids");
+  self.input_ids = Prompts{std::move(read.rows), read.is_batch};
+}
+
+py::array_t<int32_t> get_input_ids(const GeneratorParams& self) {
+  if (!self.input_ids) return move_to_numpy<int32_t>({});
+  const TokenGrid rows = pad(self.input_ids->rows, self.model->config().pad_token_id);
+  std::vector<int32_t> flat;
+  for (const auto& row : rows) flat.insert(flat.end(), row.begin(), row.end());
+  if (!self.input_ids->is_batch) return move_to_numpy(std::move(flat));
+  return move_to_numpy(std::move(flat), {rows.size(), rows.empty() ? 0 : rows[0].size()});
+}
+
+}  // namespace
+
+void bind_generator_params(py::module_& module) {
+  using Params = GeneratorParams;
+  py::class_<Params>(module, "GeneratorParams", "The core of `ortgen.GeneratorParams`.")
+      .def(py::init([](std::shared_ptr<Model> model) { return Params(std::move(model)); }), "model"_a.none(false))
+      .def_property("input_ids", &get_input_ids, &set_input_ids,
+                    "The early API's prompt: token ids as `[length]` or `[batch, length]`.")
+      .def_readwrite("_capture_batch_size", &Params::capture_batch_size)
+      .def("_config_search_json", [](const Params& self) { return self.model->config().search_json; })
+      .def("_search", [](const Params& self) { return self.rules.options.list(); })
+      .def(
+          "_set_search",
+          [](Params& self, const OptionValues& values, std::optional<std::vector<std::pair<int64_t, double>>> bias) {
+            SearchOptions options = updated(self.rules.options, values);
+            if (bias) options.set_logit_bias(*bias, self.model->config().vocab_size);
+            self.rules.options = std::move(options);
+          },
+          "values"_a, "logit_bias"_a)
+      .def("_speculative", [](const Params& self) { return self.speculative.list(); })
+      .def("_set_speculative", &set_speculative, "values"_a, "draft_model"_a)
+      .def(
+          "_set_grammar",
+          [](Params& self, py::object matcher, bool fast_forward) {
+            self.rules.grammar = matcher.is_none() ? nullptr : to_grammar(std::move(matcher));
+            self.fast_forward = fast_forward;
+          },
+          "matcher"_a, "fast_forward"_a);
+}
+
+}  // namespace ortgen::bindings

@@ -1,0 +1,56 @@
+#include "generation/continuation.h"
+
+#include <algorithm>
+
+namespace ortgen {
+
+Continuation::Continuation(const GeneratorParams& params, size_t index, SpeculativeStats& stats)
+    : params_(&params), index_(index), stats_(&stats), picker_(params.rules, index) {
+  if (params.speculative.draft_model) model_drafter_ = std::make_unique<ModelDrafter>(params.speculative.draft_model);
+}
+
+void Continuation::end_prompt() {
+  prompt_length_ = row_.length();
+  restart_search();
+}
+
+void Continuation::rewind(size_t length) {
+  row_.truncate(length);
+  prompt_length_ = std::min(prompt_length_, length);
+  restart_search();
+}
+
+void Continuation::draft(size_t room, size_t batch_size) {
+  if (!params_->drafts() || !row_.is_decoding() || row_.draft_length() > 0) return;
+  set_draft(room > 0 ? propose(room, batch_size) : std::vector<int32_t>{});
+}
+
+void Continuation::set_draft(std::span<const int32_t> draft) {
+  row_.set_draft(draft);
+  ++(draft.empty() ? stats_->standard_fallback_steps : stats_->rounds);
+  stats_->draft_tokens_proposed += draft.size();
+}
+
+int32_t Continuation::pick() { return picker_.pick(row_.logits(), history()); }
+
+void Continuation::push(int32_t token) { stats_->draft_tokens_accepted += row_.push(token); }
+
+void Continuation::restart_search() {
+  picker_ = TokenPicker(params_->rules, index_);
+  lookup_.forget_guess();
+  if (model_drafter_) model_drafter_->forget_guess();
+}
+
+// The sources are asked from the surest and cheapest down.
+std::vector<int32_t> Continuation::propose(size_t room, size_t batch_size) {
+  const SpeculativeOptions& options = params_->speculative;
+  const DraftLimits limits = DraftLimits::of(options, room, batch_size);
+  std::vector<int32_t> draft;
+  if (params_->fast_forward) draft = picker_.forced_tokens(history());
+  draft.resize(std::min({draft.size(), room, kMaxDraftTokens}));
+  if (draft.empty() && options.ngram_size > 0) draft = lookup_.propose(row_.tokens(), options, limits, *stats_);
+  if (draft.empty() && model_drafter_) draft = model_drafter_->propose(history(), picker_, limits, *stats_);
+  return draft;
+}
+
+}  // namespace ortgen

@@ -1,0 +1,165 @@
+// The Engine's requests. Its step is in engine_step.cc.
+#include "generation/engine.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+#include <utility>
+
+#include "model/model.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+namespace {
+
+Scheduler make_scheduler(const EngineOptions& options, CacheCosts costs) {
+  Scheduler scheduler{options.max_batch_size, options.max_scheduled_tokens, std::numeric_limits<size_t>::max(),
+                      std::max<size_t>(costs.block_size, 1)};
+  if (costs.bytes_per_token == 0) return scheduler;
+  const size_t block_bytes = scheduler.block_size * costs.bytes_per_token;
+  if (options.kv_cache_bytes < block_bytes) {
+    throw ArgumentError("kv_cache_bytes must be at least ", block_bytes, " for this model; got ",
+                        options.kv_cache_bytes);
+  }
+  scheduler.max_cache_tokens = options.kv_cache_bytes / block_bytes * scheduler.block_size;
+  return scheduler;
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, InterruptionTest is_interruption)
+    : model_(std::move(model)),
+      options_(options),
+      is_interruption_(is_interruption),
+      costs_(model_->decoder().cache_costs()),
+      scheduler_(make_scheduler(options, costs_)),
+      context_(*model_),
+      prefixes_(scheduler_.block_size) {}
+
+uint64_t Engine::open_request(size_t max_tokens) {
+  if (max_tokens > max_request_length()) {
+    throw ArgumentError("max_session_tokens must be at most ", max_request_length(),
+                        ", which the model's context length and kv_cache_bytes allow; got ", max_tokens);
+  }
+  requests_.emplace(++request_count_, Request{max_tokens});
+  return request_count_;
+}
+
+void Engine::close_request(uint64_t request) {
+  const auto found = requests_.find(request);
+  if (found == requests_.end()) return;
+  cancel_turn(request, found->second.turn_count);
+  std::erase_if(events_, [&](const EngineEvent& event) { return event.request == request; });
+  prefixes_.erase(request);
+  requests_.erase(found);
+}
+
+uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSettings settings) {
+  Request& request = find(id);
+  if (request.turn) throw ArgumentError("turn ", request.turn_count, " is still under way; finish or cancel it first");
+  if (settings.params.model != model_) throw ArgumentError("these turn options were made for another model");
+  SearchOptions& search = settings.params.rules.options;
+  if (search.num_beams > 1 || search.batch_size > 1) {
+    throw ArgumentError("a turn needs num_beams=1 and batch_size=1; got ", search.num_beams, " and ",
+                        search.batch_size);
+  }
+  if (request.max_tokens > 0) search.max_length = request.max_tokens;
+  if (search.random_seed < 0) search.random_seed = request.seed;
+  settings.params.speculative = speculative_;
+  settings.params.fast_forward = speculative_.enabled();
+  settings.params.check();
+  search.max_length = std::min(search.max_length, max_request_length());
+  check_prompt(*model_, tokens);
+
+  std::vector<int32_t> all = request.tokens;
+  all.insert(all.end(), tokens.begin(), tokens.end());
+  if (all.size() >= search.max_length) {
+    throw ArgumentError("the prompt has ", all.size(), " tokens, which leaves no room to generate: it must be shorter",
+                        " than the request's limit of ", search.max_length);
+  }
+  request.seed = search.random_seed;
+  const Turn::Ids ids{id, ++request.turn_count};
+  const size_t start = request.turn_starts[ids.turn] = request.tokens.size();
+  request.turn =
+      turns_.emplace_back(std::make_unique<Turn>(ids, std::move(settings), all, start, speculative_stats_)).get();
+  totals_.prompt_tokens += tokens.size();
+  return ids.turn;
+}
+
+bool Engine::cancel_turn(uint64_t request, uint64_t turn) {
+  Turn* current = find(request).turn;
+  if (!current || current->ids().turn != turn) return false;
+  finish(*current, current->event(FinishReason::kCancelled));
+  return true;
+}
+
+void Engine::rewind_to_start_of_turn(uint64_t id, uint64_t turn) {
+  Request& request = find(id);
+  if (request.turn) throw ArgumentError("turn ", request.turn_count, " is still under way; finish or cancel it first");
+  const auto start = request.turn_starts.find(turn);
+  if (start == request.turn_starts.end()) throw ArgumentError("this request has no turn ", turn, " to rewind to");
+  request.tokens.resize(start->second);
+  request.turn_starts.erase(start, request.turn_starts.end());
+}
+
+void Engine::offer_draft(uint64_t request, std::vector<int32_t> draft) {
+  Turn* turn = find(request).turn;
+  if (!turn) throw ArgumentError("draft tokens need a turn that is under way");
+  if (draft.size() > kMaxDraftTokens) {
+    throw ArgumentError("a draft may have at most ", kMaxDraftTokens, " tokens; got ", draft.size());
+  }
+  if (!draft.empty()) check_prompt(*model_, draft);
+  turn->offer_draft(std::move(draft));
+}
+
+std::vector<EngineEvent> Engine::run(size_t capacity) {
+  if (events_.empty() && !turns_.empty()) step();
+  const auto end = events_.begin() + static_cast<std::ptrdiff_t>(std::min(capacity, events_.size()));
+  std::vector<EngineEvent> events(std::make_move_iterator(events_.begin()), std::make_move_iterator(end));
+  events_.erase(events_.begin(), end);
+  return events;
+}
+
+void Engine::set_speculative_options(SpeculativeOptions options) {
+  options.check(*model_);
+  speculative_ = std::move(options);
+}
+
+size_t Engine::max_request_length() const {
+  return std::min(model_->config().context_length, scheduler_.max_cache_tokens);
+}
+
+EngineStats Engine::stats() const {
+  EngineStats stats = totals_;
+  std::vector<size_t> lengths;
+  for (const auto& turn : turns_) {
+    lengths.push_back(turn->cache_needed());
+    stats.kv_bytes_used += round_up(turn->row().cached(), scheduler_.block_size) * costs_.bytes_per_token;
+  }
+  stats.running = scheduler_.admit(lengths).count;
+  stats.waiting = turns_.size() - stats.running;
+  stats.kv_bytes_cached = prefixes_.tokens() * costs_.bytes_per_token;
+  stats.kv_bytes_budget = options_.kv_cache_bytes;
+  return stats;
+}
+
+Engine::Request& Engine::find(uint64_t request) {
+  const auto found = requests_.find(request);
+  if (found == requests_.end()) throw ArgumentError("the request is closed");
+  return found->second;
+}
+
+// No request has the id 0.
+uint64_t Engine::cache_owner(const Turn& turn) const { return options_.prefix_cache ? 0 : turn.ids().request; }
+
+// Destroys `turn`.
+void Engine::finish(Turn& turn, EngineEvent event) {
+  Request& request = find(turn.ids().request);
+  request.tokens.assign(turn.row().tokens().begin(), turn.row().tokens().end());
+  if (event.finish_reason != FinishReason::kFailed) prefixes_.store(turn.row(), cache_owner(turn));
+  events_.push_back(std::move(event));
+  request.turn = nullptr;
+  std::erase_if(turns_, [&](const auto& other) { return other.get() == &turn; });
+}
+
+}  // namespace ortgen

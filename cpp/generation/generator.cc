@@ -1,0 +1,177 @@
+// The Generator's prompt and state. Its steps are in generator_steps.cc.
+#include "generation/generator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "model/model.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+
+Generator::Generator(GeneratorParams params, InterruptCheck check_interrupt)
+    : params_(std::move(params)), check_interrupt_(std::move(check_interrupt)), context_(*params_.model) {
+  params_.check();
+  context_.use_graph_capture(params_.capture_batch_size);
+  clear();
+  if (!params_.input_ids) return;
+  const PromptBatch batch = checked_prompt(*params_.input_ids);
+  extend_rows(batch);
+  adopt_prompt(batch);
+  std::ranges::fill(next_tokens_, 0);
+}
+
+void Generator::append_tokens(Prompts prompts) {
+  check_running();
+  const PromptBatch batch = checked_prompt(std::move(prompts));
+  const size_t old_length = length_;
+  try {
+    extend_rows(batch);
+    std::vector<Work> works;
+    for (Entry& entry : entries_) works.push_back({&entry.continuation.row()});
+    feed(works);
+  } catch (...) {
+    old_length == 0 ? clear() : entries_[0].continuation.row().truncate(old_length);
+    throw;
+  }
+  adopt_prompt(batch);
+  pass_begin_ = old_length;
+  pass_end_ = length_;
+}
+
+void Generator::rewind_to(size_t length) {
+  check_running();
+  if (length > length_) throw ArgumentError("cannot rewind to ", length, " tokens: there are only ", length_);
+  if (length == 0) return clear();
+  if (entries_.size() > 1 || !beams_.empty()) {
+    throw ArgumentError("a batch or a beam search can only be rewound to 0; got ", length);
+  }
+  Entry& entry = entries_[0];
+  entry.continuation.rewind(length);
+  entry.shown.resize(length);
+  entry.finished = awaits_token_ = false;
+  length_ = length;
+  prompt_width_ = entry.prompt_length = std::min(prompt_width_, length);
+  pass_end_ = std::min(pass_end_, length);
+  pass_begin_ = std::min(pass_begin_, pass_end_ - std::min<size_t>(pass_end_, 1));
+  show_last_tokens();
+}
+
+bool Generator::is_done() const {
+  check_running();
+  return length_ > 0 && (all_finished() || length_ >= limit());
+}
+
+size_t Generator::sequence_count() const {
+  return (entries_.empty() ? options().batch_size : entries_.size()) * options().num_return_sequences;
+}
+
+RoamingArray<int32_t> Generator::sequence(size_t index) const {
+  if (index >= sequence_count()) {
+    throw ArgumentError("sequence index ", index, " is out of range: there are ", sequence_count(), " sequences");
+  }
+  if (entries_.empty()) return {};
+  if (beams_.empty()) return RoamingArray<int32_t>(entries_[index / options().num_return_sequences].shown);
+  return RoamingArray<int32_t>(beam_sequences()[index]);
+}
+
+HostTensor Generator::input(const std::string& name) {
+  if (const auto given = context_.inputs().find(name); given != context_.inputs().end()) return given->second;
+  return last_pass("get_input").input(name);
+}
+
+HostTensor Generator::output(const std::string& name) { return last_pass("get_output").output(name); }
+
+void Generator::activate_adapter(const Adapters& adapters, const std::string& name) {
+  if (!context_.activate_adapter(adapters, name)) return;
+  for (size_t entry = 0; entry < entries_.size(); ++entry) {
+    for (Row* row : rows_of(entry)) row->exchange_cache(nullptr);
+  }
+}
+
+bool Generator::all_finished() const { return std::ranges::all_of(entries_, &Entry::finished); }
+
+void Generator::check_running() const {
+  if (context_.terminated()) {
+    throw ArgumentError("the session is terminated; set_runtime_option('terminate_session', '0') resumes it");
+  }
+}
+
+void Generator::check_prompted(const char* call) const {
+  check_running();
+  if (length_ == 0) throw ArgumentError(call, " needs a prompt: call append_tokens first, or set params.input_ids");
+}
+
+PromptBatch Generator::checked_prompt(Prompts prompts) const {
+  if (entries_.size() > 1 || !beams_.empty()) {
+    throw ArgumentError("a batch or a beam search takes its prompt once; call rewind_to(0) to start again");
+  }
+  PromptBatch batch = unpad(std::move(prompts), length_ > 0 ? 1 : options().batch_size, model());
+  if (length_ > 0 && batch.rows.size() > 1) {
+    throw ArgumentError("cannot append ", batch.rows.size(), " rows to a generator that has 1");
+  }
+  if (length_ + batch.width >= options().max_length) {
+    throw ArgumentError("the prompt has ", length_ + batch.width,
+                        " tokens, which leaves no room to generate: it must be shorter than max_length (",
+                        options().max_length, ")");
+  }
+  return batch;
+}
+
+void Generator::extend_rows(const PromptBatch& batch) {
+  while (entries_.size() < batch.rows.size()) entries_.push_back({Continuation(params_, entries_.size(), stats_)});
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().append(batch.rows[i]);
+}
+
+void Generator::adopt_prompt(const PromptBatch& batch) {
+  const TokenGrid padded = pad(batch.rows, model().config().pad_token_id, batch.width);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Entry& entry = entries_[i];
+    entry.continuation.end_prompt();
+    entry.shown.insert(entry.shown.end(), padded[i].begin(), padded[i].end());
+    entry.prompt_length = entry.continuation.row().length();
+    entry.finished = false;
+  }
+  prompt_width_ = length_ += batch.width;
+  awaits_token_ = false;
+  show_last_tokens();
+}
+
+void Generator::clear() {
+  beams_.clear();
+  entries_.clear();
+  next_tokens_.assign(options().batch_size * options().num_beams, 0);
+  length_ = prompt_width_ = pass_begin_ = pass_end_ = 0;
+  awaits_token_ = false;
+}
+
+void Generator::show_last_tokens() {
+  next_tokens_.clear();
+  for (const Entry& entry : entries_) next_tokens_.insert(next_tokens_.end(), options().num_beams, entry.shown.back());
+}
+
+PassTensors Generator::last_pass(const char* call) {
+  check_prompted(call);
+  if (pass_end_ == 0) ensure_logits();
+  PassWindow window{.prompt_width = prompt_width_, .begin = pass_begin_, .end = pass_end_};
+  for (size_t i = 0; i < next_tokens_.size(); ++i) {
+    window.lines.push_back({&slot(i), entries_[i / options().num_beams].prompt_length});
+  }
+  return {model(), context_, std::move(window), check_interrupt_};
+}
+
+TokenGrid Generator::beam_sequences() const {
+  TokenGrid sequences;
+  for (size_t entry = 0; entry < beams_.size(); ++entry) {
+    const std::vector<Hypothesis> ranked = beams_[entry].search().ranked();
+    for (size_t rank = 0; rank < options().num_return_sequences; ++rank) {
+      const std::vector<int32_t>& generated = ranked[std::min(rank, ranked.size() - 1)].tokens;
+      const bool drops_eos = !keeps_eos() && !generated.empty() && params_.rules.is_eos(generated.back());
+      auto& tokens = sequences.emplace_back(entries_[entry].shown);
+      tokens.insert(tokens.end(), generated.begin(), generated.end() - drops_eos);
+    }
+  }
+  return keeps_eos() ? pad(std::move(sequences), model().config().pad_token_id) : sequences;
+}
+
+}  // namespace ortgen

@@ -1,0 +1,94 @@
+// Generates from one prompt or one batch, a token at a time, for both generations of onnxruntime-genai's API.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "generation/beam_group.h"
+#include "generation/continuation.h"
+#include "generation/generator_params.h"
+#include "generation/padding.h"
+#include "generation/pass_tensors.h"
+#include "generation/step.h"
+#include "model/run_context.h"
+
+namespace ortgen {
+
+// Used by one thread at a time. A call that throws leaves the tokens as they were. Lengths count columns of the padded
+// batch. docs/api.md describes each call.
+class Generator {
+ public:
+  Generator(GeneratorParams params, InterruptCheck check_interrupt);
+  Generator(const Generator&) = delete;
+  Generator& operator=(const Generator&) = delete;
+
+  void append_tokens(Prompts prompts);
+  void compute_logits();
+  void generate_next_token();
+  void rewind_to(size_t length);
+
+  bool is_done() const;
+  size_t token_count() const { return length_; }
+  RoamingArray<int32_t> next_tokens() const { return RoamingArray<int32_t>(next_tokens_); }
+  size_t sequence_count() const;
+  RoamingArray<int32_t> sequence(size_t index) const;
+
+  // [batch * beams, vocabulary], before the penalties. Zeros for a row that has finished while others go on.
+  RoamingArray<float> logits();
+  void set_logits(std::span<const float> logits);
+
+  HostTensor input(const std::string& name);
+  HostTensor output(const std::string& name);
+  void activate_adapter(const Adapters& adapters, const std::string& name);
+  RunContext& context() { return context_; }
+  const Model& model() const { return *params_.model; }
+  const SpeculativeStats& speculative_stats() const { return stats_; }
+
+ private:
+  struct Entry {
+    Continuation continuation;
+    std::vector<int32_t> shown;  // The padded prompt and, without beams, what followed it.
+    size_t prompt_length = 0;    // Without padding.
+    bool finished = false;
+  };
+
+  const SearchOptions& options() const { return params_.rules.options; }
+  bool keeps_eos() const { return params_.input_ids.has_value(); }
+  size_t limit() const { return params_.length_limit(prompt_width_); }
+  bool all_finished() const;
+  bool is_idle(size_t entry) const;
+  void check_running() const;
+  void check_prompted(const char* call) const;
+
+  PromptBatch checked_prompt(Prompts prompts) const;
+  void extend_rows(const PromptBatch& batch);
+  void adopt_prompt(const PromptBatch& batch);
+  void clear();
+  void show_last_tokens();
+
+  std::vector<Row*> rows_of(size_t entry);
+  Row& slot(size_t index);
+  void ensure_logits();
+  void feed(std::span<const Work> works);
+  void advance_rows();
+  void advance_beams();
+  PassTensors last_pass(const char* call);
+  TokenGrid beam_sequences() const;
+
+  GeneratorParams params_;  // It owns the model, which outlives every member below.
+  InterruptCheck check_interrupt_;
+  RunContext context_;
+  SpeculativeStats stats_;
+  std::vector<Entry> entries_;        // One for each prompt.
+  std::vector<BeamGroup> beams_;      // Likewise, from a beam search's first step on. They take over the rows.
+  std::vector<int32_t> next_tokens_;  // [batch * beams]
+  size_t length_ = 0;
+  size_t prompt_width_ = 0;
+  size_t pass_begin_ = 0, pass_end_ = 0;  // The columns that the caller last saw fed.
+  bool awaits_token_ = false;             // compute_logits() was the last step taken.
+};
+
+}  // namespace ortgen

@@ -1,0 +1,35 @@
+#include "generation/generator_params.h"
+
+#include <algorithm>
+
+#include "model/model.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+
+GeneratorParams::GeneratorParams(std::shared_ptr<const Model> for_model) : model(std::move(for_model)) {
+  rules.options.max_length = model->config().context_length;
+  rules.eos_tokens = model->config().eos_token_ids;
+}
+
+void GeneratorParams::check() const {
+  const SearchOptions& options = rules.options;
+  if (const size_t limit = model->config().context_length; options.max_length == 0 || options.max_length > limit) {
+    throw ArgumentError("max_length must be between 1 and the model's context length of ", limit, "; got ",
+                        options.max_length);
+  }
+  options.check();
+  speculative.check(*model);
+  if (options.num_beams > 1 && (rules.grammar || speculative.enabled())) {
+    throw ArgumentError(rules.grammar ? "guidance" : "speculation",
+                        " needs num_beams=1; got num_beams=", options.num_beams);
+  }
+}
+
+size_t GeneratorParams::length_limit(size_t prompt_length) const {
+  const SearchOptions& options = rules.options;
+  if (options.max_new_tokens == 0) return options.max_length;
+  return std::min(options.max_length, prompt_length + options.max_new_tokens);
+}
+
+}  // namespace ortgen

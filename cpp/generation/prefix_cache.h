@@ -1,0 +1,44 @@
+// The caches of turns that have stopped running, kept for later prompts that start with the same tokens.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <span>
+
+#include "generation/row.h"
+
+namespace ortgen {
+
+// The number of leading tokens that two rows have in common.
+size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b);
+
+// Gives `row` a fork of `source`'s cache, up to `max_length` tokens, if that gains on what it has. Returns whether so.
+bool reuse_cache(Row& row, const Row& source, size_t max_length);
+
+// Few enough entries that comparing their tokens costs less than hashing would.
+class PrefixCache {
+ public:
+  explicit PrefixCache(size_t block_size) : block_size_(block_size) {}
+
+  // Takes the cache out of `row`. Only rows of the same `owner` will be given it.
+  void store(Row& row, uint64_t owner);
+  // reuse_cache() from the entry that shares the most with `row`.
+  void restore(Row& row, uint64_t owner, size_t max_length);
+  void erase(uint64_t owner);
+  // Drops the entries that were used longest ago.
+  void shrink_to(size_t tokens);
+  // In whole blocks. A block that entries share counts for each of them.
+  size_t tokens() const;
+
+ private:
+  struct Entry {
+    Row row;
+    uint64_t owner;
+  };
+
+  size_t block_size_;
+  std::list<Entry> entries_;  // The most recently used first.
+};
+
+}  // namespace ortgen

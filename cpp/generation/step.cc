@@ -1,0 +1,80 @@
+#include "generation/step.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "model/model.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+namespace {
+
+Feed to_feed(const Work& work, Decoder& decoder) {
+  Sequence& cache = work.row->cache_to_feed(decoder);
+  const auto unfed = work.row->unfed();
+  const size_t needed = work.tokens == unfed.size() ? 1 + work.row->draft_length() : 0;
+  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed};
+}
+
+// Decoding rows all go at once; they cost one token each, or a short draft.
+std::vector<Work> next_chunk(std::span<const Work> works, size_t chunk_size) {
+  std::vector<Work> chunk;
+  for (const Work& work : works) {
+    size_t tokens = work.row->unfed().size();
+    if (!work.row->is_decoding()) {
+      tokens = std::min(tokens, chunk_size);
+      chunk_size -= tokens;
+    }
+    if (tokens > 0) chunk.push_back({work.row, tokens, work.visit});
+  }
+  return chunk;
+}
+
+}  // namespace
+
+void run_pass(const Model& model, RunContext& context, std::span<const Work> works) {
+  std::vector<Feed> feeds;
+  feeds.reserve(works.size());
+  for (const Work& work : works) feeds.push_back(to_feed(work, model.decoder()));
+  const RoamingArray<float> logits = model.decoder().forward(feeds, context);
+
+  const size_t vocab_size = model.config().vocab_size;
+  size_t end = 0;  // Of this feed's rows in `logits`.
+  for (size_t i = 0; i < works.size(); ++i) {
+    Row& row = *works[i].row;
+    const size_t fed = feeds[i].sequence->length();
+    end += feeds[i].logit_rows;
+    if (fed >= row.length()) row.set_logits(logits, (end - 1 - row.draft_length()) * vocab_size, vocab_size);
+    for (size_t back = works[i].visit ? works[i].tokens : 0; back > 0; --back) {
+      works[i].visit(fed - back, logits.host().subspan((end - back) * vocab_size, vocab_size));
+    }
+  }
+}
+
+size_t catch_up(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
+                const InterruptCheck& check_interrupt) {
+  for (size_t passes = 0;; ++passes) {
+    const std::vector<Work> chunk = next_chunk(works, chunk_size);
+    if (chunk.empty()) return passes;
+    if (passes > 0 && check_interrupt) check_interrupt();
+    run_pass(model, context, chunk);
+  }
+}
+
+size_t visiting_chunk_size(const Model& model) {
+  constexpr size_t kMaxFloats = size_t{8} << 20;
+  return std::clamp<size_t>(std::bit_floor(kMaxFloats / model.config().vocab_size), 16, kDefaultChunkSize);
+}
+
+void check_prompt(const Model& model, std::span<const int32_t> tokens) {
+  if (tokens.empty()) throw ArgumentError("the prompt is empty: got 0 tokens, and at least 1 is needed");
+  const size_t vocab_size = model.config().vocab_size;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] >= 0 && static_cast<size_t>(tokens[i]) < vocab_size) continue;
+    throw ArgumentError("token id ", tokens[i], " at position ", i, " is outside the vocabulary of ", vocab_size,
+                        " tokens (0 to ", vocab_size - 1, ")");
+  }
+}
+
+}  // namespace ortgen

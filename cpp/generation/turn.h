@@ -1,0 +1,92 @@
+// One turn of an Engine's request: a prompt, and the tokens generated from it until a reason to stop.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "generation/continuation.h"
+#include "generation/step.h"
+#include "search/logprobs.h"
+#include "text/tokenizer_stream.h"
+
+namespace ortgen {
+
+// The values are onnxruntime-genai's.
+enum class FinishReason { kNone, kEos, kStopString, kMaxGeneratedTokens, kMaxSessionTokens, kCancelled, kFailed };
+
+struct TurnUsage {
+  size_t prompt_tokens = 0;  // Those that this turn added.
+  size_t generated_tokens = 0;
+  size_t cached_prompt_tokens = 0;
+};
+
+struct EngineEvent {
+  uint64_t request = 0;
+  uint64_t turn = 0;
+  std::optional<int32_t> token;
+  FinishReason finish_reason = FinishReason::kNone;
+  std::optional<size_t> stop_index;
+  std::optional<std::string> error;
+  TurnUsage usage;  // So far.
+  std::optional<TokenLogprobs> logprobs;
+  std::optional<std::vector<TokenLogprobs>> prompt_logprobs;
+};
+
+struct TurnSettings {
+  GeneratorParams params;
+  std::optional<TokenizerStream> stop_strings;
+  std::optional<size_t> top_logprobs;  // Log-probabilities are reported if this is set.
+  bool prompt_logprobs = false;
+};
+
+class Turn {
+ public:
+  struct Ids {
+    uint64_t request;
+    uint64_t turn;
+  };
+
+  // `tokens` is the whole conversation, of which this turn's prompt starts at `start`. `stats` must outlive it.
+  Turn(Ids ids, TurnSettings settings, std::span<const int32_t> tokens, size_t start, SpeculativeStats& stats);
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  Ids ids() const { return ids_; }
+  Row& row() { return continuation_.row(); }
+  const TurnUsage& usage() const { return usage_; }
+
+  // What its cache may hold after the next step that gives it logits.
+  size_t cache_needed() const;
+  // How many leading tokens may come from another row's cache: not those whose logits are still wanted.
+  size_t reusable_length() const;
+  // Call after the row was given a longer cache. Returns how many tokens of the prompt that saves.
+  size_t count_reuse(size_t cached_before);
+
+  // The caller's own guess, for the next decode step.
+  void offer_draft(std::vector<int32_t> draft) { offered_draft_ = std::move(draft); }
+  void draft(size_t room, size_t batch_size);
+  Work work(size_t tokens);
+
+  // Turns the row's logits into a token, or into the end of the turn.
+  EngineEvent next_event();
+  EngineEvent event(FinishReason reason) const;
+
+ private:
+  bool scores_prompt() const;
+  FinishReason reason_after(int32_t token);
+
+  Ids ids_;
+  TurnSettings settings_;
+  Continuation continuation_;
+  size_t first_scored_;  // The first token of the prompt that has one before it.
+  size_t limit_;
+  TurnUsage usage_;
+  std::vector<TokenLogprobs> prompt_logprobs_;
+  std::vector<int32_t> offered_draft_;
+};
+
+}  // namespace ortgen

@@ -1,0 +1,133 @@
+// Top-p needs no sorting. A token lies in the nucleus if the tokens ranked above it weigh less than top_p of the whole,
+// which one vectorised pass can tell. So draw from all tokens, and if that one lies outside, draw again from those
+// above it. Each draw hits with probability top_p or more, and a miss halves the field on average.
+#include "search/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "kernels/logits.h"
+#include "runtime/errors.h"
+#include "search/top_k.h"
+
+namespace ortgen {
+namespace {
+
+constexpr size_t kBlock = 256;
+
+// The sum of the weights that exceed `bar`, in SSE or NEON registers.
+float sum_above(std::span<const float> weights, float bar) {
+  using Lanes = float __attribute__((vector_size(16)));
+  const auto passing = [&](size_t start) {
+    Lanes lanes;
+    std::memcpy(&lanes, &weights[start], sizeof(lanes));
+    return lanes > bar ? lanes : Lanes{};
+  };
+  Lanes sums[4] = {};
+  size_t i = 0;
+  for (; i + 16 <= weights.size(); i += 16) {
+    sums[0] += passing(i);
+    sums[1] += passing(i + 4);
+    sums[2] += passing(i + 8);
+    sums[3] += passing(i + 12);
+  }
+  const Lanes lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  float sum = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+  for (; i < weights.size(); ++i) sum += weights[i] > bar ? weights[i] : 0;
+  return sum;
+}
+
+// The candidates that rank above some point, by weight and then by lowest index.
+class Field {
+ public:
+  Field(std::span<const float> weights, float min_weight)
+      : weights_(weights), block_sums_((weights.size() + kBlock - 1) / kBlock) {
+    narrow(min_weight, weights.size());
+  }
+
+  double total() const { return total_; }
+
+  void keep_above(size_t index) { narrow(weights_[index], index); }
+
+  // The candidate that lies `uniform` of the way through the total.
+  size_t draw(double uniform) const {
+    double rest = uniform * total_;
+    size_t block = 0;
+    for (size_t next = 0; next < block_sums_.size(); ++next) {
+      if (block_sums_[next] == 0) continue;
+      block = next;
+      if (rest < block_sums_[next]) break;
+      rest -= block_sums_[next];
+    }
+    size_t chosen = 0;  // Should rounding leave something over, the block's last candidate takes it.
+    for (size_t i = block * kBlock; i < std::min((block + 1) * kBlock, weights_.size()) && rest >= 0; ++i) {
+      if (!(weights_[i] > (i < split_ ? early_bar_ : late_bar_))) continue;
+      chosen = i;
+      rest -= weights_[i];
+    }
+    return chosen;
+  }
+
+ private:
+  // Keeps weights above `weight`, and equal ones before `split`.
+  void narrow(float weight, size_t split) {
+    early_bar_ = std::nextafter(weight, 0.f);
+    late_bar_ = weight;
+    split_ = split;
+    for (size_t block = 0; block < block_sums_.size(); ++block) {
+      const size_t start = block * kBlock, end = std::min(start + kBlock, weights_.size());
+      const size_t middle = std::clamp(split, start, end);
+      block_sums_[block] = sum_above(weights_.subspan(start, middle - start), early_bar_) +
+                           sum_above(weights_.subspan(middle, end - middle), late_bar_);
+    }
+    total_ = std::accumulate(block_sums_.begin(), block_sums_.end(), 0.0);
+  }
+
+  std::span<const float> weights_;
+  std::vector<float> block_sums_;
+  float early_bar_ = 0, late_bar_ = 0;  // What a weight must exceed before split_, and from there on.
+  size_t split_ = 0;
+  double total_ = 0;
+};
+
+int32_t top_token(std::span<const float> logits) {
+  const size_t token = logits.empty() ? 0 : kernels::argmax(logits);
+  if (logits.empty() || !(logits[token] > kBanned)) {
+    throw ArgumentError("no token can come next: every logit is NaN, or banned by the search options or the guidance");
+  }
+  return static_cast<int32_t>(token);
+}
+
+// Returns an index into `logits`.
+int32_t sample_nucleus(std::span<float> logits, const SearchOptions& options, const RandomStream& random,
+                       size_t position) {
+  const float peak = kernels::max_value(logits);
+  if (!std::isfinite(peak)) return top_token(logits);
+  const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, logits);
+  Field field(logits, options.min_p);  // The top token now weighs 1.
+  if (field.total() == 0) return top_token(logits);
+  for (size_t attempt = 0;; ++attempt) {
+    const size_t index = field.draw(random.uniform(position, attempt));
+    if (options.top_p == 0 || options.top_p == 1) return static_cast<int32_t>(index);
+    field.keep_above(index);
+    if (!(field.total() >= options.top_p * total)) return static_cast<int32_t>(index);
+  }
+}
+
+}  // namespace
+
+int32_t sample(std::span<float> logits, const SearchOptions& options, const RandomStream& random, size_t position) {
+  if (!options.samples()) return top_token(logits);
+  if (options.top_k == 0 || options.top_k >= logits.size()) return sample_nucleus(logits, options, random, position);
+
+  std::vector<ScoredToken> best = select_top(logits, options.top_k);
+  // In token order, a small change in the logits rarely changes what a given draw picks. Draft models rely on that.
+  std::ranges::sort(best, {}, &ScoredToken::token);
+  std::ranges::transform(best, logits.begin(), &ScoredToken::score);
+  return best[sample_nucleus(logits.first(best.size()), options, random, position)].token;
+}
+
+}  // namespace ortgen

@@ -1,0 +1,49 @@
+// Everything between one row's logits and its next token: guidance, penalties and the draw.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "search/grammar.h"
+#include "search/processors.h"
+#include "search/random.h"
+#include "search/search_options.h"
+
+namespace ortgen {
+
+// What all the rows of one request share.
+struct SearchRules {
+  SearchOptions options;
+  std::vector<int32_t> eos_tokens;
+  std::shared_ptr<const Grammar> grammar;  // May be null.
+
+  bool is_eos(int32_t token) const;
+};
+
+// Make a new one whenever the history changes other than by growing. `rules` must outlive it.
+class TokenPicker {
+ public:
+  // `row` is the place in the batch, which keys the random draws.
+  TokenPicker(const SearchRules& rules, size_t row) : rules_(&rules), random_(rules.options.random_seed, row) {}
+
+  // Overwrites `logits`.
+  int32_t pick(std::span<float> logits, History history);
+  // What pick() would give if there were no grammar.
+  int32_t guess(std::span<float> logits, History history) const;
+  // The tokens that the grammar dictates after `history`.
+  std::vector<int32_t> forced_tokens(History history);
+
+ private:
+  GrammarMatcher& matcher_at(History history);
+  bool allows_only_eos() const;
+
+  const SearchRules* rules_;
+  RandomStream random_;
+  std::unique_ptr<GrammarMatcher> matcher_;
+  size_t matched_ = 0;  // How many generated tokens matcher_ has seen.
+  std::vector<uint32_t> allowed_;
+};
+
+}  // namespace ortgen

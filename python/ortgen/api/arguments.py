@@ -1,0 +1,47 @@
+"""Checks on the plain values that callers pass in."""
+
+import math
+import numbers
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ortgen._errors import ArgumentError
+
+_T = TypeVar("_T")
+_INT64_LIMIT = 2**63
+
+
+def option_value(name: str, value: object) -> bool | int | float:
+    """A Python or NumPy scalar as one of the three types that the core's options take."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, numbers.Real):
+        raise ArgumentError(f"{name} must be a number or a bool; got {value!r}")
+    if isinstance(value, int) and abs(value) < _INT64_LIMIT:
+        return value
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
+def option_values(options: dict[str, Any]) -> list[tuple[str, bool | int | float]]:
+    """Keyword options as the core takes them."""
+    return [(name, option_value(name, value)) for name, value in options.items()]
+
+
+def count(name: str, value: object, minimum: int = 0) -> int:
+    """An integer of any type that is at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not minimum <= value < _INT64_LIMIT:
+        raise ArgumentError(f"{name} must be an integer from {minimum} to 2**63 - 1; got {value!r}")
+    return int(value)
+
+
+def instance(name: str, value: object, expected: type[_T]) -> _T:
+    """`value`, if it is of the expected class."""
+    if not isinstance(value, expected):
+        raise ArgumentError(f"{name} must be of type {expected.__name__}; got {type(value).__name__}")
+    return value
