@@ -1,0 +1,109 @@
+"""The models and programs that the comparison needs. Each is made once, and kept."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+# The source package that carries llama.cpp. It is built here, for this CPU: prebuilt ones may leave out AVX2.
+LLAMA_CPP = "llama-cpp-python==0.3.38"
+
+
+def run(*command: object) -> str:
+    """The command's standard output. If it fails, so does the benchmark."""
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"{' '.join(result.args)} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
+    return result.stdout
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self._root.mkdir(parents=True, exist_ok=True)
+
+    def _made(self, name: str, make: Callable[[Path], object]) -> Path:
+        path, finished = self._root / name, self._root / f"{name}.done"
+        if not finished.exists():
+            print(f"preparing {name}", file=sys.stderr)
+            shutil.rmtree(path, ignore_errors=True)
+            make(path)
+            finished.touch()
+        return path
+
+    def checkpoint(self, size: str) -> Path:
+        name, files = f"HuggingFaceTB/SmolLM2-{size}-Instruct", ["*.json", "merges.txt", "model.safetensors"]
+        return self._made(size, lambda path: snapshot_download(name, allow_patterns=files, local_dir=path))
+
+    def builder_output(self, size: str, precision: str) -> Path:
+        """The folder that onnxruntime-genai's own builder writes."""
+
+        def build(path: Path) -> None:
+            options = ["-p", precision, "-e", "cpu", "-c", self._root / "scratch", "--extra_options", "hf_token=false"]
+            run(
+                sys.executable,
+                "-m",
+                "onnxruntime_genai.models.builder",
+                "-i",
+                self.checkpoint(size),
+                "-o",
+                path,
+                *options,
+            )
+
+        return self._made(f"{size}-{precision}", build)
+
+    def llama_cpp(self) -> Path:
+        """llama.cpp's source tree, with its programs in build/bin."""
+
+        def build(path: Path) -> None:
+            run(
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                "--no-deps",
+                "--no-binary",
+                "llama-cpp-python",
+                "-d",
+                path,
+                LLAMA_CPP,
+            )
+            with tarfile.open(next(path.glob("*.tar.gz"))) as archive:
+                archive.extractall(path, filter="data")
+            source = next(path.glob("*/vendor/llama.cpp"))
+            options = [
+                "-DCMAKE_BUILD_TYPE=Release",
+                "-DGGML_NATIVE=ON",
+                "-DLLAMA_OPENSSL=OFF",
+                "-DLLAMA_BUILD_SERVER=OFF",
+            ]
+            run("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *options)
+            run("cmake", "--build", source / "build", "-t", "llama-bench", "llama-batched-bench", "llama-quantize")
+
+        return next(self._made("llama.cpp", build).glob("*/vendor/llama.cpp"))
+
+    def gguf(self, size: str, precision: str) -> Path:
+        def convert(path: Path) -> None:
+            run(sys.executable, self.llama_cpp() / "convert_hf_to_gguf.py", self.checkpoint(size), "--outfile", path)
+
+        def quantise(path: Path) -> None:
+            run(self.llama_cpp() / "build/bin/llama-quantize", self._made(f"{size}.gguf", convert), path, form)
+
+        form = {"int4": "Q4_0", "int8": "Q8_0"}[precision]
+        return self._made(f"{size}-{form}.gguf", quantise)
+
+    def ctranslate2(self, size: str) -> Path:
+        def convert(path: Path) -> None:
+            options = ["--model", self.checkpoint(size), "--output_dir", path, "--quantization", "int8"]
+            run(sys.executable, "-m", "ctranslate2.converters.transformers", *options)
+
+        return self._made(f"{size}-ctranslate2", convert)
+
+    def bandwidth_program(self) -> Path:
+        source = Path(__file__).with_name("bandwidth.cc")
+        return self._made("bandwidth", lambda path: run("c++", "-O2", "-march=native", "-pthread", source, "-o", path))

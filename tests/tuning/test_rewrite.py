@@ -1,0 +1,195 @@
+"""What the rewrite accepts gives ONNX Runtime's logits for the same file; what it does not stays with ONNX Runtime."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from ortgen.api.model import Model
+from ortgen.convert import convert
+from support.checkpoints import FAMILY_CONFIGS, LONGROPE, make_checkpoint
+from support.oracle import mean_kl
+from support.plain_ort import PlainOrt
+from support.raw import all_logits, random_tokens
+
+TOKENS = random_tokens(70)
+WHOLE, IN_PART = "every layer runs on", "in part"
+
+
+def assert_matches_stock(folder, reason, *, quantised):
+    model = Model(folder, threads=1)
+    assert reason in model.info.reason
+    found, expected = all_logits(model, TOKENS, 40), PlainOrt(folder).logits(TOKENS)
+    if quantised:  # Both round activations to int8, and a last bit can tip a rounding.
+        assert mean_kl(expected, found) < 0.01
+    else:
+        np.testing.assert_allclose(found, expected, atol=3e-4)
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Copies a folder, and lets `change` edit its graph."""
+
+    def edit(source, change):
+        folder = shutil.copytree(source, tmp_path / "edited")
+        model = onnx.load(folder / "model.onnx")
+        change(model.graph)
+        onnx.save(model, folder / "model.onnx")
+        return folder
+
+    return edit
+
+
+def nodes(graph, op_type):
+    return [node for node in graph.node if node.op_type == op_type]
+
+
+def set_attributes(node, **values):
+    kept = [attribute for attribute in node.attribute if attribute.name not in values]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(helper.make_attribute(name, value) for name, value in values.items())])
+
+
+def set_constant(graph, node, index, array):
+    name = f"{node.output[0]}/constant{index}"
+    graph.initializer.append(numpy_helper.from_array(array, name))
+    node.input.extend([""] * (index + 1 - len(node.input)))
+    node.input[index] = name
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8", "int4"])
+@pytest.mark.parametrize("family", FAMILY_CONFIGS)
+def test_every_family_is_tuned_whole(family, precision, tmp_path):
+    source = make_checkpoint(tmp_path / "in", family)
+    convert(source, tmp_path / "out", precision=precision, fast=True, progress=False)
+    assert_matches_stock(tmp_path / "out", WHOLE, quantised=precision != "fp32")
+
+
+def test_longrope_switches_tables(tmp_path):
+    convert(make_checkpoint(tmp_path / "in", "phi3", **LONGROPE), tmp_path / "out", precision="fp32", progress=False)
+    model, stock = Model(tmp_path / "out", threads=1), PlainOrt(tmp_path / "out")
+    assert WHOLE in model.info.reason
+    found = all_logits(model, TOKENS, 5)
+    np.testing.assert_allclose(found[:32], stock.logits(TOKENS[:32]), atol=3e-4)
+    np.testing.assert_allclose(found[32:], stock.logits(TOKENS)[32:], atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{"rotary_interleaved": 1}, {"local_window_size": 33}, {"softcap": 1.5}, {"scale": 0.0}, {"do_rotary": 0}],
+    ids=str,
+)
+def test_attention_attributes(tiny_fp32, edited, attributes):
+    def change(graph):
+        for node in nodes(graph, "GroupQueryAttention"):
+            set_attributes(node, **attributes)
+
+    assert_matches_stock(edited(tiny_fp32, change), WHOLE, quantised=False)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_partial_rotary(tmp_path, edited, interleaved):
+    def change(graph):
+        angles = np.outer(np.arange(512), 0.5 ** np.arange(8)).astype(np.float32)
+        for node in nodes(graph, "GroupQueryAttention"):
+            set_attributes(node, rotary_interleaved=interleaved)
+            set_constant(graph, node, 7, np.cos(angles))
+            set_constant(graph, node, 8, np.sin(angles))
+
+    convert(make_checkpoint(tmp_path / "in", "qwen3"), tmp_path / "out", precision="fp32", progress=False)
+    assert_matches_stock(edited(tmp_path / "out", change), WHOLE, quantised=False)
+
+
+def requantise(bits, block_size, accuracy_level=4):
+    """A change that gives every layer's products random weights, zero points and biases."""
+
+    def change(graph):
+        random = np.random.default_rng(0)
+        for node in nodes(graph, "MatMulNBits")[:-1]:
+            form = {attribute.name: attribute.i for attribute in node.attribute}
+            outputs, blocks = form["N"], -(-form["K"] // block_size)
+            set_attributes(node, bits=bits, block_size=block_size, accuracy_level=accuracy_level)
+            set_constant(graph, node, 1, random.integers(0, 256, (outputs, blocks, block_size * bits // 8), np.uint8))
+            set_constant(graph, node, 2, random.uniform(-0.4, 0.4, (outputs, blocks)).astype(np.float32) / 2**bits)
+            set_constant(graph, node, 3, random.integers(0, 256, (outputs, -(-blocks * bits // 8)), np.uint8))
+            set_constant(graph, node, 5, random.normal(0, 0.3, outputs).astype(np.float32))
+
+    return change
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("block_size", [32, 128])
+def test_zero_points_biases_and_block_sizes(tiny_int8, edited, bits, block_size):
+    assert_matches_stock(edited(tiny_int8, requantise(bits, block_size)), WHOLE, quantised=True)
+
+
+@pytest.mark.parametrize(
+    ("form", "why"), [((4, 16), "blocks of 32"), ((8, 32, 0), "float activations"), ((4, 32, 1), "float activations")]
+)
+def test_other_products_stay_stock(tiny_int8, edited, form, why):
+    folder = edited(tiny_int8, requantise(*form))
+    assert_matches_stock(folder, "in part (1 quantised products", quantised=True)
+    assert why in Model(folder).info.reason
+
+
+def insert_after(graph, node, op_type):
+    original, node.output[0] = node.output[0], "inserted"
+    graph.node.insert(list(graph.node).index(node) + 1, helper.make_node(op_type, ["inserted"], [original]))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+def test_an_unknown_node_leaves_the_rest_tuned(request, edited, precision):
+    source = request.getfixturevalue(f"tiny_{precision}")
+    folder = edited(source, lambda graph: insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg"))
+    assert_matches_stock(folder, "logits only where they are needed), because the Neg", quantised=precision != "fp32")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda graph: set_attributes(nodes(graph, "GroupQueryAttention")[0], smooth_softmax=1),
+        lambda graph: set_constant(graph, nodes(graph, "GroupQueryAttention")[1], 11, np.ones(4, np.float32)),
+        lambda graph: insert_after(graph, nodes(graph, "Sub")[0], "Abs"),
+    ],
+    ids=["smooth softmax", "attention sinks", "other lengths"],
+)
+def test_attention_that_we_do_not_have_stays_stock(tiny_fp32, edited, change):
+    assert_matches_stock(edited(tiny_fp32, change), IN_PART, quantised=False)
+
+
+def test_an_activation_that_two_nodes_read_is_not_fused_away(tiny_fp32, edited):
+    def change(graph):
+        gate = nodes(graph, "Sigmoid")[0].input[0]
+        product = next(node for node in reversed(graph.node) if node.op_type == "Mul" and gate in node.input)
+        original, product.output[0] = product.output[0], "silu"
+        graph.node.insert(list(graph.node).index(product) + 1, helper.make_node("Add", ["silu", gate], [original]))
+
+    assert_matches_stock(edited(tiny_fp32, change), WHOLE, quantised=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda graph: set_attributes(nodes(graph, "MatMulNBits")[1], K=4096), "expected"),
+        (lambda graph: set_constant(graph, nodes(graph, "MatMulNBits")[1], 2, np.ones(3, np.float32)), "scales"),
+        (lambda graph: set_constant(graph, nodes(graph, "MatMulNBits")[1], 3, np.ones(3, np.uint8)), "zero points"),
+        (lambda graph: set_constant(graph, nodes(graph, "MatMulNBits")[1], 5, np.ones(3, np.float32)), "biases"),
+    ],
+)
+def test_sizes_that_a_file_lies_about_are_errors(tiny_int8, edited, change, message):
+    with pytest.raises(ValueError, match=message):
+        Model(edited(tiny_int8, change))
+
+
+def test_a_rotary_table_that_runs_out_is_an_error(tiny_fp32, edited):
+    def change(graph):
+        for index in (7, 8):
+            set_constant(graph, nodes(graph, "GroupQueryAttention")[1], index, np.ones((20, 8), np.float32))
+
+    model = Model(edited(tiny_fp32, change))
+    with pytest.raises(RuntimeError, match="21 tokens are more than the 20"):
+        all_logits(model, TOKENS[:21])
+    assert model._cache_bytes == 0
+    assert all_logits(model, TOKENS[:20]).shape == (20, model.vocab_size)
