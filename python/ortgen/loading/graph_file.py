@@ -5,12 +5,20 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from ortgen._errors import ModelError
 from ortgen._files import reject_lfs_pointer
 from ortgen.loading.model_files import confine
+from ortgen.loading.onnx_messages import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    inline_values,
+)
 
 Shape = tuple[int | None, ...]
 """None where a size is free."""
@@ -31,7 +39,7 @@ class GraphFacts:
     rotary_switch_length: int
 
 
-def describe(model: onnx.ModelProto, path: Path) -> GraphFacts:
+def describe(model: ModelProto, path: Path) -> GraphFacts:
     """Inspect a model that was read from `path`."""
     graph = model.graph
     defaults = {tensor.name for tensor in graph.initializer}
@@ -64,14 +72,14 @@ def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: 
             raise ModelError(f"{file} is truncated: it has {size} bytes and {path.name} needs {needed}; fetch it again")
 
 
-def parse(path: Path, data: bytes | None = None) -> onnx.ModelProto:
+def parse(path: Path, data: bytes | None = None) -> ModelProto:
     """The model in the file `path`, or in `data` if that stands in for the file. External data is not read."""
     try:
         data = path.read_bytes() if data is None else data
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
     reject_lfs_pointer(data, path)
-    model = onnx.ModelProto()
+    model = ModelProto()
     try:
         model.ParseFromString(data)
     except DecodeError:
@@ -82,19 +90,19 @@ def parse(path: Path, data: bytes | None = None) -> onnx.ModelProto:
     return model
 
 
-def _shape(value: onnx.ValueInfoProto) -> Shape:
+def _shape(value: ValueInfoProto) -> Shape:
     return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
+            if attribute.type == AttributeProto.GRAPH:
                 yield from _graphs(attribute.g)
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
     for part in _graphs(graph):
         yield from part.initializer
         for sparse in part.sparse_initializer:
@@ -102,10 +110,10 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (attribute.t for node in part.node for attribute in node.attribute if attribute.HasField("t"))
 
 
-def _external_sizes(graph: onnx.GraphProto, path: Path) -> dict[str, int]:
+def _external_sizes(graph: GraphProto, path: Path) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for tensor in _tensors(graph):
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        if tensor.data_location != TensorProto.EXTERNAL:
             continue
         where = {entry.key: entry.value for entry in tensor.external_data}
         name, numbers = where.get("location"), [str(where.get(key, "0")) for key in ("offset", "length")]
@@ -115,16 +123,16 @@ def _external_sizes(graph: onnx.GraphProto, path: Path) -> dict[str, int]:
     return sizes
 
 
-def _cache_is_in_place(graph: onnx.GraphProto, inputs: dict[str, Shape]) -> bool:
+def _cache_is_in_place(graph: GraphProto, inputs: dict[str, Shape]) -> bool:
     """Whether each cache input goes only to an attention node, whose presents go only to the graph's outputs."""
-    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+    readers: dict[str, list[NodeProto]] = defaultdict(list)
     for part in _graphs(graph):
         for node in part.node:
             for name in node.input:
                 readers[name].append(node)
     outputs = {value.name for value in graph.output}
 
-    def is_direct(nodes: list[onnx.NodeProto]) -> bool:
+    def is_direct(nodes: list[NodeProto]) -> bool:
         if len(nodes) != 1 or nodes[0].op_type not in _LENGTH_ATTENTION:
             return False
         return all(present in outputs and not readers[present] for present in nodes[0].output[1:3])
@@ -132,7 +140,7 @@ def _cache_is_in_place(graph: onnx.GraphProto, inputs: dict[str, Shape]) -> bool
     return all(is_direct(readers[name]) for name, shape in inputs.items() if len(shape) == 4)
 
 
-def _rotary_switch_length(graph: onnx.GraphProto) -> int:
+def _rotary_switch_length(graph: GraphProto) -> int:
     """The L in `cos, sin = If(Greater(length, L))`, as LongRoPE is exported; else 0."""
     makers = {name: node for node in graph.node for name in node.output}
     rotating = (*_LENGTH_ATTENTION, "RotaryEmbedding")
@@ -146,9 +154,9 @@ def _rotary_switch_length(graph: onnx.GraphProto) -> int:
         name: node.attribute[0].t for name, node in makers.items() if node.op_type == "Constant" and node.attribute
     }
     limit = constants.get(test.input[1])
-    if not limit or limit.data_location == onnx.TensorProto.EXTERNAL:
+    if not limit or limit.data_location == TensorProto.EXTERNAL:
         return 0
     try:
-        return max(0, int(onnx.numpy_helper.to_array(limit).item()))
+        return max(0, int(inline_values(limit).item()))
     except (ValueError, TypeError, KeyError):
         return 0

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from ortgen import _core
+from ortgen.loading.onnx_messages import ModelProto
 from ortgen.loading.tuning.graph import Graph, Unsupported
 from ortgen.loading.tuning.lowering import Interface, lower
 from ortgen.loading.tuning.paged import rewrite_whole
@@ -22,7 +21,7 @@ class Tuning:
     reason: str
 
 
-def tune(model: onnx.ModelProto, folder: Path, genai_config: dict[str, Any]) -> Tuning:
+def tune(model: ModelProto, folder: Path, genai_config: dict[str, Any]) -> Tuning:
     """Rewrite as much of `model` as matches, in place. Its external data is in `folder`, and is not loaded yet."""
     if _core.instruction_sets() == ["portable"]:
         return Tuning(None, None, "this CPU has neither AVX2 nor NEON dot products")

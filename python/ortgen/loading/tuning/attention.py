@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from onnx import NodeProto
-
+from ortgen.loading.onnx_messages import (
+    NodeProto,
+)
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs
 from ortgen.loading.tuning.operations import Attention, Rotary
 

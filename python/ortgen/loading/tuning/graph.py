@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ortgen._errors import ModelError
+from ortgen.loading.onnx_messages import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    attribute_value,
+    inline_values,
+    numpy_type,
+)
 
 DOMAIN = "ortgen"
 
@@ -25,7 +34,7 @@ def describe(node: NodeProto) -> str:
 
 def attributes(node: NodeProto, **defaults: Any) -> dict[str, Any]:
     """The node's attributes. One that `defaults` does not name might change the result, so it is refused."""
-    found = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    found = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
     for name, value in found.items():
         if name not in defaults or not isinstance(value, type(defaults[name])):
             raise Unsupported(f"{describe(node)} sets {name}")
@@ -43,13 +52,13 @@ def names_read(node: NodeProto) -> Iterator[str]:
     """The node's inputs, and all that its subgraphs read."""
     yield from node.input
     for attribute in node.attribute:
-        if attribute.type == onnx.AttributeProto.GRAPH:
+        if attribute.type == AttributeProto.GRAPH:
             yield from (output.name for output in attribute.g.output)
             for inner in attribute.g.node:
                 yield from names_read(inner)
 
 
-def _constant_nodes(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+def _constant_nodes(graph: GraphProto) -> dict[str, TensorProto]:
     return {
         node.output[0]: node.attribute[0].t
         for node in graph.node
@@ -60,7 +69,7 @@ def _constant_nodes(graph: onnx.GraphProto) -> dict[str, TensorProto]:
 class Graph:
     """A model's main graph."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+    def __init__(self, model: ModelProto, folder: Path) -> None:
         self.model = model
         self.proto = model.graph
         self._folder = folder
@@ -90,7 +99,7 @@ class Graph:
     def constant(self, name: str, data_type: int = TensorProto.FLOAT) -> TensorProto:
         tensor = self._constants.get(name)
         if tensor is None or tensor.data_type != data_type:
-            raise Unsupported(f"{name!r} is not a {helper.tensor_dtype_to_np_dtype(data_type)} constant")
+            raise Unsupported(f"{name!r} is not a {numpy_type(data_type)} constant")
         return tensor
 
     def element_type(self, name: str) -> int:
@@ -112,7 +121,7 @@ class Graph:
 
     def branch_constants(self, choice: NodeProto, name: str) -> list[str]:
         """What one branch of an If node returns, under names that `constant` then knows if they are constants."""
-        branch = next((item.g for item in choice.attribute if item.name == name), onnx.GraphProto())
+        branch = next((item.g for item in choice.attribute if item.name == name), GraphProto())
         own = {tensor.name: tensor for tensor in branch.initializer} | _constant_nodes(branch)
         copies = {node.output[0]: node.input[0] for node in branch.node if node.op_type == "Identity"}
         prefix = f"{choice.output[0]}/{name}/"
@@ -133,9 +142,9 @@ class Graph:
         """The tensor's values. External data is read, not mapped, so that dropping the array frees it."""
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
-                return numpy_helper.to_array(tensor)
+                return inline_values(tensor)
             where = {entry.key: entry.value for entry in tensor.external_data}
-            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            dtype = numpy_type(tensor.data_type)
             path, offset, count = self._folder / where["location"], int(where.get("offset", 0)), math.prod(tensor.dims)
             if offset + count * dtype.itemsize > path.stat().st_size:
                 raise ValueError(f"{path} is too short")
@@ -143,7 +152,7 @@ class Graph:
         except (OSError, KeyError, ValueError) as error:
             raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from error
 
-    def replace_nodes(self, nodes: Sequence[NodeProto], new_inputs: Iterable[onnx.ValueInfoProto] = ()) -> None:
+    def replace_nodes(self, nodes: Sequence[NodeProto], new_inputs: Iterable[ValueInfoProto] = ()) -> None:
         """Keep those of `nodes`, and of the initializers, that the outputs need. This ends the object's use."""
         needed = {output.name for output in self.proto.output}
         kept: list[NodeProto] = []
@@ -158,4 +167,4 @@ class Graph:
         for index in reversed(range(len(self.proto.initializer))):
             if self.proto.initializer[index].name not in needed:
                 del self.proto.initializer[index]
-        self.model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+        self.model.opset_import.add(domain=DOMAIN, version=1)

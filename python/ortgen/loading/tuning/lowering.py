@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto
 
+from ortgen.loading.onnx_messages import (
+    NodeProto,
+    TensorProto,
+)
 from ortgen.loading.tuning import operations as ops
 from ortgen.loading.tuning.attention import read_attention
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs, names_read

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto
 
 from ortgen import _core
+from ortgen.loading.onnx_messages import (
+    NodeProto,
+    TensorProto,
+)
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs
 
 Floats = NDArray[np.float32]

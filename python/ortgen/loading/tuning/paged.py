@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
-from onnx import TensorProto, helper
-
 from ortgen import _core
+from ortgen.loading.onnx_messages import (
+    TensorProto,
+    declare,
+    make_node,
+)
 from ortgen.loading.tuning.fusion import fuse
 from ortgen.loading.tuning.graph import DOMAIN, Graph
 from ortgen.loading.tuning.lowering import Interface
@@ -12,8 +15,8 @@ from ortgen.loading.tuning.operations import Attention, Lookup, Operations, Sele
 from ortgen.loading.tuning.routines import RoutineWriter
 
 # See cpp/ops/batch_plan.h.
-_PLAN = helper.make_tensor_value_info("ortgen.plan", TensorProto.INT32, [None])
-_POOL = helper.make_tensor_value_info("ortgen.kv_pool", TensorProto.UINT8, [None, None])
+_PLAN = declare("ortgen.plan", TensorProto.INT32, [None])
+_POOL = declare("ortgen.kv_pool", TensorProto.UINT8, [None, None])
 
 
 def rewrite_whole(graph: Graph, interface: Interface, operations: Operations, program: _core.TunedProgram) -> None:
@@ -31,13 +34,13 @@ def rewrite_whole(graph: Graph, interface: Interface, operations: Operations, pr
         writer.write(inputs, names)
         output = interface.logits if names is layers[-1] else f"ortgen.layer.{index}"
         reads = [_PLAN.name, _POOL.name, *carried]
-        nodes.append(helper.make_node("Layer", reads, [output], f"layer.{index}", domain=DOMAIN, routine=index))
+        nodes.append(make_node("Layer", reads, output, DOMAIN, routine=index))
         inputs, carried = names[-1:], [output]
 
     for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
         del declared[:]
-    graph.proto.output.append(helper.make_tensor_value_info(interface.logits, TensorProto.FLOAT, [1, None, None]))
-    ids = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, None]) for name in sorted(fed)]
+    graph.proto.output.append(declare(interface.logits, TensorProto.FLOAT, [1, None, None]))
+    ids = [declare(name, TensorProto.INT64, [1, None]) for name in sorted(fed)]
     graph.replace_nodes(nodes, [_PLAN, _POOL, *ids])
 
 

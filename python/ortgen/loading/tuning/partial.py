@@ -3,15 +3,19 @@
 from collections import Counter
 from contextlib import suppress
 
-from onnx import NodeProto, TensorProto, helper
-
 from ortgen import _core
+from ortgen.loading.onnx_messages import (
+    NodeProto,
+    TensorProto,
+    declare,
+    make_node,
+)
 from ortgen.loading.tuning.graph import DOMAIN, Graph, Unsupported, names_read
 from ortgen.loading.tuning.lowering import Interface
 from ortgen.loading.tuning.matrices import quantised_matrix
 
 # Indices into the flattened [batch, sequence] positions. The stock decoder feeds it, and reads logits as [rows, vocab].
-_LOGIT_ROWS = helper.make_tensor_value_info("ortgen.logit_rows", TensorProto.INT64, [None])
+_LOGIT_ROWS = declare("ortgen.logit_rows", TensorProto.INT64, [None])
 
 
 def rewrite_in_part(graph: Graph, interface: Interface, program: _core.TunedProgram) -> list[str]:
@@ -31,16 +35,14 @@ def replace_products(graph: Graph, nodes: list[NodeProto], program: _core.TunedP
     """Put our operator in place of each MatMulNBits in `nodes` that it can stand for, and count them."""
     count = 0
     for index, node in enumerate(nodes):
-        if (node.domain, node.op_type) != ("com.microsoft", "MatMulNBits"):
+        if (node.domain, node.op_type) != ("com.microsoft", "MatMulNBits") or len(node.output) != 1:
             continue
         with suppress(Unsupported):
             matrix = quantised_matrix(graph, node)
             packed = matrix.pack(graph, program)
             routine = program.add_routine()
             routine.linear(routine.input(matrix.inputs), packed, "", None, None)
-            nodes[index] = helper.make_node(
-                "Rows", node.input[:1], node.output, node.name, domain=DOMAIN, routine=count
-            )
+            nodes[index] = make_node("Rows", node.input[:1], node.output[0], DOMAIN, routine=count)
             count += 1
     return count
 
@@ -64,8 +66,8 @@ def _select_logit_rows(graph: Graph, interface: Interface, nodes: list[NodeProto
     hidden, position = head.input[0], nodes.index(head)
     head.input[0] = "ortgen.selected"
     nodes[position:position] = [
-        helper.make_node("Flatten", [hidden], ["ortgen.flat"], axis=2),
-        helper.make_node("Gather", ["ortgen.flat", _LOGIT_ROWS.name], [head.input[0]], axis=0),
+        make_node("Flatten", [hidden], "ortgen.flat", axis=2),
+        make_node("Gather", ["ortgen.flat", _LOGIT_ROWS.name], head.input[0], axis=0),
     ]
     changed = {node.output[0] for node in tail}
     for value in (*graph.proto.output, *graph.proto.value_info):
