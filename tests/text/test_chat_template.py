@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+import ortgen as og
+
+TEMPLATE = """{{ bos_token }}
+{% for message in messages %}
+    {% if loop.index > 2 %}{% break %}{% endif %}
+{{ message.role }}: {% generation %}{{ message.content }}{% endgeneration %}{{ eos_token }}
+{% endfor %}
+{% if tools %}{{ tools | tojson }}{% endif %}
+{% if add_generation_prompt %}assistant:{% endif %}"""
+MESSAGES = [{"role": "user", "content": "<b>{{ 1 + 1 }}"}]
+TOOLS = [{"name": "café<", "about": None}]
+
+
+def test_lists_and_json_render_alike(folder):
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    tokenizer = og.Tokenizer(folder)
+    expected = '<s>\nuser: <b>{{ 1 + 1 }}</s>\n[{"name": "café<", "about": null}]assistant:'
+    assert tokenizer.apply_chat_template(MESSAGES, tools=TOOLS) == expected
+    assert tokenizer.apply_chat_template(json.dumps(MESSAGES), tools=json.dumps(TOOLS)) == expected
+    assert tokenizer.apply_chat_template(MESSAGES * 3, add_generation_prompt=False).endswith("</s>\n")
+
+
+def test_where_templates_are_found(folder):
+    def rendered(**options):
+        return og.Tokenizer(folder).apply_chat_template(MESSAGES, **options)
+
+    with pytest.raises(ValueError, match="no chat template"):
+        rendered()
+    config = folder / "tokenizer_config.json"
+    config.write_text(json.dumps({"chat_template": "config"}))
+    assert rendered() == "config"
+    config.write_text(
+        json.dumps({"chat_template": [{"name": name, "template": name} for name in ("default", "tool_use")]})
+    )
+    assert (rendered(), rendered(tools=TOOLS)) == ("default", "tool_use")
+    (folder / "chat_template.jinja").write_text("file")
+    assert (rendered(), rendered(template_str="given")) == ("file", "given")
+
+
+def test_extra_variables_reach_the_template(folder):
+    assert og.Tokenizer(folder).apply_chat_template(MESSAGES, template_str="{{ think }}", think=False) == "False"
+
+
+@pytest.mark.parametrize(
+    "messages, template, message",
+    [
+        ("hello", "", "list of dicts"),
+        (["hello"], "", "list of dicts"),
+        ([], "", "empty"),
+        ([{"role": "user", "text": "hi"}], "", 'message 0 needs a "role" and a "content"'),
+        (MESSAGES, "{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        (MESSAGES, "\n{% for %}", "syntax error on line 2"),
+        (MESSAGES, "{{ messages.__class__.__name__ }}", "unsafe"),
+        (MESSAGES, "{{ messages.append(1) }}", "unsafe"),
+    ],
+)
+def test_errors_name_the_cause(folder, messages, template, message):
+    with pytest.raises(ValueError, match=message):
+        og.Tokenizer(folder).apply_chat_template(messages, template_str=template)
