@@ -34,10 +34,15 @@ from ortgen.api.scoring import position_logits, score
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
+from ortgen.tasks.completion import Completion
+from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.stream import CompletionStream
 
 __all__ = [
     "Adapters",
     "ArgumentError",
+    "Completion",
+    "CompletionStream",
     "Config",
     "DeviceArray_float",
     "DeviceArray_int32",
@@ -55,6 +60,7 @@ __all__ = [
     "ModelError",
     "ModelInfo",
     "OrtException",
+    "Pipeline",
     "Request",
     "RequestOptions",
     "Tensor",

@@ -1,0 +1,133 @@
+"""Runs the jobs of many callers together on one Engine."""
+
+import collections
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ortgen._errors import ArgumentError, OrtException
+from ortgen.api.engine import Engine, Request
+from ortgen.api.events import EngineEvent, EngineEventFlags, FinishReason
+from ortgen.api.tokenizer import Tokenizer
+from ortgen.api.turn_options import TurnOptions
+from ortgen.tasks.job import Job, Transcript, Update
+
+Deliver = Callable[[Update | Exception], None]
+"""Receives a job's updates on the thread that steps, so it must not block. An exception ends the job."""
+
+
+@dataclass(eq=False)
+class Run:
+    """A job that has been checked and can be submitted."""
+
+    transcript: Transcript
+    options: TurnOptions
+    deliver: Deliver = lambda _: None
+    cancelled: bool = False
+
+
+class Batcher:
+    """Any thread may call any method. It has no thread of its own: whoever waits in `step_until` does the work."""
+
+    def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
+        self.engine = engine
+        self.tokenizer = tokenizer
+        self.max_tokens: int = engine.get_capabilities().max_request_length
+        self._events = engine.create_event_buffer(256)
+        self._arrivals: collections.deque[Run] = collections.deque()
+        self._active: dict[Request, Run] = {}
+        self._turn = threading.Condition()
+        self._stepper: int | None = None  # the thread inside _step
+
+    def prepare(self, job: Job) -> Run:
+        """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
+        length = len(job.prompt.tokens)
+        if length == 0:
+            raise ArgumentError("the prompt is empty")
+        if length >= self.max_tokens:
+            raise ArgumentError(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
+        options = TurnOptions(self.engine)
+        options.set_search_options(**job.search)
+        if job.guidance:
+            options.set_guidance(*job.guidance)
+        if job.top_logprobs is not None:
+            options.set_logprobs(job.top_logprobs, prompt=job.prompt_logprobs)
+        return Run(Transcript(job, self.tokenizer), options)
+
+    def submit(self, run: Run, deliver: Deliver) -> None:
+        """Queue a run, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
+        run.deliver = deliver
+        run.transcript.start_clock()
+        self._arrivals.append(run)
+
+    def is_idle(self) -> bool:
+        """Whether no run is queued or under way."""
+        return not self._arrivals and not self._active
+
+    def step_until(self, done: Callable[[], object]) -> None:
+        """Advance every run until `done()`. While another thread is taking a step, wait for it instead."""
+        me = threading.get_ident()
+        while True:
+            try:
+                with self._turn:
+                    self._turn.wait_for(lambda: done() or self._stepper is None)
+                    if done():
+                        return
+                    self._stepper = me
+                self._step()
+            finally:
+                with self._turn:
+                    if self._stepper == me:
+                        self._stepper = None
+                        self._turn.notify_all()
+
+    def _step(self) -> None:
+        try:
+            while self._arrivals:
+                self._begin(self._arrivals.popleft())
+            for request in [request for request, run in self._active.items() if run.cancelled]:
+                self._close(request)
+            for event in self.engine.run(self._events):
+                if event.request in self._active:
+                    self._handle(event)
+        except Exception as error:
+            self._fail_all(error)
+        except BaseException:
+            # Ctrl-C may have lost other threads' tokens, and their text would have a hole in it.
+            self._fail_all(RuntimeError("generation was interrupted"))
+            raise
+
+    def _begin(self, run: Run) -> None:
+        if run.cancelled:
+            return
+        request = self.engine.create_request()
+        self._active[request] = run
+        try:
+            request.begin_turn(run.transcript.job.prompt.tokens, run.options)
+        except Exception as error:
+            self._close(request).deliver(error)
+        else:
+            run.deliver(Update())
+
+    def _handle(self, event: EngineEvent) -> None:
+        if event.flags & EngineEventFlags.FAILED:
+            self._close(event.request).deliver(OrtException(event.error))
+            return
+        run = self._active[event.request]
+        transcript = run.transcript
+        transcript.tokens_cached = event.usage.cached_prompt_tokens
+        text = "" if event.token is None else transcript.add(event.token)
+        if event.flags & EngineEventFlags.TURN_FINISHED or transcript.stop_index is not None:
+            rest, completion = transcript.finish(at_end_token=event.finish_reason == FinishReason.EOS)
+            self._close(event.request)
+            run.deliver(Update(text + rest, event.logprobs, event.prompt_logprobs, completion, transcript.stop_index))
+        elif event.token is not None or event.prompt_logprobs is not None:
+            run.deliver(Update(text, event.logprobs, event.prompt_logprobs))
+
+    def _close(self, request: Request) -> Run:
+        request.close()
+        return self._active.pop(request)
+
+    def _fail_all(self, error: Exception) -> None:
+        for request in list(self._active):
+            self._close(request).deliver(error)

@@ -1,0 +1,29 @@
+"""Beam search, which the Engine does not do, for a job."""
+
+from ortgen._errors import ArgumentError
+from ortgen.api.generator import Generator
+from ortgen.api.generator_params import GeneratorParams
+from ortgen.api.model import Model
+from ortgen.api.tokenizer import Tokenizer
+from ortgen.tasks.completion import Completion
+from ortgen.tasks.job import Job, Transcript
+
+
+def search_beams(model: Model, tokenizer: Tokenizer, job: Job) -> Completion:
+    """The best beam, cut at the first stop string."""
+    transcript = Transcript(job, tokenizer)
+    params = GeneratorParams(model)
+    params.set_search_options(**job.search)
+    if params.get_search_options()["num_return_sequences"] != 1:
+        raise ArgumentError("a Completion holds one text; use Generator for num_return_sequences above 1")
+    if job.guidance:
+        params.set_guidance(*job.guidance)
+    params.input_ids = job.prompt.tokens  # this way in keeps the end token, which tells "stop" from "length"
+    generator = Generator(model, params)
+    while not generator.is_done():
+        generator.generate_next_token()
+    for token in generator.get_sequence(0)[len(job.prompt.tokens) :].tolist():
+        if token in model.eos_token_ids or transcript.stop_index is not None:
+            return transcript.finish(at_end_token=True)[1]
+        transcript.add(token)
+    return transcript.finish(at_end_token=False)[1]

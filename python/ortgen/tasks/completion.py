@@ -1,0 +1,32 @@
+"""`Completion`: the result of one generation."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Generated text, and what it cost."""
+
+    text: str
+    finish_reason: Finish
+    """"stop" at the model's end token or a stop string, "length" at a token limit."""
+    tokens_in: int
+    tokens_out: int
+    """The tokens generated, a stop string's among them. The end token is not counted."""
+    tokens_per_s: float
+    """`tokens_out` over the whole latency."""
+    latency_ms: float
+    """From the request to its last token. Loading the model is not counted."""
+    first_token_ms: float
+    tokens_cached: int
+    """The prompt tokens that an earlier request had already computed."""
+    tokens: tuple[int, ...] = field(repr=False)
+    """The ids of the prompt and of the generated tokens."""
+    logits: npt.NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+    """On request, [len(tokens), vocabulary]: row i scores the token that follows tokens[i]."""

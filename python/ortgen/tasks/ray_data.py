@@ -1,0 +1,79 @@
+"""Offline batches on Ray Data."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen._errors import ArgumentError
+from ortgen.tasks.batch import Request, complete_all
+from ortgen.tasks.pipeline import Pipeline
+
+Columns = dict[str, npt.NDArray[Any]]
+
+# What a failed row gets, so that a column has one type in every block.
+_EMPTY_RESULT = {"text": "", "finish_reason": "", "tokens_in": 0, "tokens_out": 0, "error": ""}
+_BLOCK_ROWS = 32
+
+
+class Completer:
+    """A callable for `Dataset.map_batches`, which keeps one model in each actor.
+
+    It reads a "prompt" or a "messages" column, and adds "text", "finish_reason", "tokens_in", "tokens_out" and
+    "error", which is empty unless the row failed. `options` are keywords of `Pipeline.stream`, for every row; the
+    other keywords are `Pipeline`'s.
+    """
+
+    def __init__(self, spec: str, options: Mapping[str, Any] | None = None, **pipeline_options: Any) -> None:
+        self._pipeline = Pipeline(spec, **pipeline_options)
+        self._options = options or {}
+
+    def __call__(self, batch: Columns) -> Columns:
+        column = next((name for name in ("prompt", "messages") if name in batch), None)
+        if column is None:
+            raise ArgumentError(f'the dataset needs a "prompt" or a "messages" column; it has {", ".join(batch)}')
+        results = self._complete([{column: value} for value in batch[column]])
+        return batch | {
+            name: np.array([result.get(name, empty) for result in results], object if empty == "" else np.int64)
+            for name, empty in _EMPTY_RESULT.items()
+        }
+
+    def _complete(self, requests: Sequence[Request]) -> list[dict[str, Any]]:
+        results = dict(complete_all(self._pipeline, enumerate(requests), self._options))
+        return [results[index] for index in range(len(requests))]
+
+
+class _LineCompleter(Completer):
+    """Requests and results travel as JSON text, since each line may have fields of its own."""
+
+    def __call__(self, batch: Columns) -> Columns:
+        results = [json.dumps(result) for result in self._complete([json.loads(line) for line in batch["request"]])]
+        return {"line": batch["line"], "result": np.array(results, object)}
+
+
+def complete_on_ray(
+    spec: str, pipeline_options: Mapping[str, Any], requests: Sequence[tuple[int, str]], defaults: Mapping[str, Any]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """`complete_all` over as many actors as the connected cluster has room for."""
+    import ray.data
+
+    # Quoted, because a line may hold bytes that are not text, and only that line may fail.
+    rows = [{"line": line, "request": json.dumps(request)} for line, request in requests]
+    blocks = -(-len(rows) // _BLOCK_ROWS)
+    threads = pipeline_options["threads"]
+    actors = max(1, min(blocks, int(ray.cluster_resources().get("CPU", 1) // threads)))
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    results = ray.data.from_items(rows, override_num_blocks=blocks).map_batches(
+        _LineCompleter,
+        fn_constructor_args=(spec, defaults),
+        fn_constructor_kwargs=dict(pipeline_options),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors),
+        batch_size=None,
+        num_cpus=threads,
+    )
+    for block in results.iter_batches(batch_size=None, prefetch_batches=0):
+        for line, result in zip(block["line"].tolist(), block["result"], strict=True):
+            yield line, json.loads(result)

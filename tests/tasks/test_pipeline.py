@@ -1,0 +1,175 @@
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import jsonschema
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+import ortgen as og
+from support.checkpoints import CONTEXT_LENGTH, EOS_ID
+from support.oracle import log_softmax
+
+PROMPT = "The quick brown fox"
+
+
+@pytest.fixture(scope="module")
+def pipeline(tiny_fp32):
+    return og.Pipeline(tiny_fp32, threads=1)
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tiny_fp32):
+    return Tokenizer.from_file(str(tiny_fp32 / "tokenizer.json"))
+
+
+def test_complete_gives_the_oracles_text_and_logits(pipeline, vocabulary, tiny_oracle):
+    prompt = vocabulary.encode(PROMPT).ids
+    tokens = tiny_oracle.greedy(prompt, 20)
+    result = pipeline.complete(PROMPT, max_new_tokens=20, return_logits=True)
+    assert (result.text, result.finish_reason) == (vocabulary.decode(tokens), "length")
+    assert (result.tokens_in, result.tokens_out, list(result.tokens)) == (len(prompt), 20, prompt + tokens)
+    assert result.tokens_per_s == pytest.approx(20_000 / result.latency_ms)
+    np.testing.assert_allclose(result.logits, tiny_oracle.logits(prompt + tokens), atol=1e-3)
+    assert pipeline.complete(np.array(prompt), max_new_tokens=20).text == result.text
+
+
+def test_messages_and_system_go_through_the_template(pipeline, vocabulary):
+    expected = "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
+    user = {"role": "user", "content": [{"type": "text", "text": "U"}]}
+    for prompt, system in [("U", "S"), ([user], "S"), ([{"role": "system", "content": "S"}, user], None)]:
+        result = pipeline.complete(prompt, system=system, max_new_tokens=1)
+        assert list(result.tokens[: result.tokens_in]) == vocabulary.encode(expected).ids
+
+
+def test_without_a_template_the_system_text_goes_first(tiny_fp32, vocabulary, tmp_path):
+    folder = shutil.copytree(tiny_fp32, tmp_path / "model", ignore=shutil.ignore_patterns("*.jinja", "tokenizer_c*"))
+    result = og.Pipeline(folder, threads=1).complete("U", system="S", max_new_tokens=1)
+    assert list(result.tokens[: result.tokens_in]) == vocabulary.encode("S\nU").ids
+
+
+def test_why_it_ends(pipeline):
+    at_end_token = pipeline.complete(PROMPT, logit_bias={EOS_ID: 100})
+    assert (at_end_token.text, at_end_token.finish_reason, at_end_token.tokens_out) == ("", "stop", 0)
+    at_context = pipeline.complete([5] * (CONTEXT_LENGTH - 3), max_new_tokens=None, logit_bias={EOS_ID: -100})
+    assert (at_context.finish_reason, at_context.tokens_out) == ("length", 3)
+
+
+def test_streams_join_to_the_text_whatever_the_stop_string(pipeline):
+    text = pipeline.complete(PROMPT, max_new_tokens=30).text
+    for stop in [*(text[start : start + 7] for start in range(0, len(text) - 7, 5)), text[-3:] + "never"]:
+        stream = pipeline.stream(PROMPT, max_new_tokens=30, stop=stop)
+        assert "".join(stream) == stream.completion.text == text.partition(stop)[0]
+        assert stream.completion.finish_reason == ("stop" if stop in text else "length")
+
+
+def test_a_sampling_option_turns_sampling_on(pipeline):
+    def text(**options):
+        return pipeline.complete(PROMPT, max_new_tokens=20, **options).text
+
+    assert (
+        text(temperature=1, random_seed=1) == text(temperature=1, random_seed=1) != text(temperature=1, random_seed=2)
+    )
+    assert text(temperature=0) == text(temperature=1, do_sample=False) == text()
+
+
+def test_beams_equal_the_generators(pipeline):
+    params = og.GeneratorParams(pipeline.model)
+    params.set_search_options(num_beams=3, max_new_tokens=8)
+    params.input_ids = pipeline.tokenizer.encode(PROMPT)
+    result = pipeline.complete(PROMPT, num_beams=3, max_new_tokens=8)
+    assert list(result.tokens) == pipeline.model.generate(params)[0]
+    assert result.text != pipeline.complete(PROMPT, max_new_tokens=8).text
+
+
+def test_guidance(pipeline):
+    schema = {"type": "array", "items": {"enum": ["é", 7]}, "minItems": 2, "maxItems": 3}
+    for seed in range(4):
+        jsonschema.validate(
+            json.loads(pipeline.complete("x", json_schema=schema, top_k=9, random_seed=seed).text), schema
+        )
+    assert re.fullmatch(r"[0-9]{3}-[ab]", pipeline.complete(PROMPT, regex="[0-9]{3}-[ab]").text)
+    assert pipeline.complete(PROMPT, lark_grammar='start: "yes" | "no"').text in ("yes", "no")
+
+
+def test_speculation_changes_nothing(tiny_fp32, tiny_int8):
+    options = {"max_new_tokens": 80, "logit_bias": {70: 100, 71: 99}}  # repetitive, so that lookup has work
+    plain = og.Pipeline(tiny_fp32, threads=1, lookup=False).complete(PROMPT, **options).tokens
+    for guessing in (
+        og.Pipeline(tiny_fp32, threads=1),
+        og.Pipeline(tiny_fp32, threads=1, lookup=False, draft=tiny_int8),
+    ):
+        assert guessing.complete(PROMPT, **options).tokens == plain
+        assert any(guessing._batcher.engine.get_speculative_stats().values())
+
+
+def test_threads_share_one_pipeline_from_its_first_use(tiny_fp32, pipeline):
+    def ask(whom, seed):
+        return whom.complete(PROMPT * (seed + 1), max_new_tokens=40, temperature=1, random_seed=seed).text
+
+    shared = og.Pipeline(tiny_fp32, threads=1)
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(ask, [shared] * 12, range(12))) == [ask(pipeline, seed) for seed in range(12)]
+
+
+def test_streams_interleave_and_a_dropped_one_stops(pipeline):
+    expected = pipeline.complete(PROMPT, max_new_tokens=30).text
+    kept, dropped = pipeline.stream(PROMPT, max_new_tokens=30), pipeline.stream("Hello", min_new_tokens=400)
+    first = next(kept)
+    next(dropped)
+    with pytest.raises(RuntimeError, match="after its last piece"):
+        _ = kept.completion
+    del dropped
+    assert first + "".join(kept) == expected
+    assert not pipeline._batcher.engine.has_pending_requests()
+
+
+def test_score_is_the_oracles(pipeline, vocabulary, tiny_oracle):
+    rows = [vocabulary.encode(PROMPT).ids, list(range(3, 300)), [7], []]
+    scores = pipeline.score([PROMPT, np.array(rows[1]), rows[2], ""], batch_size=2)
+    assert [len(score) for score in scores] == [len(rows[0]) - 1, 296, 0, 0]
+    for row, score in zip(rows[:2], scores, strict=False):
+        np.testing.assert_allclose(
+            score, log_softmax(tiny_oracle.logits(row))[np.arange(len(row) - 1), row[1:]], atol=1e-3
+        )
+
+
+def test_available_and_id_load_nothing(tiny_fp32, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTGEN_MODEL", str(tiny_fp32))
+    assert (og.Pipeline("").id, og.Pipeline().available()) == (str(tiny_fp32), True)
+    monkeypatch.delenv("ORTGEN_MODEL")
+    late = og.Pipeline(tmp_path / "late", threads=1)
+    assert not late.available()
+    assert not og.Pipeline().available()
+    with pytest.raises(RuntimeError, match="ORTGEN_MODEL"):
+        og.Pipeline().complete("Hi")
+    with pytest.raises(RuntimeError, match="late"):
+        late.complete("Hi")
+    shutil.copytree(tiny_fp32, tmp_path / "late")
+    assert late.available()
+    assert late.complete("Hi", max_new_tokens=1).tokens_out == 1
+
+
+@pytest.mark.parametrize(
+    "prompt, options, message",
+    [
+        ("", {}, "prompt is empty"),
+        (None, {}, "a prompt is a str"),
+        (["a", "b"], {}, "list of dicts"),
+        ([5, 9999], {}, "9999"),
+        ([5] * CONTEXT_LENGTH, {}, f"{CONTEXT_LENGTH} tokens"),
+        ("a", {"temprature": 1}, "temprature"),
+        ("a", {"temperature": float("nan")}, "temperature"),
+        ("a", {"max_new_tokens": -1}, "max_new_tokens"),
+        ("a", {"stop": [""]}, "empty"),
+        ("a", {"regex": "a", "json_schema": {}}, "not both"),
+        ("a", {"json_schema": {"type": "nonsense"}}, "nonsense"),
+        ("a", {"num_beams": 2, "num_return_sequences": 2}, "one text"),
+    ],
+)
+def test_bad_input_leaves_it_usable(pipeline, prompt, options, message):
+    with pytest.raises(ValueError, match=message):
+        pipeline.complete(prompt, **options)
+    assert pipeline.complete(PROMPT, max_new_tokens=2).tokens_out == 2
