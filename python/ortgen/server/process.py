@@ -1,0 +1,70 @@
+"""Running the application in this process, under uvicorn."""
+
+import asyncio
+import ipaddress
+import signal
+import socket
+import time
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+
+from ortgen._errors import ArgumentError
+from ortgen.server.app import Application
+
+_GOODBYE_SECONDS = 2  # for clients to read the error that ends their streams
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Claim the address, so that a port in use is reported before a model is loaded for it."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        # asyncio turns off Nagle's algorithm only where the protocol is given.
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise ArgumentError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    """Whether only this machine can reach a socket."""
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def url_of(listener: socket.socket) -> str:
+    """The address that a socket is bound to, as a URL."""
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    """SIGTERM lets requests finish, for up to `drain_seconds`. Ctrl-C ends them at once."""
+
+    def __init__(self, application: Application, drain_seconds: float, on_ready: Callable[[], None]) -> None:
+        super().__init__(uvicorn.Config(application.asgi, log_level="warning", lifespan="off", ws="none"))
+        self._application = application
+        self._drain_seconds = drain_seconds
+        self._deadline = float("inf")
+        self._on_ready = on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + (self._drain_seconds if sig == signal.SIGTERM else 0))
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        draining = asyncio.create_task(super().shutdown(sockets))
+        while not draining.done() and time.monotonic() < self._deadline:
+            await asyncio.wait([draining], timeout=0.1)
+        self._application.text.stop()
+        await asyncio.wait([draining], timeout=_GOODBYE_SECONDS)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await draining
+        self._application.text.join()

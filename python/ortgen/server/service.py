@@ -1,0 +1,113 @@
+"""The bridge between the event loop and a text model, which runs on a thread of its own."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator
+
+from prometheus_client import CollectorRegistry
+
+from ortgen.server.errors import ApiError
+from ortgen.server.metrics import TextMetrics
+from ortgen.tasks.batcher import Run
+from ortgen.tasks.job import Job, Update
+from ortgen.tasks.pipeline import Pipeline
+
+_Inbox = asyncio.Queue[Update | Exception]
+
+
+class TextService:
+    """Loads the model. Its methods are for one event loop, and none of them waits on the model."""
+
+    def __init__(self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int) -> None:
+        self.id = pipeline.id
+        self.model = pipeline.model
+        self.tokenizer = pipeline.tokenizer
+        self._batcher = pipeline._batcher
+        self.max_tokens = self._batcher.max_tokens
+        self._max_requests = max_requests
+        self._metrics = TextMetrics(self._batcher.engine, registry)
+        # An inbox has no bound, so a slow reader holds up nobody; the job's token limit bounds it.
+        self._unfinished: dict[Run, _Inbox] = {}
+        self._outbox: list[tuple[Run, Update | Exception]] = []  # the model's thread's alone
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._wake = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._work, name="ortgen-engine", daemon=True)
+        self._thread.start()
+
+    def is_ready(self) -> bool:
+        """Whether a request would be served."""
+        return not self._stopped and self._thread.is_alive()
+
+    def check_room(self, count: int) -> None:
+        """Raise ApiError unless `count` more generations fit in the queue."""
+        if not self.is_ready():
+            raise ApiError(503, "the server is shutting down")
+        if count > self._max_requests:
+            raise ApiError(400, f"the request asks for {count} generations; the limit is {self._max_requests}")
+        if len(self._unfinished) + count > self._max_requests:
+            self._metrics.count("refused")
+            message = f"the queue is full: it holds {len(self._unfinished)} of {self._max_requests} generations"
+            raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
+
+    async def prepare(self, job: Job) -> Run:
+        """Check a job and compile its grammar."""
+        if (length := len(job.prompt.tokens)) >= self.max_tokens:
+            message = f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}"
+            raise ApiError(400, message, code="context_length_exceeded")
+        return await asyncio.to_thread(self._batcher.prepare, job)
+
+    async def generate(self, run: Run, *, admitted: bool = False) -> AsyncGenerator[Update, None]:
+        """Yield a run's updates; closing the generator cancels it. A run that continues an `admitted` reply is never
+        refused for room."""
+        if not admitted or not self.is_ready():
+            self.check_room(1)
+        self._loop = asyncio.get_running_loop()
+        inbox = self._unfinished[run] = _Inbox()
+        self._batcher.submit(run, lambda update: self._outbox.append((run, update)))
+        self._wake.set()
+        try:
+            while True:
+                update = await inbox.get()
+                if isinstance(update, Exception):
+                    raise update
+                yield update
+                if update.completion:
+                    return
+        finally:
+            run.cancelled = True
+            if self._unfinished.pop(run, None) is not None:
+                self._metrics.count("cancelled")
+
+    def stop(self) -> None:
+        """End every generation with an error, and take no more."""
+        self._stopped = True
+        self._wake.set()
+        self._post([(run, ApiError(503, "the server is shutting down")) for run in self._unfinished])
+
+    def join(self) -> None:
+        """Wait, after `stop`, for the step under way."""
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._stopped:
+            self._wake.clear()
+            self._batcher.step_until(lambda: self._outbox or self._stopped or self._batcher.is_idle())
+            if self._outbox and self._loop and not self._stopped:
+                # One wake-up a step, not one a token: each hands the GIL to the event loop and back.
+                updates, self._outbox = self._outbox, []
+                self._loop.call_soon_threadsafe(self._post, updates)
+            elif not self._stopped:
+                self._wake.wait()
+
+    def _post(self, updates: list[tuple[Run, Update | Exception]]) -> None:
+        for run, update in updates:
+            if run not in self._unfinished:
+                continue
+            self._unfinished[run].put_nowait(update)
+            if isinstance(update, Exception):
+                del self._unfinished[run]
+                self._metrics.count("failed")
+            elif update.completion:
+                del self._unfinished[run]
+                self._metrics.observe(update.completion)
