@@ -81,6 +81,15 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
     return repository.download_and_remember(wanted, precision or "", graph), graph
 
 
+def fetch_checkpoint(name: HubName) -> Path:
+    """A local folder with the files that the converter reads. Weights that it could not convert are not fetched."""
+    repository = _Repository(name)
+    if "config.json" not in repository.files:
+        raise ModelError(f"{name.text} is not a checkpoint: it has no config.json")
+    convert.check_architecture(repository.download(["config.json"]))
+    return repository.download(repository.matching(*convert.CHECKPOINT_PATTERNS))
+
+
 def fetch_tokenizer(name: HubName) -> Path:
     """A local folder with the repository's tokenizer files."""
     if found := find_model(name, _TOKENIZER):

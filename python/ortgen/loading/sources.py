@@ -49,6 +49,16 @@ def is_present(spec: Spec, *, precision: str | None = None) -> bool:
         return False
 
 
+def find_checkpoint(spec: Spec) -> Path:
+    """The folder of a checkpoint that is to be converted, downloaded if it is on the hub."""
+    text = _text(spec, "checkpoint")
+    if name := _hub_name(text):
+        return hub.fetch_checkpoint(name)
+    if not (_path(text) / "config.json").is_file():
+        raise ModelError(f"{text} is not a checkpoint: that is a hub name (owner/name), or a folder with a config.json")
+    return _path(text)
+
+
 def _holds_model(folder: Path, precision: str | None) -> bool:
     files = layouts.list_files(folder)
     if layouts.GENAI_CONFIG in files:

@@ -1,0 +1,120 @@
+"""Measure a real `ortgen serve` process over loopback: concurrent clients, and a shared prefix.
+
+    python benchmarks/serving.py MODEL [MODEL ...]
+
+Lookup speculation is off and the end token is banned, so no figure depends on what the model says. Each figure is the
+median of alternating runs. The clients share the machine with the server.
+"""
+
+import argparse
+import contextlib
+import http.client
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+TOPICS = ["the sea", "volcanoes", "bread", "chess", "the moon", "honey bees", "bridges", "old maps"]
+REPLY_TOKENS = 128
+PREFIX_TOKENS = 1000
+SUFFIX_TOKENS = 16
+
+
+@contextlib.contextmanager
+def serving(model: str, options: list[str]) -> Iterator[int]:
+    """Yields the port of a server for the model."""
+    command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", "--no-lookup", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            for line in server.stderr or []:
+                if address := re.search(r"http://127\.0\.0\.1:(\d+)", line):
+                    yield int(address[1])
+                    return
+                print(line, end="", file=sys.stderr)
+            raise SystemExit(f"the server for {model} did not start")
+        finally:
+            server.terminate()
+
+
+def stream(port: int, body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The chunks of one streamed completion; the last has the usage."""
+    body = {"stream": True, "stream_options": {"include_usage": True}, "temperature": 0} | body
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/v1/completions", json.dumps(body))
+        response = connection.getresponse()
+        data = response.read()
+    if response.status != 200:
+        raise SystemExit(f"the server answered {response.status}: {data.decode()}")
+    return [json.loads(line.removeprefix(b"data: ")) for line in data.splitlines() if line.startswith(b"data: {")]
+
+
+def total_rate(port: int, clients: int) -> tuple[float, list[str]]:
+    """Tokens a second over one reply for each topic, and the replies."""
+
+    def ask(topic: str) -> list[dict[str, Any]]:
+        prompt = f"Here is what I know about {topic}."
+        return stream(port, {"prompt": prompt, "max_tokens": REPLY_TOKENS, "min_tokens": REPLY_TOKENS})
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        replies = list(pool.map(ask, TOPICS))
+    rate = sum(chunks[-1]["usage"]["completion_tokens"] for chunks in replies) / (time.perf_counter() - start)
+    return rate, ["".join(chunk["choices"][0]["text"] for chunk in chunks[:-1]) for chunks in replies]
+
+
+def first_token_ms(port: int, prompt: list[int]) -> float:
+    """The time to a reply of one token."""
+    start = time.perf_counter()
+    stream(port, {"prompt": prompt, "max_tokens": 1})
+    return 1000 * (time.perf_counter() - start)
+
+
+def measure(port: int, runs: int) -> dict[str, Any]:
+    """The figures for one server."""
+    rng = random.Random(0)
+    total_rate(port, len(TOPICS))  # to warm up
+    alone, together, cold, warm, same_text = [], [], [], [], True
+    for _ in range(runs):
+        (rate_alone, texts_alone), (rate_together, texts) = total_rate(port, 1), total_rate(port, len(TOPICS))
+        alone.append(rate_alone)
+        together.append(rate_together)
+        same_text &= texts == texts_alone
+        prefix = rng.choices(range(100, 20_000), k=PREFIX_TOKENS)
+        for times in (cold, warm):
+            times.append(first_token_ms(port, prefix + rng.choices(range(100, 20_000), k=SUFFIX_TOKENS)))
+    figures = {"alone": alone, "together": together, "cold_ms": cold, "warm_ms": warm}
+    return {name: statistics.median(values) for name, values in figures.items()} | {"same_text": same_text}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--precision", help="for a model that has to be converted")
+    parser.add_argument("--threads")
+    args = parser.parse_args()
+    options = [f"--{name}={value}" for name in ("precision", "threads") if (value := getattr(args, name))]
+
+    print(
+        "| Model | 1 client | 8 clients | Gain (bar: 2x) | Same text | First token | Prefix cached | Gain (bar: 10x) |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for model in args.models:
+        with serving(model, options) as port:
+            f = measure(port, args.runs)
+        print(
+            f"| {model} | {f['alone']:.0f} tokens/s | {f['together']:.0f} tokens/s | {f['together'] / f['alone']:.2f}x "
+            f"| {'yes' if f['same_text'] else 'NO'} | {f['cold_ms']:.0f} ms | {f['warm_ms']:.0f} ms "
+            f"| {f['cold_ms'] / f['warm_ms']:.1f}x |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Talk with a model. /clear forgets the conversation, Ctrl-C stops a reply, and /exit or Ctrl-D leaves."""
+
+import argparse
+import codecs
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from ortgen._errors import ArgumentError
+from ortgen.cli import options, terminal
+from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.prompts import make_prompt
+
+Conversation = list[dict[str, str]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser, required=False)
+    parser.add_argument("-q", "--quiet", action="store_true", help="do not report token counts and rates")
+    options.add_generation_arguments(parser)
+    options.add_engine_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> None:
+    settings = options.generation_options(args)
+    pipeline = options.open_pipeline(args)
+    if pipeline.tokenizer._chat_template() is None:
+        terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will continue the text, not answer")
+    is_interactive = sys.stdin.isatty()
+    conversation: Conversation = []
+    for line in _typed_lines(pipeline.id) if is_interactive else _piped_lines():
+        if line in ("/exit", "/quit"):
+            return
+        if line == "/clear":
+            conversation = []
+        elif line:
+            try:
+                conversation = _fit(pipeline, [*conversation, {"role": "user", "content": line}], settings)
+                _reply(pipeline, conversation, settings, quiet=args.quiet)
+            except (KeyboardInterrupt, ArgumentError) as error:
+                if not is_interactive:
+                    raise
+                terminal.note(f"ortgen: error: {error}" if isinstance(error, ArgumentError) else "(stopped)")
+
+
+def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any], *, quiet: bool) -> None:
+    """Add the model's turn, as far as it gets. The pipeline's prefix cache spares it the earlier turns."""
+    pieces: list[str] = []
+
+    def remember(stream: Iterator[str]) -> Iterator[str]:
+        for piece in stream:
+            pieces.append(piece)
+            yield piece
+
+    try:
+        with pipeline.stream(conversation, **settings) as stream:
+            terminal.write_text(remember(stream))
+    finally:
+        if pieces:
+            conversation.append({"role": "assistant", "content": "".join(pieces)})
+        else:
+            conversation.pop()
+    if not quiet:
+        terminal.report(stream.completion)
+
+
+def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any]) -> Conversation:
+    """Drop the oldest exchanges until there is room for a reply."""
+    limit = pipeline._batcher.max_tokens
+    room = limit - min(settings["max_new_tokens"], limit // 4)
+    for start in range(0, len(conversation), 2):
+        length = len(make_prompt(pipeline.tokenizer, conversation[start:], settings.get("system")).tokens)
+        if length <= room:
+            break
+    if length >= limit:
+        raise ArgumentError(f"that message makes a prompt of {length} tokens; with its reply it must fit in {limit}")
+    if start:
+        terminal.note(f"ortgen: warning: the context is full, so the oldest {start} messages are forgotten")
+    return conversation[start:]
+
+
+def _typed_lines(name: str) -> Iterator[str]:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (importing it gives input() editing and history)
+    terminal.note(f"Chatting with {name}. /clear starts over, Ctrl-C stops a reply, Ctrl-D leaves.")
+    try:
+        while True:
+            yield input("\n>>> ").strip()
+    except EOFError:
+        print()
+
+
+def _piped_lines() -> Iterator[str]:
+    """Line by line, so that another program can wait for each reply."""
+    source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115 (borrowed, not owned)
+    is_utf16 = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        for line in io.TextIOWrapper(source, "utf-16" if is_utf16 else "utf-8-sig"):
+            yield line.strip()
+    except UnicodeDecodeError as error:
+        raise ArgumentError(f"standard input is not UTF-8 text: {error.reason}") from None

@@ -1,0 +1,52 @@
+"""Show versions and devices, and for a model its shape and whether it takes the tuned path."""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+from typing import Any
+
+from ortgen.api.devices import available_devices
+from ortgen.cli import options, terminal
+from ortgen.loading.runtime import default_threads, load_runtime
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser, required=False)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(args: argparse.Namespace) -> None:
+    system = {
+        "ortgen": version(),
+        "onnxruntime": load_runtime(),
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "devices": available_devices(),
+        "default_threads": default_threads(),
+    }
+    model = dataclasses.asdict(options.load_model(args).info) if args.model or os.environ.get("ORTGEN_MODEL") else None
+    if args.json:
+        print(json.dumps(system | {"model": model}, default=str))
+        return
+    rows = _rows(system)
+    if model:
+        path = f"{'tuned' if model.pop('tuned') else 'stock'}: {model.pop('reason')}"
+        rows += [("", ""), *_rows({"model": model.pop("id"), **model, "path": path.removesuffix(": ")})]
+    terminal.print_table(rows)
+
+
+def version() -> str:
+    """The installed package's version."""
+    try:
+        return importlib.metadata.version("ortgen")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [
+        (name.replace("_", " "), ", ".join(fact) if isinstance(fact, list) else fact) for name, fact in facts.items()
+    ]

@@ -1,0 +1,123 @@
+"""The options that several commands share."""
+
+import argparse
+import importlib.util
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ortgen._errors import ArgumentError
+from ortgen.api.model import Model
+from ortgen.cli.terminal import read_input
+from ortgen.tasks.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, model_spec
+
+_MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
+_GENERATION_OPTIONS = (
+    "system",
+    "max_new_tokens",
+    "stop",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "random_seed",
+    "repetition_penalty",
+    "num_beams",
+    "regex",
+)
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    """An argparse type for an integer in a range."""
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """MODEL and how to load it."""
+    if required:
+        parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    else:
+        parser.add_argument("model", metavar="MODEL", nargs="?", help=f"{_MODEL_HELP} (default: $ORTGEN_MODEL)")
+    group = parser.add_argument_group("loading")
+    group.add_argument("--precision", help="fp32, fp16, int8 (a checkpoint's default) or int4")
+    group.add_argument("--device", help="cpu, cuda[:N], dml, webgpu or auto")
+    group.add_argument("--threads", type=whole_number(1), metavar="N", help="default: the physical cores available")
+    group.add_argument("--tokenizer", metavar="NAME", help="a folder or hub name, for a graph that comes without one")
+    group.add_argument("--stock", action="store_true", help="run the graph as exported, without the tuned kernels")
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    """Speculation and memory."""
+    group = parser.add_argument_group("engine")
+    group.add_argument("--draft", metavar="MODEL", help="a smaller model with the same vocabulary, to guess tokens")
+    group.add_argument("--no-lookup", action="store_true", help="do not guess tokens from earlier text")
+    group.add_argument("--kv-cache-mib", type=whole_number(1), metavar="N", help="the KV cache's limit (default: 2048)")
+
+
+def add_generation_arguments(parser: argparse.ArgumentParser) -> None:
+    """What `Pipeline.stream` takes."""
+    add = parser.add_argument_group("generation", "Decoding is greedy unless a sampling option is given.").add_argument
+    add("--system", metavar="TEXT", help="a system message")
+    add(
+        "-n",
+        "--max-new-tokens",
+        "--max-tokens",
+        type=whole_number(1),
+        default=DEFAULT_MAX_NEW_TOKENS,
+        metavar="N",
+        help="default: %(default)s",
+    )
+    add("--stop", action="append", metavar="TEXT", help="end the reply before this text; may be repeated")
+    add("-t", "--temperature", type=float, metavar="X", help="sample, with logits divided by X")
+    add("--top-k", type=whole_number(0), metavar="N", help="sample from the N likeliest tokens")
+    add("--top-p", type=float, metavar="X", help="sample from the likeliest tokens that together have probability X")
+    add("--min-p", type=float, metavar="X", help="sample from the tokens at least X times as likely as the first")
+    add("--seed", dest="random_seed", type=whole_number(0, 2**63 - 1), metavar="N", help="make sampling repeatable")
+    add("--repetition-penalty", type=float, metavar="X", help="above 1, discourages tokens already seen")
+    add("--num-beams", type=whole_number(1), metavar="N", help="use beam search")
+    add("--json-schema", metavar="SCHEMA", help="make the reply fit a JSON schema: a file, or the JSON itself")
+    add("--regex", metavar="PATTERN", help="make the reply match a regular expression")
+
+
+def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for Pipeline."""
+    options = {name: getattr(args, name) for name in ("precision", "device", "threads", "tokenizer")}
+    options["tuned"] = False if args.stock else None
+    if "draft" in args:
+        kv_cache_bytes = args.kv_cache_mib and args.kv_cache_mib << 20
+        options |= {"draft": args.draft, "lookup": not args.no_lookup, "kv_cache_bytes": kv_cache_bytes}
+    return options
+
+
+def open_pipeline(args: argparse.Namespace) -> Pipeline:
+    """The pipeline that the arguments describe, not yet loaded."""
+    return Pipeline(args.model, **pipeline_options(args))
+
+
+def load_model(args: argparse.Namespace) -> Model:
+    """The model alone, for a command that needs no text and so no tokenizer."""
+    return Model(model_spec(args.model), **pipeline_options(args))
+
+
+def generation_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `Pipeline.stream`."""
+    options = {name: value for name in _GENERATION_OPTIONS if (value := getattr(args, name)) is not None}
+    if args.json_schema is not None:
+        is_inline = args.json_schema.lstrip().startswith("{")
+        try:
+            options["json_schema"] = json.loads(args.json_schema if is_inline else read_input(args.json_schema))
+        except json.JSONDecodeError as error:
+            raise ArgumentError(f"{'--json-schema' if is_inline else args.json_schema} is not JSON: {error}") from None
+    return options
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Say what to install if an optional dependency is missing."""
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise ArgumentError(f'{missing[0]} is not installed: run `pip install ".[{extra}]"` in ortgen\'s source folder')

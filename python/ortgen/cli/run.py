@@ -1,0 +1,61 @@
+"""Generate a reply to one prompt."""
+
+import argparse
+import os
+import select
+import stat
+import sys
+
+from ortgen._errors import ArgumentError
+from ortgen.cli import options, terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    parser.add_argument("prompt", metavar="PROMPT", nargs="*", help="the prompt; without one, or for -, standard input")
+    parser.add_argument("--raw", action="store_true", help="continue the text as it is, without the chat template")
+    parser.add_argument("-q", "--quiet", action="store_true", help="do not report token counts and rates")
+    options.add_generation_arguments(parser)
+    options.add_engine_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> None:
+    if args.raw and args.system is not None:
+        raise ArgumentError("--system needs the chat template, which --raw turns off")
+    if not args.prompt and sys.stdin.isatty():
+        raise ArgumentError('no prompt: write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in')
+    settings = options.generation_options(args)
+    words = [word for word in args.prompt if word != "-"]
+    reads_stdin = not words or "-" in args.prompt
+    piped = _read_stdin() if reads_stdin else ""
+    if not any(words) and not piped.strip():
+        raise ArgumentError("the prompt is empty")
+
+    pipeline = options.open_pipeline(args)
+    is_chat = not args.raw and pipeline.tokenizer._chat_template() is not None
+    if not reads_stdin and _stdin_has_spoken():
+        piped = _read_stdin()
+    text = "\n\n".join(filter(None, [" ".join(words), piped]))
+    with pipeline.stream([{"role": "user", "content": text}] if is_chat else text, **settings) as stream:
+        terminal.write_text(stream)
+    if not args.quiet:
+        terminal.report(stream.completion)
+
+
+def _read_stdin() -> str:
+    """Without the newlines at its end, as a shell's $(...) would give it."""
+    return terminal.read_input("-").rstrip("\n")
+
+
+def _stdin_has_spoken() -> bool:
+    """Whether text was piped in beside a prompt. A parent's idle pipe must not be waited on: it may never close."""
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+            return False
+        if select.select([sys.stdin], [], [], 0)[0]:
+            return True
+    except (AttributeError, OSError):  # no standard input at all
+        return False
+    terminal.note("ortgen: warning: nothing has come from the pipe yet; add - after the prompt to wait for it")
+    return False

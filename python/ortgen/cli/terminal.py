@@ -1,0 +1,73 @@
+"""Standard input and output. Results go to stdout, and everything else to stderr."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from ortgen._errors import ArgumentError
+from ortgen._files import decode_text
+from ortgen.tasks.completion import Completion
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def note(text: str) -> None:
+    """Write a line to stderr."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def read_input(name: str) -> str:
+    """The text of a file, or of standard input for "-"."""
+    source = "standard input" if name == "-" else name
+    text = decode_text(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), source)
+    if "\0" in text:
+        raise ArgumentError(f"{source} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
+    return text.replace("\r", "\n")
+
+
+def write_text(pieces: Iterable[str]) -> None:
+    """Write a model's text as it comes, and end the line. A terminal gets no control codes from it."""
+    is_terminal = sys.stdout.isatty()
+    last = "\n"
+    try:
+        for last in pieces:
+            print(_CONTROL_CHARACTERS.sub("", last) if is_terminal else last, end="", flush=True)
+    finally:
+        if not last.endswith("\n"):
+            print(flush=True)
+
+
+def report(completion: Completion) -> None:
+    """Write a generation's counts and rates to stderr."""
+    cached = f", {completion.tokens_cached} cached" if completion.tokens_cached else ""
+    prefill_rate = 1000 * (completion.tokens_in - completion.tokens_cached) / completion.first_token_ms
+    line = f"prompt: {completion.tokens_in} tokens{cached}, {prefill_rate:.0f} tokens/s"
+    line += f" | reply: {completion.tokens_out} tokens"
+    if completion.tokens_out > 1:
+        decode_ms = completion.latency_ms - completion.first_token_ms
+        line += f", {1000 * (completion.tokens_out - 1) / decode_ms:.1f} tokens/s"
+    if completion.finish_reason == "length":
+        line += " | cut at the token limit"
+    note(f"\x1b[2m{line}\x1b[0m" if sys.stderr.isatty() else line)
+
+
+def print_table(rows: Iterable[Iterable[object]]) -> None:
+    """Write rows to stdout in aligned columns, never wrapped."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """A bar on stderr, if that is a terminal. Yields the function that advances it."""
+    from rich import console, progress  # slow to import
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as bar:
+        task = bar.add_task(description, total=total, completed=done)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,31 @@
+import sys
+
+import pytest
+
+import ortgen as og
+from ortgen.cli import main
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command line in this process, with `stdin` as a file, and returns its status, stdout and stderr."""
+
+    def run(*arguments, stdin=b""):
+        (tmp_path / "stdin").write_bytes(stdin)
+        with (tmp_path / "stdin").open() as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            try:
+                status = main([str(argument) for argument in arguments])
+            except SystemExit as exit:
+                status = exit.code
+        return status, *capsys.readouterr()
+
+    monkeypatch.delenv("ORTGEN_MODEL", raising=False)
+    monkeypatch.setenv("ONNXRUNTIME_INTRA_OP_NUM_THREADS", "1")
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.fixture(scope="session")
+def pipeline(tiny_fp32):
+    return og.Pipeline(tiny_fp32, threads=1)

@@ -1,0 +1,127 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.oracle import log_softmax
+from support.server import make_served_model
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def test_run_writes_the_reply_to_stdout_and_the_counts_to_stderr(cli, pipeline):
+    expected = pipeline.complete([user("Hello there")], max_new_tokens=12)
+    status, out, err = cli("run", pipeline.id, "-n", 12, "Hello there")
+    assert (status, out) == (0, expected.text + "\n")
+    assert re.fullmatch(rf"prompt: {expected.tokens_in} tokens, .* reply: 12 tokens, [\d.]+ tokens/s.*\n", err)
+    raw = pipeline.complete("Hello there", max_new_tokens=12).text
+    assert cli("run", pipeline.id, "Hello", "there", "-n", 12, "--raw", "-q") == (0, raw + "\n", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_run_takes_a_piped_prompt(cli, pipeline, encoding):
+    def reply(*prompt, stdin=b""):
+        return cli("run", pipeline.id, *prompt, "-n", 12, "-q", stdin=stdin)
+
+    piped = "one\r\ntwo é\r\n".encode(encoding)
+    assert reply(stdin=piped) == reply("-", stdin=piped) == reply("one\ntwo é")
+    assert reply("Sum up:", stdin=piped) == reply("Sum up:\n\none\ntwo é")
+
+
+def test_run_with_a_schema(cli, pipeline):
+    Path("schema.json").write_text('{"const": [1]}', "utf-16")
+    for schema in ("schema.json", '{"const": [1]}'):
+        assert json.loads(cli("run", pipeline.id, "Hi", "--json-schema", schema)[1]) == [1]
+
+
+def test_chat_remembers_and_reuses_its_cache(cli, pipeline):
+    question = "Why is the sky blue? " * 9 + "Why?"
+    first = pipeline.complete([user(question)], max_new_tokens=8).text
+    turns = [user(question), {"role": "assistant", "content": first}, user("Hello")]
+    second = pipeline.complete(turns, max_new_tokens=8).text
+    lines = f"{question}\n\nHello\n/clear\n{question}\n/exit\nunread\n"
+    status, out, err = cli("chat", pipeline.id, "-n", 8, stdin=lines.encode("utf-8-sig"))
+    assert (status, out) == (0, f"{first}\n{second}\n{first}\n")
+    assert ["cached" in line for line in err.splitlines()] == [False, True, True]
+
+
+def test_chat_forgets_the_oldest_turns_when_the_context_is_full(cli, pipeline):
+    status, _, err = cli("chat", pipeline.id, "-n", 2, stdin=(b"z" * 200 + b"\n") * 4)
+    assert (status, err.count("reply:"), err.count("oldest 2 messages")) == (0, 4, 2)
+
+
+def test_score_covers_every_token_once(cli, pipeline, tiny_oracle):
+    text = "The quick brown fox jumps over the lazy dog.\nWhy? " * 3
+    tokens = pipeline.tokenizer.encode(text)
+    windows = [tokens[start : start + 10] for start in range(0, len(tokens) - 1, 9)]
+    logprobs = np.concatenate([log_softmax(tiny_oracle.logits(w))[np.arange(len(w) - 1), w[1:]] for w in windows])
+    Path("text.txt").write_text(text, "utf-16", newline="\r\n")
+    result = json.loads(cli("score", pipeline.id, "text.txt", "--window", 10, "--json")[1])
+    assert result["tokens"] == len(tokens) - 1
+    assert result["perplexity"] == pytest.approx(np.exp(-logprobs.mean()), rel=1e-4)
+    assert cli("score", pipeline.id, "-", stdin=text.encode())[1].startswith("perplexity ")
+
+
+def test_convert_then_info_and_bench(cli, tiny_checkpoint):
+    assert cli("convert", tiny_checkpoint, "-o", "my model", "--precision", "int4", "--fast")[0] == 0
+    assert json.loads(Path("my model/ortgen_conversion.json").read_text())["precision"] == "int4"
+    assert re.search(r"onnxruntime +1\..*layers +2\n.*path +stock: \w", cli("info", "my model", "--stock")[1], re.S)
+    assert json.loads(cli("info", "--json")[1])["model"] is None
+    sizes = ["--prompt-tokens", 8, "--new-tokens", 4, "--batch-size", 2]
+    assert json.loads(cli("bench", "my model", *sizes, "--json")[1])["decode_tokens_per_s"] > 0
+    assert "tokens/s over 8 tokens" in cli("bench", "my model", *sizes)[1]
+
+
+def test_cache_lists_and_removes(cli, tiny_checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for precision in ("int8", "fp32"):
+        assert cli("info", tiny_checkpoint, "--precision", precision)[0] == 0
+    first, second = (line.split()[0] for line in cli("cache")[1].splitlines()[1:])
+    assert cli("cache", "remove", first, "misspelt")[0] == cli("cache", "remove")[0] == 1
+    assert cli("cache", "remove", first)[0] == 0
+    assert [line.split()[0] for line in cli("cache", "list")[1].splitlines()[1:]] == [second]
+    assert cli("cache", "remove", "--all")[0] == 0
+    assert cli("cache")[1] == ""
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("talk", "invalid choice"),
+        ("run", "MODEL"),
+        ("run ./nowhere Hi", "nowhere"),
+        ("run MODEL", "prompt is empty"),
+        ("run MODEL Hi -n 0", "whole number from 1"),
+        ("run MODEL Hi --top-p 2", "top_p"),
+        ("run MODEL Hi --regex (", "regex"),
+        ("run MODEL Hi --json-schema {", "not JSON"),
+        ("run MODEL Hi --device abacus", "abacus"),
+        ("run MODEL Hi --raw --system S", "--raw"),
+        ("chat", "ORTGEN_MODEL"),
+        ("score MODEL missing.txt", "missing.txt: No such file"),
+        ("score MODEL -", "at least 2 tokens"),
+        ("bench MODEL", "514 tokens of context"),
+        ("convert MODEL -o out", "checkpoint|safetensors"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, pipeline, arguments, message):
+    status, out, err = cli(*(pipeline.id if word == "MODEL" else word for word in arguments.split()))
+    assert (status > 0, out) == (True, "")
+    assert re.fullmatch(f"ortgen: error: .*({message}).*\n", err)
+
+
+def test_ctrl_c_and_a_closed_pipe_end_it_quietly(tmp_path):
+    command = [sys.executable, "-m", "ortgen", "run", make_served_model(tmp_path), "Hi", "--threads", "1"]
+    command += ["-n", "60000", "--regex", "[a-z]{60000}"]
+    for interrupt, status in [(lambda p: p.send_signal(signal.SIGINT), 130), (lambda p: p.stdout.close(), 141)]:
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+            assert run.stdout.read(1)
+            interrupt(run)
+            assert (run.stderr.read(), run.wait()) == (b"", status)
