@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ortgen.cli import batch, bench, cache, chat, convert, info, run, score, serve
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    if sys.stdin is None:  # closed by the caller
+        sys.stdin = Path(os.devnull).open()  # noqa: SIM115 (it stays open, as stdin does)
     try:
         args = _parse(sys.argv[1:] if argv is None else list(argv))
         with warnings.catch_warnings():
@@ -57,7 +60,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and argv[0] in commands.choices:
         # Only a command's own parser can take options between its positional arguments.
         own: argparse.ArgumentParser = commands.choices[argv[0]]
-        return own.parse_args(argv[1:]) if "--" in argv else own.parse_intermixed_args(argv[1:])
+        return own.parse_intermixed_args(argv[1:])
     return parser.parse_args(argv or ["--help"])
 
 

@@ -1,6 +1,7 @@
 """Complete every line of a JSON Lines file. Run it again to resume."""
 
 import argparse
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,13 +72,14 @@ def _join_cluster() -> None:
     import ray
 
     try:
-        ray.init(address=os.environ.get("RAY_ADDRESS", "auto"), logging_level="ERROR", log_to_driver=False)
+        ray.init(address=os.environ.get("RAY_ADDRESS", "auto"), logging_level=logging.ERROR, log_to_driver=False)
     except ConnectionError:
         raise ArgumentError("found no Ray cluster: start one with `ray start --head`, or set RAY_ADDRESS") from None
 
 
 def _on_ray(args: argparse.Namespace, requests: list[tuple[int, str]], defaults: dict[str, Any]) -> Results:
-    settings = options.pipeline_options(args) | {"threads": args.threads or _RAY_THREADS}
+    settings = options.pipeline_options(args)
+    settings["threads"] = args.threads or _RAY_THREADS
     settings |= {name: _absolute(settings[name]) for name in ("tokenizer", "draft") if settings[name]}
     if requests:
         yield from complete_on_ray(_absolute(options.open_pipeline(args).id), settings, requests, defaults)

@@ -7,7 +7,10 @@ import stat
 import sys
 
 from ortgen._errors import ArgumentError
+from ortgen.api.tokenizer import check_text
 from ortgen.cli import options, terminal
+
+_HOW_TO_PROMPT = 'write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,19 +26,19 @@ def main(args: argparse.Namespace) -> None:
     if args.raw and args.system is not None:
         raise ArgumentError("--system needs the chat template, which --raw turns off")
     if not args.prompt and sys.stdin.isatty():
-        raise ArgumentError('no prompt: write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in')
+        raise ArgumentError(f"no prompt: {_HOW_TO_PROMPT}")
     settings = options.generation_options(args)
     words = [word for word in args.prompt if word != "-"]
     reads_stdin = not words or "-" in args.prompt
     piped = _read_stdin() if reads_stdin else ""
     if not any(words) and not piped.strip():
-        raise ArgumentError("the prompt is empty")
+        raise ArgumentError(f"the prompt is empty: {_HOW_TO_PROMPT}")
 
     pipeline = options.open_pipeline(args)
     is_chat = not args.raw and pipeline.tokenizer._chat_template() is not None
     if not reads_stdin and _stdin_has_spoken():
         piped = _read_stdin()
-    text = "\n\n".join(filter(None, [" ".join(words), piped]))
+    text = check_text("\n\n".join(filter(None, [" ".join(words), piped])), "the prompt")
     with pipeline.stream([{"role": "user", "content": text}] if is_chat else text, **settings) as stream:
         terminal.write_text(stream)
     if not args.quiet:
@@ -55,7 +58,7 @@ def _stdin_has_spoken() -> bool:
             return False
         if select.select([sys.stdin], [], [], 0)[0]:
             return True
-    except (AttributeError, OSError):  # no standard input at all
+    except OSError:  # not a real file
         return False
     terminal.note("ortgen: warning: nothing has come from the pipe yet; add - after the prompt to wait for it")
     return False

@@ -42,12 +42,14 @@ def write_text(pieces: Iterable[str]) -> None:
 def report(completion: Completion) -> None:
     """Write a generation's counts and rates to stderr."""
     cached = f", {completion.tokens_cached} cached" if completion.tokens_cached else ""
-    prefill_rate = 1000 * (completion.tokens_in - completion.tokens_cached) / completion.first_token_ms
-    line = f"prompt: {completion.tokens_in} tokens{cached}, {prefill_rate:.0f} tokens/s"
-    line += f" | reply: {completion.tokens_out} tokens"
-    if completion.tokens_out > 1:
-        decode_ms = completion.latency_ms - completion.first_token_ms
-        line += f", {1000 * (completion.tokens_out - 1) / decode_ms:.1f} tokens/s"
+    prompt, reply = f"prompt: {completion.tokens_in} tokens{cached}", f"reply: {completion.tokens_out} tokens"
+    decode_ms = completion.latency_ms - completion.first_token_ms
+    if completion.tokens_out > 1 and decode_ms > 0:
+        prefill_rate = 1000 * (completion.tokens_in - completion.tokens_cached) / completion.first_token_ms
+        decode_rate = 1000 * (completion.tokens_out - 1) / decode_ms
+        line = f"{prompt}, {prefill_rate:.0f} tokens/s | {reply}, {decode_rate:.1f} tokens/s"
+    else:  # one token, or beams: there is no decoding to time apart from the prompt
+        line = f"{prompt} | {reply} | {completion.latency_ms:.0f} ms"
     if completion.finish_reason == "length":
         line += " | cut at the token limit"
     note(f"\x1b[2m{line}\x1b[0m" if sys.stderr.isatty() else line)

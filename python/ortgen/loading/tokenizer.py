@@ -54,7 +54,7 @@ class Vocabulary:
         # Doubled, because the first token of a text may lose its leading space.
         first = self.backend.decode([token], skip_special_tokens=False)
         text: str = self.backend.decode([token, token], skip_special_tokens=False)[len(first) :]
-        if "\ufffd" in first and set(spelling := self.backend.id_to_token(token)) <= _BYTE_OF_LETTER.keys():
+        if "\ufffd" in first and set(spelling := self.backend.id_to_token(token) or "") <= _BYTE_OF_LETTER.keys():
             return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
         return text.encode()
 

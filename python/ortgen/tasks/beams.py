@@ -1,5 +1,7 @@
 """Beam search, which the Engine does not do, for a job."""
 
+import dataclasses
+
 from ortgen._errors import ArgumentError
 from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
@@ -22,8 +24,11 @@ def search_beams(model: Model, tokenizer: Tokenizer, job: Job) -> Completion:
     generator = Generator(model, params)
     while not generator.is_done():
         generator.generate_next_token()
+    at_end_token = False
     for token in generator.get_sequence(0)[len(job.prompt.tokens) :].tolist():
-        if token in model.eos_token_ids or transcript.stop_index is not None:
-            return transcript.finish(at_end_token=True)[1]
+        at_end_token = token in model.eos_token_ids
+        if at_end_token or transcript.stop_index is not None:
+            break
         transcript.add(token)
-    return transcript.finish(at_end_token=False)[1]
+    _, completion = transcript.finish(at_end_token=at_end_token)
+    return dataclasses.replace(completion, first_token_ms=completion.latency_ms)  # all the tokens come at once

@@ -56,11 +56,16 @@ class Pipeline:
         if not isinstance(spec, str | os.PathLike | None):
             raise ArgumentError(f"a Pipeline needs a path or a hub name, not {type(spec).__name__}")
         self._spec = os.fspath(spec or os.environ.get("ORTGEN_MODEL", ""))
-        self._model_options: dict[str, Any] = dict(precision=precision, threads=threads, tuned=tuned, device=device)  # noqa: C408
+        self._model_options: dict[str, Any] = {
+            "precision": precision,
+            "threads": threads,
+            "tuned": tuned,
+            "device": device,
+        }
         self._tokenizer_spec = tokenizer
         self._lookup = lookup
         self._draft = draft
-        self._engine_options = {} if kv_cache_bytes is None else {"kv_cache_bytes": kv_cache_bytes}
+        self._engine_options: dict[str, Any] = {} if kv_cache_bytes is None else {"kv_cache_bytes": kv_cache_bytes}
         self._loading = threading.Lock()
         self._loaded: tuple[Model, Batcher] | None = None
 
