@@ -165,7 +165,7 @@ void bind_generator(py::module_& module) {
       .def("get_output", &named_tensor<&Generator::output>, "name"_a, "An output of the last pass, recomputed.")
       .def("set_model_input", &set_model_input, "name"_a, "value"_a, "Feeds an extra input to every later pass.")
       .def("set_runtime_option", &set_runtime_option, "key"_a, "value"_a,
-           "Sets `terminate_session` (from any thread) or `enable_profiling`.")
+           "`terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`.")
       .def("set_active_adapter", &set_active_adapter, "adapters"_a, "name"_a, "Applies a loaded LoRA adapter.")
       .def(
           "get_speculative_stats", [](Self& self) { return to_dict(quick<&Generator::speculative_stats>(self)); },

@@ -25,6 +25,10 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
   std::vector<Row> inputs(rows.size());
   std::vector<Work> works;
   for (size_t i = 0; i < rows.size(); ++i) {
+    if (auto from_graph = model.token_logprobs(rows[i])) {
+      scores[i] = std::move(*from_graph);
+      continue;
+    }
     inputs[i] = Row(std::span(rows[i]).first(rows[i].size() - 1));
     scores[i].resize(inputs[i].length());
     works.push_back({.row = &inputs[i], .visit = [&, i](size_t position, std::span<const float> logits) {

@@ -9,7 +9,8 @@
 
 namespace ortgen {
 
-// For each row, the log-probability of each token after the first. Rows share passes.
+// For each row, the log-probability of each token after the first. Rows share passes, unless the graph
+// computes these itself.
 std::vector<std::vector<float>> score(const Model& model, std::span<const std::vector<int32_t>> rows,
                                       const InterruptCheck& check_interrupt);
 

@@ -20,9 +20,7 @@ def score(model: Model, texts: Iterable[npt.ArrayLike], *, batch_size: int = 8) 
     rows = list(texts)
     scores: list[npt.NDArray[np.float32]] = []
     for start in range(0, len(rows), batch_size):
-        batch = rows[start : start + batch_size]
-        from_graph = [found for row in batch if (found := model._token_logprobs(row)) is not None]
-        scores += from_graph or _core.score(model, batch)
+        scores += _core.score(model, rows[start : start + batch_size])
     return scores
 
 
