@@ -11,7 +11,13 @@ import numpy
 import numpy.typing
 
 __all__: list[str] = [
+    "MAX_DRAFT_TOKENS",
     "Adapters",
+    "DeviceArray_float",
+    "DeviceArray_int32",
+    "Engine",
+    "Generator",
+    "GeneratorParams",
     "GraphTraits",
     "LayerCache",
     "Model",
@@ -20,16 +26,19 @@ __all__: list[str] = [
     "RotaryTable",
     "Routine",
     "RoutineValue",
+    "Scheduler",
     "Tokenizer",
     "TokenizerStream",
     "TunedProgram",
     "copied_bytes",
     "instruction_sets",
     "load_ort",
+    "position_logits",
     "probe_provider",
     "provider_names",
     "raw_forward",
     "register_provider_library",
+    "score",
     "set_log_callback",
     "set_log_options",
     "unregister_provider_library",
@@ -277,6 +286,197 @@ class Tokenizer:
         The id that pads the rows of a batch.
         """
 
+class GeneratorParams:
+    """
+    The core of `ortgen.GeneratorParams`.
+    """
+    def __init__(self, model: Model) -> None: ...
+    def _config_search_json(self) -> str: ...
+    def _search(self) -> list[tuple[str, bool | int | float]]: ...
+    def _set_grammar(self, matcher: typing.Any, fast_forward: bool) -> None: ...
+    def _set_search(
+        self,
+        values: collections.abc.Sequence[
+            tuple[str, bool | typing.SupportsInt | typing.SupportsIndex | typing.SupportsFloat | typing.SupportsIndex]
+        ],
+        logit_bias: collections.abc.Sequence[
+            tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsFloat | typing.SupportsIndex]
+        ]
+        | None,
+    ) -> None: ...
+    def _set_speculative(
+        self,
+        values: collections.abc.Sequence[
+            tuple[str, bool | typing.SupportsInt | typing.SupportsIndex | typing.SupportsFloat | typing.SupportsIndex]
+        ],
+        draft_model: Model | None,
+    ) -> None: ...
+    def _speculative(self) -> list[tuple[str, bool | int | float]]: ...
+    @property
+    def _capture_batch_size(self) -> int: ...
+    @_capture_batch_size.setter
+    def _capture_batch_size(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    @property
+    def input_ids(self) -> numpy.typing.NDArray[numpy.int32]:
+        """
+        The early API's prompt: token ids as `[length]` or `[batch, length]`.
+        """
+    @input_ids.setter
+    def input_ids(self, arg1: typing.Any) -> None: ...
+
+class DeviceArray_float:
+    """
+    A snapshot of a generator's logits or tokens, which outlives it.
+    """
+    def get_array(self) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        A copy of the values on the host.
+        """
+
+class DeviceArray_int32:
+    """
+    A snapshot of a generator's logits or tokens, which outlives it.
+    """
+    def get_array(self) -> numpy.typing.NDArray[numpy.int32]:
+        """
+        A copy of the values on the host.
+        """
+
+class Generator:
+    """
+    The core of `ortgen.Generator`.
+    """
+    def __init__(self, model: Model, params: GeneratorParams) -> None: ...
+    def _sequence_count(self) -> int: ...
+    def append_tokens(self, tokens: typing.Any) -> None:
+        """
+        Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded on the right.
+        """
+    def compute_logits(self) -> None:
+        """
+        Runs the model for the next token. Optional: `generate_next_token` does so when needed.
+        """
+    def device_logits(self) -> DeviceArray_float:
+        """
+        What `get_logits` returns, as a `DeviceArray_float`.
+        """
+    def device_tokens(self) -> DeviceArray_int32:
+        """
+        What `get_next_tokens` returns, as a `DeviceArray_int32`.
+        """
+    def generate_next_token(self) -> None:
+        """
+        Chooses and appends a token for each row.
+        """
+    def get_input(self, name: str) -> numpy.ndarray:
+        """
+        An input of the last pass.
+        """
+    def get_logits(self) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        The next token's logits before any penalty, `[batch * beams, 1, vocab_size]`.
+        """
+    def get_next_tokens(self) -> numpy.typing.NDArray[numpy.int32]:
+        """
+        The latest token of each row, `[batch * beams]`.
+        """
+    def get_output(self, name: str) -> numpy.ndarray:
+        """
+        An output of the last pass, recomputed.
+        """
+    def get_sequence(self, index: typing.Any) -> numpy.typing.NDArray[numpy.int32]:
+        """
+        The tokens of one row, prompt included.
+        """
+    def get_speculative_stats(self) -> dict[str, float]:
+        """
+        Counts of the tokens that were drafted and accepted.
+        """
+    def is_done(self) -> bool:
+        """
+        Whether every row has reached EOS, or the length limit.
+        """
+    def rewind_to(self, new_length: typing.Any) -> None:
+        """
+        Keeps the first `new_length` tokens.
+        """
+    def set_active_adapter(self, adapters: Adapters, name: str) -> None:
+        """
+        Applies a loaded LoRA adapter.
+        """
+    def set_logits(self, logits: typing.Any) -> None:
+        """
+        Replaces the logits from which the next token is chosen.
+        """
+    def set_model_input(self, name: str, value: typing.Any) -> None:
+        """
+        Feeds an extra input to every later pass.
+        """
+    def set_runtime_option(self, key: str, value: str) -> None:
+        """
+        `terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`.
+        """
+    def token_count(self) -> int:
+        """
+        The length of the sequences, prompt and padding included.
+        """
+
+class Scheduler:
+    """
+    The Engine's scheduler.
+    """
+    def __init__(
+        self,
+        max_batch_size: typing.SupportsInt | typing.SupportsIndex,
+        max_scheduled_tokens: typing.SupportsInt | typing.SupportsIndex,
+        max_cache_tokens: typing.SupportsInt | typing.SupportsIndex,
+        block_size: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def admit(
+        self, lengths: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]
+    ) -> tuple[int, int]: ...
+    def draft_room(self, running: typing.SupportsInt | typing.SupportsIndex) -> int: ...
+    def share(
+        self, demands: collections.abc.Sequence[tuple[typing.SupportsInt | typing.SupportsIndex, bool]]
+    ) -> list[int]: ...
+
+class Engine:
+    """
+    The core of `ortgen.Engine`. It knows requests by number.
+    """
+    def __init__(
+        self,
+        model: Model,
+        max_batch_size: typing.SupportsInt | typing.SupportsIndex,
+        max_scheduled_tokens: typing.SupportsInt | typing.SupportsIndex,
+        kv_cache_bytes: typing.SupportsInt | typing.SupportsIndex,
+        prefix_cache: bool,
+    ) -> None: ...
+    def begin_turn(
+        self,
+        request: typing.SupportsInt | typing.SupportsIndex,
+        tokens: typing.Any,
+        params: GeneratorParams,
+        stop_strings: TokenizerStream | None,
+        top_logprobs: typing.SupportsInt | typing.SupportsIndex | None,
+        prompt_logprobs: bool,
+    ) -> int: ...
+    def cancel_turn(
+        self, request: typing.SupportsInt | typing.SupportsIndex, turn: typing.SupportsInt | typing.SupportsIndex
+    ) -> bool: ...
+    def close_request(self, request: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def has_pending_requests(self) -> bool: ...
+    def max_request_length(self) -> int: ...
+    def offer_draft(self, request: typing.SupportsInt | typing.SupportsIndex, tokens: typing.Any) -> None: ...
+    def open_request(self, max_tokens: typing.SupportsInt | typing.SupportsIndex) -> int: ...
+    def rewind_to_start_of_turn(
+        self, request: typing.SupportsInt | typing.SupportsIndex, turn: typing.SupportsInt | typing.SupportsIndex
+    ) -> None: ...
+    def run(self, capacity: typing.SupportsInt | typing.SupportsIndex) -> list[dict[str, typing.Any]]: ...
+    def set_speculation(self, params: GeneratorParams) -> None: ...
+    def speculative_stats(self) -> dict[str, float]: ...
+    def stats(self) -> dict[str, int]: ...
+
 def copied_bytes() -> dict[str, int]:
     """
     The bytes that ortgen has moved in this process, by direction.
@@ -290,6 +490,11 @@ def instruction_sets() -> list[str]:
 def load_ort(library: str) -> str:
     """
     Load ONNX Runtime, unless it is loaded, and return its version.
+    """
+
+def position_logits(model: Model, tokens: typing.Any) -> numpy.typing.NDArray[numpy.float32]:
+    """
+    The core of `ortgen.position_logits`.
     """
 
 def probe_provider(name: str, options: collections.abc.Mapping[str, str]) -> None:
@@ -322,6 +527,11 @@ def register_provider_library(name: str, path: str) -> None:
     Load a plugin provider.
     """
 
+def score(model: Model, texts: list) -> list[numpy.typing.NDArray[numpy.float32]]:
+    """
+    The core of `ortgen.score`, for one batch.
+    """
+
 def set_log_callback(callback: typing.Any) -> None:
     """
     Send each entry to a function; None for stderr.
@@ -336,3 +546,5 @@ def unregister_provider_library(name: str) -> None:
     """
     Unload a plugin provider.
     """
+
+MAX_DRAFT_TOKENS: int = 16
