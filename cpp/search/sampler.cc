@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <numeric>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "kernels/logits.h"
@@ -40,6 +43,28 @@ float sum_above(std::span<const float> weights, float bar) {
   return sum;
 }
 
+// Picks an entrant with a chance proportional to its weight: the one whose exponential waiting time, divided by that
+// weight, is shortest. Each entrant's luck is tied to its name, so slightly different weights mostly give the same
+// winner, which is what lets a draft model guess a sampled token.
+class Race {
+ public:
+  explicit Race(RandomKey random) : random_(random) {}
+
+  void enter(size_t index, uint64_t name, float weight) {
+    const double uniform = random_.at(name).uniform();
+    if (uniform >= best_time_ * weight) return;  // The wait is longer than `uniform`, so most need no logarithm.
+    const double time = -std::log1p(-uniform) / weight;
+    if (time < best_time_) std::tie(best_time_, winner_) = std::pair(time, index);
+  }
+
+  size_t winner() const { return winner_; }
+
+ private:
+  RandomKey random_;
+  double best_time_ = std::numeric_limits<double>::infinity();
+  size_t winner_ = 0;
+};
+
 // The candidates that rank above some point, by weight and then by lowest index.
 class Field {
  public:
@@ -52,23 +77,18 @@ class Field {
 
   void keep_above(size_t index) { narrow(weights_[index], index); }
 
-  // The candidate that lies `uniform` of the way through the total.
-  size_t draw(double uniform) const {
-    double rest = uniform * total_;
-    size_t block = 0;
-    for (size_t next = 0; next < block_sums_.size(); ++next) {
-      if (block_sums_[next] == 0) continue;
-      block = next;
-      if (rest < block_sums_[next]) break;
-      rest -= block_sums_[next];
+  // A block, then a candidate in it. `tokens` names the candidates, unless their indices do.
+  size_t draw(RandomKey random, std::span<const ScoredToken> tokens) const {
+    Race blocks(random.at(0)), candidates(random.at(1));
+    for (size_t block = 0; block < block_sums_.size(); ++block) {
+      if (block_sums_[block] > 0) blocks.enter(block, block, block_sums_[block]);
     }
-    size_t chosen = 0;  // Should rounding leave something over, the block's last candidate takes it.
-    for (size_t i = block * kBlock; i < std::min((block + 1) * kBlock, weights_.size()) && rest >= 0; ++i) {
+    const size_t start = blocks.winner() * kBlock;
+    for (size_t i = start; i < std::min(start + kBlock, weights_.size()); ++i) {
       if (!(weights_[i] > (i < split_ ? early_bar_ : late_bar_))) continue;
-      chosen = i;
-      rest -= weights_[i];
+      candidates.enter(i, tokens.empty() ? i : static_cast<size_t>(tokens[i].token), weights_[i]);
     }
-    return chosen;
+    return candidates.winner();
   }
 
  private:
@@ -102,15 +122,15 @@ int32_t top_token(std::span<const float> logits) {
 }
 
 // Returns an index into `logits`.
-int32_t sample_nucleus(std::span<float> logits, const SearchOptions& options, const RandomStream& random,
-                       size_t position) {
+int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tokens, const SearchOptions& options,
+                       RandomKey random) {
   const float peak = kernels::max_value(logits);
   if (!std::isfinite(peak)) return top_token(logits);
   const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, logits);
   Field field(logits, options.min_p);  // The top token now weighs 1.
   if (field.total() == 0) return top_token(logits);
   for (size_t attempt = 0;; ++attempt) {
-    const size_t index = field.draw(random.uniform(position, attempt));
+    const size_t index = field.draw(random.at(attempt), tokens);
     if (options.top_p == 0 || options.top_p == 1) return static_cast<int32_t>(index);
     field.keep_above(index);
     if (!(field.total() >= options.top_p * total)) return static_cast<int32_t>(index);
@@ -119,15 +139,14 @@ int32_t sample_nucleus(std::span<float> logits, const SearchOptions& options, co
 
 }  // namespace
 
-int32_t sample(std::span<float> logits, const SearchOptions& options, const RandomStream& random, size_t position) {
+int32_t sample(std::span<float> logits, const SearchOptions& options, RandomKey random) {
   if (!options.samples()) return top_token(logits);
-  if (options.top_k == 0 || options.top_k >= logits.size()) return sample_nucleus(logits, options, random, position);
+  if (options.top_k == 0 || options.top_k >= logits.size()) return sample_nucleus(logits, {}, options, random);
 
   std::vector<ScoredToken> best = select_top(logits, options.top_k);
-  // In token order, a small change in the logits rarely changes what a given draw picks. Draft models rely on that.
-  std::ranges::sort(best, {}, &ScoredToken::token);
+  std::ranges::sort(best, {}, &ScoredToken::token);  // Equal weights rank by index.
   std::ranges::transform(best, logits.begin(), &ScoredToken::score);
-  return best[sample_nucleus(logits.first(best.size()), options, random, position)].token;
+  return best[sample_nucleus(logits.first(best.size()), best, options, random)].token;
 }
 
 }  // namespace ortgen

@@ -1,7 +1,6 @@
 // Draws a token from a row of logits.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -12,6 +11,6 @@ namespace ortgen {
 
 // The top token, or a draw after temperature, top-k, top-p and min-p, in that order. Overwrites `logits`. Throws
 // ArgumentError if every token is banned.
-int32_t sample(std::span<float> logits, const SearchOptions& options, const RandomStream& random, size_t position);
+int32_t sample(std::span<float> logits, const SearchOptions& options, RandomKey random);
 
 }  // namespace ortgen

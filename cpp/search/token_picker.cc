@@ -15,13 +15,14 @@ int32_t TokenPicker::pick(std::span<float> logits, History history) {
   matcher_at(history).write_allowed(allowed_);
   apply_mask(logits, allowed_);
   // A grammar that has ended overrules the minimum length and the bans.
-  return allows_only_eos() ? sample(logits, rules_->options, random_, history.tokens.size()) : guess(logits, history);
+  return allows_only_eos() ? sample(logits, rules_->options, random_.at(history.tokens.size()))
+                           : guess(logits, history);
 }
 
 int32_t TokenPicker::guess(std::span<float> logits, History history) const {
   apply_penalties(logits, rules_->options, history);
   apply_min_length(logits, rules_->options, history, rules_->eos_tokens);
-  return sample(logits, rules_->options, random_, history.tokens.size());
+  return sample(logits, rules_->options, random_.at(history.tokens.size()));
 }
 
 std::vector<int32_t> TokenPicker::forced_tokens(History history) {

@@ -26,7 +26,8 @@ struct SearchRules {
 class TokenPicker {
  public:
   // `row` is the place in the batch, which keys the random draws.
-  TokenPicker(const SearchRules& rules, size_t row) : rules_(&rules), random_(rules.options.random_seed, row) {}
+  TokenPicker(const SearchRules& rules, size_t row)
+      : rules_(&rules), random_(RandomKey::from_seed(rules.options.random_seed).at(row)) {}
 
   // Overwrites `logits`.
   int32_t pick(std::span<float> logits, History history);
@@ -40,7 +41,7 @@ class TokenPicker {
   bool allows_only_eos() const;
 
   const SearchRules* rules_;
-  RandomStream random_;
+  RandomKey random_;
   std::unique_ptr<GrammarMatcher> matcher_;
   size_t matched_ = 0;  // How many generated tokens matcher_ has seen.
   std::vector<uint32_t> allowed_;

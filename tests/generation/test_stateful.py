@@ -1,0 +1,134 @@
+"""Random sequences of calls, against a fresh generator. On the tuned path the two agree bit for bit."""
+
+import gc
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+import ortgen as og
+from support.checkpoints import EOS_ID
+from support.generation import begin, continuation, drain, force, make_params, start, step
+
+SETTINGS = settings(
+    max_examples=25,
+    stateful_step_count=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+# Few distinct tokens, so that prefixes are shared and lookup finds matches.
+TOKENS = st.integers(5, 7)
+PROMPTS = st.builds(
+    lambda run, tail: [5] * run + tail, st.sampled_from([0, 30, 45]), st.lists(TOKENS, min_size=1, max_size=9)
+)
+SEARCH = {"do_sample": True, "random_seed": 1, "logit_bias": {5: 9.0, 6: 9.0, 7: 9.0, EOS_ID: 7.0}}
+MAX_LENGTH = 150
+
+
+class GeneratorMachine(RuleBasedStateMachine):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+        self.replace()
+
+    @rule()
+    def replace(self):
+        speculation = {"ngram_size": 2, "cooldown": False}
+        params = make_params(self.model, speculation=speculation, max_length=MAX_LENGTH, chunk_size=20, **SEARCH)
+        self.generator, self.tokens = og.Generator(self.model, params), []
+
+    @rule(prompt=PROMPTS)
+    def append(self, prompt):
+        if len(self.tokens) + len(prompt) >= MAX_LENGTH:
+            with pytest.raises(og.ArgumentError):
+                self.generator.append_tokens(prompt)
+        else:
+            self.generator.append_tokens(prompt)
+            self.tokens += prompt
+
+    @precondition(lambda self: self.tokens and not self.generator.is_done())
+    @rule(count=st.integers(1, 6))
+    def generate(self, count):
+        expected = continuation(self.model, self.tokens, count, max_length=MAX_LENGTH, **SEARCH)
+        for _ in range(count):
+            if not self.generator.is_done():
+                self.generator.generate_next_token()
+        self.tokens += expected
+
+    @precondition(lambda self: self.tokens and not self.generator.is_done())
+    @rule(token=TOKENS)
+    def set_logits(self, token):
+        force(self.generator, token)
+        self.tokens.append(token)
+
+    @rule(back=st.integers(0, 40))
+    def rewind(self, back):
+        del self.tokens[max(0, len(self.tokens) - back) :]
+        self.generator.rewind_to(len(self.tokens))
+
+    @precondition(lambda self: self.tokens)
+    @rule()
+    def read_logits(self):
+        assert (self.generator.get_logits() == start(self.model, self.tokens).get_logits()).all()
+
+    @invariant()
+    def holds_the_tokens(self):
+        assert self.generator.get_sequence(0).tolist() == self.tokens
+
+
+class EngineMachine(RuleBasedStateMachine):
+    BUDGET = 192 * 256  # Tokens, times the tiny model's bytes for each.
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+        self.engine = og.Engine(model, max_batch_size=4, max_scheduled_tokens=24, kv_cache_bytes=self.BUDGET)
+        self.engine.set_speculative_options(ngram_size=2, min_adaptive_k=2)
+        self.histories = {}  # By request.
+        self.awaited = {}  # By request: the tokens that its turn has yet to give.
+
+    @rule(prompt=PROMPTS, count=st.integers(1, 40), follow_up=st.booleans())
+    def arrive(self, prompt, count, follow_up):
+        idle = [request for request, past in self.histories.items() if request not in self.awaited and len(past) < 90]
+        request = begin(self.engine, prompt, count, request=idle[0] if idle and follow_up else None, **SEARCH)
+        self.histories.setdefault(request, []).extend(prompt)
+        self.awaited[request] = continuation(self.model, self.histories[request], count, **SEARCH)
+
+    @rule(count=st.integers(1, 5))
+    def run(self, count):
+        for _ in range(count):
+            self.check(step(self.engine))
+            assert self.model._cache_bytes <= self.BUDGET
+
+    @precondition(lambda self: self.awaited)
+    @rule(index=st.integers(0, 9), close=st.booleans())
+    def leave(self, index, close):
+        request = list(self.awaited)[index % len(self.awaited)]
+        if close:
+            request.close()
+            del self.awaited[request], self.histories[request]
+        else:
+            request.cancel_turn(1)
+
+    def check(self, events):
+        for event in events:
+            if event.token is not None:
+                assert event.token == self.awaited[event.request].pop(0)
+                self.histories[event.request].append(event.token)
+            if event.finish_reason:
+                assert self.awaited.pop(event.request) == [] or event.finish_reason is og.FinishReason.CANCELLED
+
+    def teardown(self):
+        self.check(drain(self.engine))
+        assert not self.awaited
+        self.engine = self.histories = None
+
+
+@pytest.mark.parametrize("machine", [GeneratorMachine, EngineMachine])
+def test_random_calls(int4, machine):
+    run_state_machine_as_test(lambda: machine(int4), settings=SETTINGS)
+    gc.collect()
+    assert int4._cache_bytes == 0
