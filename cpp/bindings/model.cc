@@ -2,8 +2,10 @@
 
 #include <pybind11/stl.h>
 
+#include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
+#include "generation/step.h"
 #include "model/adapters.h"
 #include "ops/tuned_program.h"
 
@@ -19,6 +21,17 @@ std::shared_ptr<Model> make_model(const std::string& config, const std::string& 
   for (const auto& [name, bytes] : external_files) source.external_files[name] = span_of(bytes);
   const WithoutGil released;
   return std::make_shared<Model>(Config::parse(config), source, traits, program.value_or(nullptr));
+}
+
+std::optional<py::array_t<float>> token_logprobs(const Model& model, py::handle text) {
+  const std::vector<int32_t> tokens = to_tokens(text, "the text");
+  std::optional<std::vector<float>> values;
+  {
+    const WithoutGil released;
+    check_prompt(model, tokens);
+    values = model.token_logprobs(tokens);
+  }
+  return values ? std::optional(move_to_numpy(std::move(*values))) : std::nullopt;
 }
 
 template <class T>
@@ -40,6 +53,8 @@ void bind_model(py::module_& module) {
            py::arg("traits"), py::arg("program"))
       .def_static(
           "_check_config", [](const std::string& config) { Config::parse(config); }, py::arg("config"))
+      .def("_token_logprobs", token_logprobs, py::arg("tokens"),
+           "The graph's own token_logprobs, if it has that output.")
       .def_property_readonly("type", config_value(&Config::type), "The config's model type, such as 'llama'.")
       .def_property_readonly("device_type", &Model::device_type,
                              "'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.")

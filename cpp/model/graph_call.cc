@@ -58,7 +58,7 @@ std::vector<Ort::Value> GraphCall::run(int graph_id) {
     context_.has_adapters() ? run_unbound(options) : run_bound(options);
   } catch (const Ort::Exception&) {
     check_not_terminated(context_);
-    check_inputs_are_complete();
+    if (!context_.has_adapters()) check_inputs_are_complete();
     throw;
   }
   if (!device.is_host()) count_copies({.to_device = host_bytes(inputs_), .to_host = host_bytes(outputs_)});
@@ -82,7 +82,7 @@ void GraphCall::check_inputs_are_complete() const {
   for (const TensorInfo& needed : session_.inputs()) {
     if (!has_input(needed.name)) {
       throw ModelError("the model needs the input '", needed.name, "' ", shape_text(needed.shape),
-                       ", which ortgen does not know how to fill: give it with set_model_input");
+                       ", which ortgen does not know how to fill: give it with set_model_input or an adapter");
     }
   }
 }

@@ -53,6 +53,10 @@ std::string Model::device_type() const {
 
 std::optional<std::vector<float>> Model::token_logprobs(std::span<const int32_t> tokens) const {
   if (!session_->find_output(kTokenLogprobs)) return std::nullopt;
+  if (tokens.size() > config_.context_length) {
+    throw ArgumentError("the text has ", tokens.size(), " tokens, more than the model's context length of ",
+                        config_.context_length);
+  }
   if (tokens.size() < 2) return std::vector<float>();
   RunContext context(*this);
   const std::unique_ptr<Sequence> sequence = decoder_->create_sequence();

@@ -81,8 +81,10 @@ void RunContext::record_output(const std::string& name, size_t feed, HostTensor 
 bool RunContext::activate_adapter(const Adapters& adapters, const std::string& name) {
   if (&adapters.model() != &model_) throw ArgumentError("these adapters were made for another model");
   const std::shared_ptr<Adapter> adapter = adapters.find(name);
-  if (model_.session().optional_inputs().empty()) {
-    throw ArgumentError("the adapter '", name, "' cannot apply: this model has no LoRA inputs, so export it with one");
+  const Session& session = model_.session();
+  const auto is_managed = [&](const TensorInfo& input) { return is_managed_input(input.name, model_.config()); };
+  if (session.optional_inputs().empty() && std::ranges::all_of(session.inputs(), is_managed)) {
+    throw ArgumentError("the adapter '", name, "' cannot apply: the model does not take LoRA weights as inputs");
   }
   if (!adapters_.empty() && adapters_.back() == adapter) return false;
   adapters_.push_back(adapter);

@@ -1,0 +1,151 @@
+"""URLs and hub names, against a small server on the loopback interface that speaks the hub's protocol."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+import ortgen as og
+from ortgen.loading import cache, is_present
+from support.exports import reference_greedy, write_export
+from support.loops import greedy
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves ROOT/owner/name/FILE as the repository owner/name."""
+
+    def do_GET(self):
+        parts = unquote(urlsplit(self.path).path).strip("/").split("/")
+        is_api = parts[0] == "api"
+        repository = self.server.root.joinpath(*(parts[2:4] if is_api else parts[:2]))
+        file = repository.joinpath(*parts[4:])
+        if not (repository if is_api else file).exists():
+            return self.send_error(404)
+        body = json.dumps(self.describe(repository, parts)).encode() if is_api else file.read_bytes()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        if self.command == "GET":
+            self.server.sent += [] if is_api else [file.relative_to(self.server.root).as_posix()]
+            self.wfile.write(body[: self.server.cut_at])
+
+    do_HEAD = do_GET
+
+    def describe(self, repository, parts):
+        files = {path.relative_to(repository).as_posix(): path for path in repository.rglob("*") if path.is_file()}
+        if "tree" in parts:
+            return [
+                {
+                    "type": "file",
+                    "path": name,
+                    "size": path.stat().st_size,
+                    "oid": hashlib.sha1(path.read_bytes()).hexdigest(),
+                }
+                for name, path in files.items()
+            ]
+        return {"id": "/".join(parts[2:4]), "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.root, server.sent, server.cut_at = tmp_path / "served", [], None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_url_is_downloaded_once(server):
+    served = write_export(server.root / "zoo/gpt2", "zoo")
+    url = f"{server.url}/zoo/gpt2/resolve/main/model.onnx"
+    assert not is_present(url)
+    for _ in range(2):
+        assert greedy(og.Model(url, tokenizer=served, threads=1), [5, 6], 3) == reference_greedy([5, 6], 3)
+    assert is_present(url)
+    assert len(server.sent) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cut_at", "message"),
+    [
+        ("absent.onnx", None, "404"),
+        ("model.onnx", 1000, "ended after 1000 of"),
+        ("config.json", None, "not an ONNX model"),
+    ],
+)
+def test_a_failed_download_is_not_cached(server, name, cut_at, message):
+    write_export(server.root / "zoo/gpt2", "zoo")
+    server.cut_at = cut_at
+    with pytest.raises(og.ModelError, match=f"{name}.*{message}"):
+        og.Model(f"{server.url}/zoo/gpt2/resolve/main/{name}")
+    assert not cache.entries()
+
+
+def load_from_hub(server, requests, **variables):
+    """[was present, graph name or error] for each Model(**request). The hub's client reads its settings on import."""
+    script = """
+import json, sys
+import ortgen as og
+from ortgen.loading import is_present
+for request in json.loads(sys.argv[1]):
+    present = is_present(request["spec"], precision=request.get("precision"))
+    try:
+        model = og.Model(**request, threads=1)
+        og.Tokenizer(model)
+        print(json.dumps([present, model.info.graph.name]))
+    except og.ModelError as error:
+        print(json.dumps([present, str(error)]))
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(server.root.parent / "hub")} | variables
+    command = [sys.executable, "-c", script, json.dumps(requests)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(server, tiny_checkpoint, tiny_fp32):
+    write_export(server.root / "owner/both", "no_cache", "onnx/model.onnx")
+    shutil.copytree(tiny_checkpoint, server.root / "owner/both", dirs_exist_ok=True)
+    for name in ("model", "model_q4", "model_q4f16"):
+        write_export(server.root / "owner/variants", "with_past", f"onnx/{name}.onnx")
+    for name in ("cpu", "cuda"):
+        shutil.copytree(tiny_fp32, server.root / "owner/built" / name)
+    requests = [
+        {"spec": "owner/both"},
+        {"spec": "owner/variants", "precision": "int4"},
+        {"spec": "owner/built/cpu", "tokenizer": "owner/variants"},
+    ]
+    graphs = ["model.onnx", "model_q4.onnx", "model.onnx"]
+
+    *loaded, several, absent = load_from_hub(server, [*requests, {"spec": "owner/built"}, {"spec": "owner/absent"}])
+    assert loaded == [[False, graph] for graph in graphs]
+    assert "add one of cpu, cuda" in several[1]
+    assert "owner/absent is not a local folder" in absent[1]
+    assert {name for name in server.sent if ".onnx" in name or "safetensors" in name} == {
+        "owner/both/model.safetensors",
+        "owner/variants/onnx/model_q4.onnx",
+        "owner/built/cpu/model.onnx",
+        "owner/built/cpu/model.onnx.data",
+    }
+
+    shutil.rmtree(server.root)
+    offline = load_from_hub(server, [*requests, {"spec": "owner/both", "precision": "fp32"}], HF_HUB_OFFLINE="1")
+    assert offline == [[True, graph] for graph in [*graphs, "model.onnx"]]
