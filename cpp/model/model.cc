@@ -14,9 +14,13 @@ namespace ortgen {
 namespace {
 
 SessionOpener capturing_opener(const GraphSource& graph, SessionSettings settings) {
-  if (settings.providers.empty() || !graph.bytes.empty() || !graph.external_files.empty()) return nullptr;
+  constexpr size_t kMostBytesKept = 32 << 20;  // Enough for a graph whose weights are in other files.
+  if (settings.providers.empty() || graph.bytes.size() > kMostBytesKept || !graph.external_files.empty())
+    return nullptr;
   settings.providers.front() = with_graph_capture(settings.providers.front(), true);
-  return [path = graph.path, settings] { return std::make_unique<Session>(GraphSource{path}, settings); };
+  return [path = graph.path, bytes = std::vector(graph.bytes.begin(), graph.bytes.end()), settings] {
+    return std::make_unique<Session>(GraphSource{path, bytes}, settings);
+  };
 }
 
 std::unique_ptr<Decoder> make_contract_decoder(Session& session, const Config& config, const GraphSource& graph,

@@ -45,7 +45,16 @@ class SwitchingDecoder final : public Decoder {
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
     std::vector<Step> steps;
-    for (const Feed& feed : feeds) steps.push_back(plan(feed));
+    std::vector<std::unique_ptr<Sequence>> throwaways;
+    for (Feed feed : feeds) {
+      if (const size_t rows = rows_before_switch(feed)) {
+        throwaways.push_back(feed.sequence->fork());
+        const size_t tokens = switch_length_ - feed.sequence->length();
+        steps.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows}));
+        feed.logit_rows -= rows;
+      }
+      steps.push_back(plan(feed));
+    }
     RoamingArray<float> logits;
     try {
       logits = run(steps, context);
@@ -73,6 +82,13 @@ class SwitchingDecoder final : public Decoder {
     bool is_long;
     std::unique_ptr<Sequence> restarted;  // Takes the place of the sequence's cache, if that is stale.
   };
+
+  // How many of the logits wanted from a feed that crosses the switch are for positions before it. They come from the
+  // short tables, as they would if the tokens were fed one by one.
+  size_t rows_before_switch(const Feed& feed) const {
+    const size_t end = feed.sequence->length() + feed.tokens.size(), first = end - feed.logit_rows;
+    return end > switch_length_ && first < switch_length_ ? switch_length_ - first : 0;
+  }
 
   Step plan(const Feed& feed) const {
     auto* sequence = static_cast<SwitchingSequence*>(feed.sequence);

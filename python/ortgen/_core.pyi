@@ -179,6 +179,10 @@ class Model:
         traits: GraphTraits,
         program: TunedProgram | None,
     ) -> None: ...
+    def _token_logprobs(self, tokens: typing.Any) -> numpy.typing.NDArray[numpy.float32] | None:
+        """
+        The graph's own token_logprobs, if it has that output.
+        """
     @property
     def _cache_bytes(self) -> int:
         """

@@ -105,6 +105,11 @@ def test_a_failed_pass_leaves_every_sequence_as_it_was(tmp_path):
 @pytest.mark.parametrize("tuned", [False, True])
 def test_longrope_follows_the_length_across_its_switch(tmp_path, tuned):
     convert(make_checkpoint(tmp_path / "phi3", "phi3", **LONGROPE), tmp_path / "out", precision="fp32", progress=False)
-    seam = Seam(Model(tmp_path / "out", threads=1, tuned=tuned), PlainOrt(tmp_path / "out").logits)
+    plain, switch = PlainOrt(tmp_path / "out"), LONGROPE["original_max_position_embeddings"]
+
+    def as_if_fed_singly(tokens):
+        return np.concatenate([plain.logits(tokens[:switch]), plain.logits(tokens)[switch:]])
+
+    seam = Seam(Model(tmp_path / "out", threads=1, tuned=tuned), as_if_fed_singly)
     seam.wander(150, longest=45)
-    seam.new(300)
+    seam.feed([(seam.new(), 300, 300)])

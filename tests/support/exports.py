@@ -1,4 +1,4 @@
-"""One tiny GPT-2 in every export's form: Optimum's real files, and variants made by editing their inputs and outputs."""
+"""One tiny GPT-2 in every export's form: Optimum's real files, and variants with edited inputs and outputs."""
 
 import functools
 import shutil
@@ -103,8 +103,9 @@ def _int32():
 def _float16():
     model = _load("with_past")
     for past, present in _cache_names():
+        cast = f'"{present}" = Cast<to=10>("inner_{present}")'
         before = f'(float16[B, {HEADS}, P, {HEAD_SIZE}] "{past}") => () {{ "inner_{past}" = Cast<to=1>("{past}") }}'
-        after = f'() => (float16[B, {HEADS}, T, {HEAD_SIZE}] "{present}") {{ "{present}" = Cast<to=10>("inner_{present}") }}'
+        after = f'() => (float16[B, {HEADS}, T, {HEAD_SIZE}] "{present}") {{ {cast} }}'
         rewire(model, before, after)
     return rewire(model, after=f"() => (float16[B, S, {VOCAB_SIZE}] logits) {{ logits = Cast<to=10>(inner_logits) }}")
 

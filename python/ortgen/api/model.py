@@ -80,7 +80,9 @@ class Model(_core.Model):
             raise ModelError(f"cannot load {files.folder}: {error}") from None
         graph = prepare(files, source._model_data, tuned)
         try:
-            super().__init__(config, os.fsencode(files.graph), graph.data, graph.external, graph.traits, graph.program)
+            super().__init__(
+                config, os.fsencode(graph.path or files.graph), graph.data, graph.external, graph.traits, graph.program
+            )
         except (ModelError, OrtException) as error:
             raise type(error)(f"cannot load {files.graph}: {error}") from None
         self._files = files

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen.loading import cache
+from ortgen.loading.graph_file import describe, parse
 
 _FILE_NAME = "model.onnx"
 _TIMEOUT_S = 60
@@ -33,8 +34,6 @@ def download(url: str) -> Path:
 def _fetch(url: str, target: Path) -> None:
     import rich.console
     import rich.progress
-
-    from ortgen.loading.graph_file import describe, parse
 
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response, target.open("wb") as file:

@@ -1,5 +1,7 @@
 """Reading an ONNX file: whether it is whole, what it declares and how it treats its cache."""
 
+import math
+import os
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -70,6 +72,35 @@ def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: 
             raise ModelError(f"cannot read {file}, which holds the weights of {path.name}: {error.strerror}") from None
         if size < needed:
             raise ModelError(f"{file} is truncated: it has {size} bytes and {path.name} needs {needed}; fetch it again")
+
+
+def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | None:
+    """Point `model` straight at external data that links lead to, as ONNX Runtime follows none out of its folder.
+
+    Returns the path to load the edited model as, or None if there are no such links. Call `check_external_data` first.
+    """
+    real = {name: Path(os.path.realpath(path.parent / name)) for name in facts.external_sizes}
+    if all(file.is_relative_to(os.path.realpath(path.parent)) for file in real.values()):
+        return None
+    folder = Path(os.path.commonpath([file.parent for file in real.values()]))
+    for tensor in _tensors(model.graph):
+        for entry in tensor.external_data:
+            if entry.key == "location" and entry.value in real:
+                entry.value = real[entry.value].relative_to(folder).as_posix()
+    return folder / path.name
+
+
+def widen_empty_defaults(model: ModelProto) -> bool:
+    """Turn LoRA defaults of rank 0 into zeros of rank 1, which also add nothing. Returns whether there were any."""
+    graph = model.graph
+    factors = {name for node in graph.node if node.op_type == "MatMul" for name in node.input[1:]}
+    replaceable = factors & {value.name for value in graph.input}
+    sizes = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2}
+    empty = [t for t in graph.initializer if t.name in replaceable and 0 in t.dims and t.data_type in sizes]
+    for tensor in empty:
+        tensor.dims[:] = [max(1, size) for size in tensor.dims]
+        tensor.raw_data = bytes(math.prod(tensor.dims) * sizes[tensor.data_type])
+    return bool(empty)
 
 
 def parse(path: Path, data: bytes | None = None) -> ModelProto:

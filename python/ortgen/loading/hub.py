@@ -141,9 +141,12 @@ class _Repository:
         name = self._name
         try:
             patterns = [name.prefix + file for file in files]
-            snapshot = huggingface_hub.snapshot_download(name.repository, revision=self.commit, allow_patterns=patterns)
+            snapshot = huggingface_hub.snapshot_download(
+                name.repository, revision=name.revision, allow_patterns=patterns
+            )
         except Exception as error:
             raise _hub_error(name, error) from None
+        self.commit = Path(snapshot).name  # The branch may have moved since it was listed.
         return Path(snapshot, name.prefix)
 
     def download_and_remember(self, files: list[str], precision: str, graph: str | None) -> Path:

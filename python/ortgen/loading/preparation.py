@@ -1,12 +1,20 @@
 """The last step before a session is made: check the graph's files, and rewrite it if it is to be tuned."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from ortgen import _core
 from ortgen._errors import ArgumentError
 from ortgen.loading.genai_config import provider_options
-from ortgen.loading.graph_file import check_external_data, describe, parse
+from ortgen.loading.graph_file import (
+    GraphFacts,
+    check_external_data,
+    describe,
+    follow_links,
+    parse,
+    widen_empty_defaults,
+)
 from ortgen.loading.model_files import ModelFiles
 from ortgen.loading.tuning import Tuning, tune
 
@@ -22,6 +30,8 @@ class PreparedGraph:
     program: _core.TunedProgram | None
     reason: str
     """Why it is tuned or not."""
+    path: Path | None = field(default=None, kw_only=True)
+    """What `data` finds its external data beside, if that is not the graph's file."""
 
 
 def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
@@ -34,10 +44,23 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
     check_external_data(facts, files.graph, files.folder, external)
 
-    obstacle = _obstacle_to_tuning(files, bool(external), tuned)
-    tuning = Tuning(None, None, obstacle) if obstacle else tune(model, files.graph.parent, files.config)
+    moved = None if external else follow_links(model, facts, files.graph)
+    # The WebGPU provider crashes the process on a MatMul with an empty operand.
+    on_webgpu = any("WebGpu" in entry for entry in provider_options(files.config))
+    if (on_webgpu and widen_empty_defaults(model)) or moved:
+        data = model.SerializeToString()
+
+    obstacle = _obstacle_to_tuning(files, bool(external), tuned) or _disagreement(files, facts)
+    tuning = Tuning(None, None, obstacle) if obstacle else tune(model, (moved or files.graph).parent, files.config)
     traits = _core.GraphTraits(facts.attends_by_length, facts.cache_in_place, facts.rotary_switch_length)
-    return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, tuning.reason)
+    return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, tuning.reason, path=moved)
+
+
+def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
+    """A rewritten graph has no cache inputs, so only the stock decoder can say what is wrong with the config."""
+    layers = files.config["model"]["decoder"].get("num_hidden_layers") or 0
+    halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
+    return None if halves == 2 * layers else f"its inputs are not the cache of {layers} layers"
 
 
 def _obstacle_to_tuning(files: ModelFiles, weights_in_memory: bool, tuned: bool | None) -> str | None:

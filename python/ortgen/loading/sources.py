@@ -6,10 +6,14 @@ from pathlib import Path
 from ortgen._errors import ArgumentError, ModelError
 from ortgen._files import read_json
 from ortgen.loading import checkpoints, download, hub, layouts
+from ortgen.loading.exports import infer_config
 from ortgen.loading.genai_config import read_genai_config
+from ortgen.loading.graph_file import check_external_data, describe, parse
 from ortgen.loading.model_files import CONFIG_FILES, TOKENIZER_FILES, ModelFiles, confine, confine_all
 
 Spec = str | os.PathLike[str]
+
+_LARGEST_GRAPH_PROBED = 16 << 20
 
 
 def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> ModelFiles:
@@ -17,7 +21,10 @@ def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None 
     text = _text(spec, "model")
     layouts.check_precision(precision)
     tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
-    folder, graph = _locate(text, precision)
+    try:
+        folder, graph = _locate(text, precision)
+    except OSError as error:
+        raise ModelError(f"cannot read {text}: {error.strerror}") from None
     tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(folder)
     confine_all(folder, CONFIG_FILES)
     confine_all(tokenizer_folder, TOKENIZER_FILES)
@@ -25,8 +32,6 @@ def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None 
         _check_fixed_precision(folder, precision)
         config = read_genai_config(folder / layouts.GENAI_CONFIG)
     else:
-        from ortgen.loading.exports import infer_config  # Imports the graph library, which is slow.
-
         config = infer_config(folder / graph, folder, tokenizer_folder)
     files = ModelFiles(text, folder, tokenizer_folder, config)
     confine(files.graph, folder)
@@ -44,7 +49,11 @@ def is_present(spec: Spec, *, precision: str | None = None) -> bool:
         if name := _hub_name(text):
             snapshot = hub.local_snapshot(name)
             return bool(hub.find_model(name, precision) or (snapshot and _holds_model(snapshot, precision)))
-        return path.is_file() if path.suffix == ".onnx" and not path.is_dir() else _holds_model(path, precision)
+        return (
+            _is_whole(path, path.parent)
+            if path.suffix == ".onnx" and not path.is_dir()
+            else _holds_model(path, precision)
+        )
     except (ArgumentError, OSError):
         return False
 
@@ -63,11 +72,19 @@ def _holds_model(folder: Path, precision: str | None) -> bool:
     files = layouts.list_files(folder)
     if layouts.GENAI_CONFIG in files:
         _check_fixed_precision(folder, precision)
-        return ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph.is_file()
+        return _is_whole(ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph, folder)
     if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder) is None:
         return True
     graph = layouts.find_graph(files, precision)
-    return graph is not None and (folder / graph).is_file()
+    return graph is not None and _is_whole(folder / graph, folder)
+
+
+def _is_whole(graph: Path, folder: Path) -> bool:
+    """Raises ModelError for what is damaged. A large graph holds its own weights, and is not read."""
+    confine(graph, folder)
+    if graph.is_file() and graph.stat().st_size < _LARGEST_GRAPH_PROBED:
+        check_external_data(describe(parse(graph), graph), graph, folder)
+    return graph.is_file()
 
 
 def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
