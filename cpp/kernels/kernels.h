@@ -81,6 +81,7 @@ struct AttendArgs {
   const float* queries;   // [count, head_size], rotated and scaled
   size_t count;
   Range visible[kMaxQueries];  // The positions each query attends to; both ends rise with the query.
+  bool cold;                   // No other queries have just read these pages, so they are worth prefetching.
 };
 
 struct Kernels {

@@ -114,6 +114,7 @@ class AttentionPass {
                              query(kv_head, tile.run->first_row) + tile.first * format_.head_size,
                              tile.count};
     for (size_t i = 0; i < tile.count; ++i) args.visible[i] = visible(*tile.run, tile.first + i);
+    args.cold = tile.first == 0;
     frame_.kernels.attend(args, span, partials);
   }
 

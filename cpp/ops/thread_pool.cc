@@ -83,12 +83,15 @@ size_t ThreadPool::work(size_t self) {
   for (size_t offset = 0; offset < shares_.size(); ++offset) {
     std::atomic<uint64_t>& share = shares_[(self + offset) % shares_.size()].tasks;
     // The owner claims from the front and others from the back, so that the owner's prefetches stay useful.
+    // Claims shrink as the share does: few of them, and yet the threads finish together.
     const bool own = offset == 0;
     for (uint64_t tasks = share.load(std::memory_order_relaxed); static_cast<uint32_t>(tasks) < tasks >> 32;) {
-      const uint64_t rest = own ? tasks + 1 : tasks - (uint64_t{1} << 32);
+      const uint64_t next = static_cast<uint32_t>(tasks), end = tasks >> 32;
+      const uint64_t count = kernels::ceil_div(end - next, 3), first = own ? next : end - count;
+      const uint64_t rest = own ? tasks + count : tasks - (count << 32);
       if (!share.compare_exchange_weak(tasks, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
-      job_.run(job_.state, own ? static_cast<uint32_t>(tasks) : rest >> 32);
-      ++done;
+      for (uint64_t task = first; task < first + count; ++task) job_.run(job_.state, task);
+      done += count;
       tasks = rest;
     }
   }

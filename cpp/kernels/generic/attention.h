@@ -73,6 +73,32 @@ void soften(float* scores, Range computed, Range visible, float softcap, float* 
   statistics[1] = sum_lanes(sum);
 }
 
+// Prefetches a head's pages a little at a time, so that memory is busy while the sums run.
+class Lookahead {
+ public:
+  Lookahead(const AttendArgs& args, size_t span) : args_(args) {
+    if (!args.cold) return;
+    // Each span fetches the next. The first must also fetch itself, at twice the pace.
+    const size_t start = span * kSpanTokens, begin = args.visible[0].begin;
+    pace_ = begin >= start ? 2 : 1;
+    page_ = (begin >= start ? begin + kPageTokens : start + kSpanTokens) / kPageTokens;
+    end_ = ceil_div(args.visible[args.count - 1].end, kPageTokens);
+  }
+
+  // For a loop that uses `step` bytes in each of its turns.
+  ORTGEN_INLINE Prefetch take(size_t turns, size_t step) {
+    if (page_ >= end_) return {args_.pages, 0};
+    const std::byte* page = args_.pages + static_cast<size_t>(args_.blocks[page_]) * args_.block_bytes;
+    const Prefetch prefetch{page + offset_, step * pace_};
+    if ((offset_ += turns * prefetch.step) >= args_.format.bytes()) ++page_, offset_ = 0;
+    return prefetch;
+  }
+
+ private:
+  const AttendArgs& args_;
+  size_t pace_ = 0, page_ = 0, end_ = 0, offset_ = 0;
+};
+
 // One span, for kRows queries. Positions are counted from the start of the span.
 template <class Element, size_t kRows>
 class SpanAttention {
@@ -81,7 +107,8 @@ class SpanAttention {
       : args_(args),
         start_(span * kSpanTokens),
         seen_{relative(args.visible[0].begin), relative(args.visible[kRows - 1].end)},
-        pages_{seen_.begin / kPageTokens, ceil_div(seen_.end, kPageTokens)} {}
+        pages_{seen_.begin / kPageTokens, ceil_div(seen_.end, kPageTokens)},
+        lookahead_(args, span) {}
 
   void run(float* partials) {
     const size_t stride = args_.format.value_stride();
@@ -97,7 +124,7 @@ class SpanAttention {
   }
 
  private:
-  static constexpr size_t kColumns = 2 * kRows <= kFloatRows ? 2 : 1;  // As many sums as fit in registers.
+  static constexpr size_t kColumns = 3 * kRows <= kFloatRows ? 2 : 1;  // As many sums as fit in registers.
 
   size_t relative(size_t position) const { return smaller(larger(position, start_) - start_, kSpanTokens); }
 
@@ -112,14 +139,15 @@ class SpanAttention {
       Floats sums[kRows][kColumns];
       for (auto& row : sums)
         for (Floats& sum : row) sum = splat(0);
-      accumulate(sums, args_.queries, size, keys(page) + slot, kPageTokens, size);
+      accumulate(sums, args_.queries, size, keys(page) + slot, kPageTokens, size,
+                 lookahead_.take(size, kColumns * kPanel * sizeof(Element)));
       for (size_t r = 0; r < kRows; ++r)
         for (size_t c = 0; c < kColumns; ++c) store(sums[r][c], weights_[r] + page * kPageTokens + slot + c * kPanel);
     }
   }
 
   template <size_t kWidth>
-  void mix(size_t column, float* partials) const {
+  void mix(size_t column, float* partials) {
     const size_t stride = args_.format.value_stride();
     Floats sums[kRows][kWidth];
     for (auto& row : sums)
@@ -127,7 +155,8 @@ class SpanAttention {
     for (size_t page = pages_.begin; page < pages_.end; ++page) {
       const size_t first = larger(seen_.begin, page * kPageTokens), end = smaller(seen_.end, (page + 1) * kPageTokens);
       const Element* values = keys(page) + args_.format.head_size * kPageTokens + first % kPageTokens * stride;
-      accumulate(sums, weights_[0] + first, kSpanTokens, values + column, stride, end - first);
+      accumulate(sums, weights_[0] + first, kSpanTokens, values + column, stride, end - first,
+                 lookahead_.take(kPageTokens, kWidth * kPanel * sizeof(Element)));
     }
     for (size_t r = 0; r < kRows; ++r)
       for (size_t c = 0; c < kWidth; ++c)
@@ -138,6 +167,7 @@ class SpanAttention {
   const size_t start_;
   const Range seen_;  // By any of the queries.
   const Range pages_;
+  Lookahead lookahead_;
   alignas(64) float weights_[kRows][kSpanTokens];
 };
 

@@ -7,7 +7,7 @@ namespace ortgen::kernels {
 namespace {
 
 // Bytes. The hardware prefetcher alone leaves part of the memory bandwidth unused.
-constexpr size_t kWeightsAhead = 1536;
+constexpr size_t kWeightsAhead = 3072;
 // Rows whose sums are held between the product and what follows it.
 constexpr size_t kHeldRows = 48;
 
@@ -50,7 +50,7 @@ template <size_t kRows>
 [[gnu::noinline]] void float_tile(const std::byte* panel, const float* input, size_t width, float* output) {
   Floats sums[kRows][1];
   for (size_t r = 0; r < kRows; ++r) sums[r][0] = splat(0);
-  accumulate<kWeightsAhead>(sums, input, width, reinterpret_cast<const float*>(panel), kPanel, width);
+  accumulate(sums, input, width, reinterpret_cast<const float*>(panel), kPanel, width, {panel + kWeightsAhead, 64});
   for (size_t r = 0; r < kRows; ++r) store(sums[r][0], output + r * kPanel);
 }
 

@@ -80,16 +80,21 @@ ORTGEN_INLINE Floats apply(Activation activation, Floats x) {
   return x;
 }
 
+// Prefetches are spread through a loop, one a turn: the processor drops most of a burst.
+struct Prefetch {
+  const std::byte* from;
+  size_t step;
+};
+
 // sums[r][c] += left[r][k] * right[k][16c..16c+15], for k in order. Both float products and attention are made of it.
-// kAhead, if set, is how many bytes ahead of `right` to prefetch.
-template <size_t kAhead = 0, size_t kRows, size_t kColumns, class Element>
+template <size_t kRows, size_t kColumns, class Element>
 ORTGEN_INLINE void accumulate(Floats (&sums)[kRows][kColumns], const float* left, size_t left_stride,
-                              const Element* right, size_t right_stride, size_t depth) {
+                              const Element* right, size_t right_stride, size_t depth, Prefetch prefetch) {
 #pragma GCC unroll 2
   for (size_t k = 0; k < depth; ++k, right += right_stride) {
     Floats columns[kColumns];
     for (size_t c = 0; c < kColumns; ++c) columns[c] = load(right + c * kPanel);
-    if constexpr (kAhead > 0) __builtin_prefetch(reinterpret_cast<const char*>(right) + kAhead);
+    __builtin_prefetch(prefetch.from + k * prefetch.step);
     for (size_t r = 0; r < kRows; ++r) {
       const Floats factor = splat(left[r * left_stride + k]);
       for (size_t c = 0; c < kColumns; ++c) sums[r][c] = fma(factor, columns[c], sums[r][c]);
