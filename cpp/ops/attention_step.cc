@@ -40,7 +40,7 @@ class AttentionPass {
     const size_t query_floats = kernels::round_up(rows * output_.width, kernels::kPanel);
     queries_ = frame_.scratch.step.room_for<float>(query_floats + (by_span ? kv_heads * pieces_ * tile_floats() : 0));
 
-    frame_.workers.for_each_row(rows, output_.width, [&](size_t row) { rotate_and_store(row); });
+    frame_.workers.for_each_row(rows, output_.width, [&](size_t row) { prepare(row); });
     if (by_span) return attend_by_span(queries_ + query_floats);
     frame_.workers.for_each(kv_heads * tiles_.size(),
                             [&](size_t task) { attend_whole(task / tiles_.size(), tiles_[task % tiles_.size()]); });
@@ -81,31 +81,46 @@ class AttentionPass {
     }
   }
 
-  void rotate_and_store(size_t row) const {
-    const BatchPlan::Run& run = frame_.scratch.plan.run_of(row);
-    const size_t position = run.past + row - run.first_row, size = format_.head_size;
-    kernels::RotaryArgs rotary{size, 0, step_.interleaved, nullptr, nullptr};
-    if (const RotaryTable* table = rotary_table(run)) {
-      rotary.pairs = table->pairs;
-      rotary.cos = &table->cos[position * table->pairs];
-      rotary.sin = &table->sin[position * table->pairs];
-    }
-    const auto head = [&](const AttentionStep::Columns& columns, size_t index) {
-      return frame_.row(columns.value, row) + columns.first + index * size;
-    };
+  // Such a run's keys and values are stored by the thread that is about to read their page, as no other will.
+  bool is_one_tile(const BatchPlan::Run& run) const { return run.tokens.size() * group_ <= kMaxQueries; }
+
+  kernels::RotaryArgs rotary(const BatchPlan::Run& run, size_t position) const {
+    const RotaryTable* table = rotary_table(run);
+    if (!table) return {format_.head_size, 0};
+    const size_t offset = position * table->pairs;
+    return {format_.head_size, table->pairs, step_.interleaved, &table->cos[offset], &table->sin[offset]};
+  }
+
+  const float* head(const AttentionStep::Columns& columns, size_t row, size_t index) const {
+    return frame_.row(columns.value, row) + columns.first + index * format_.head_size;
+  }
+
+  void store(const BatchPlan::Run& run, size_t token, size_t kv_head) const {
+    const size_t position = run.past + token, row = run.first_row + token;
     std::byte* block = frame_.pool + run.blocks[position / kPageTokens] * frame_.block_bytes;
+    float key[kMaxHeadSize];
+    frame_.kernels.rotate(rotary(run, position), head(step_.key, row, kv_head), 1, key);
+    frame_.kernels.store(format_, key, head(step_.value, row, kv_head), block + step_.cache.page_offset(kv_head),
+                         position % kPageTokens);
+  }
+
+  void prepare(size_t row) const {
+    const BatchPlan::Run& run = frame_.scratch.plan.run_of(row);
+    const size_t token = row - run.first_row;
+    const kernels::RotaryArgs angles = rotary(run, run.past + token);
     for (size_t kv_head = 0; kv_head < step_.cache.kv_heads; ++kv_head) {
-      float key[kMaxHeadSize];
-      frame_.kernels.rotate(rotary, head(step_.key, kv_head), 1, key);
-      frame_.kernels.store(format_, key, head(step_.value, kv_head), block + step_.cache.page_offset(kv_head),
-                           position % kPageTokens);
+      if (!is_one_tile(run)) store(run, token, kv_head);
       for (size_t i = 0; i < group_; ++i)
-        frame_.kernels.rotate(rotary, head(step_.query, kv_head * group_ + i), step_.scale,
-                              query(kv_head, row) + i * size);
+        frame_.kernels.rotate(angles, head(step_.query, row, kv_head * group_ + i), step_.scale,
+                              query(kv_head, row) + i * format_.head_size);
     }
   }
 
   void attend(size_t kv_head, const Tile& tile, size_t span, float* partials) const {
+    if (const BatchPlan::Run& run = *tile.run; is_one_tile(run)) {
+      for (size_t token = 0; token < run.tokens.size(); ++token)
+        if ((run.past + token) / kSpanTokens == span) store(run, token, kv_head);
+    }
     kernels::AttendArgs args{format_,
                              frame_.pool + step_.cache.page_offset(kv_head),
                              frame_.block_bytes,
