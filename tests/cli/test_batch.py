@@ -63,6 +63,12 @@ def test_bad_lines_are_reported_by_number_and_retried_once_fixed(batch):
     assert [result["text"] for result in results()] == [results()[0]["text"]] * 8
 
 
+def test_a_json_array_is_one_error(batch):
+    Path("in.jsonl").write_text(json.dumps(REQUESTS, indent=2))
+    status, _, err = batch()
+    assert (status, err.count("\n"), "JSON array" in err) == (1, 1, True)
+
+
 def test_it_resumes_after_a_kill(batch, pipeline):
     Path("in.jsonl").write_text(lines_of({"prompt": f"Hello {i}", "max_new_tokens": 40} for i in range(400)))
     output = Path("out.jsonl")

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -119,9 +120,12 @@ def test_a_mistake_gets_one_line(cli, pipeline, arguments, message):
 
 def test_ctrl_c_and_a_closed_pipe_end_it_quietly(tmp_path):
     command = [sys.executable, "-m", "ortgen", "run", make_served_model(tmp_path), "Hi", "--threads", "1"]
-    command += ["-n", "60000", "--regex", "[a-z]{60000}"]
+    command += ["-n", "60000", "--regex", "[éè]{60000}"]
+    ascii_locale = os.environ | {"PYTHONIOENCODING": "ascii"}
     for interrupt, status in [(lambda p: p.send_signal(signal.SIGINT), 130), (lambda p: p.stdout.close(), 141)]:
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
-            assert run.stdout.read(1)
+        with subprocess.Popen(
+            command, env=ascii_locale, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as run:
+            assert run.stdout.read(2).decode() in ("é", "è")
             interrupt(run)
             assert (run.stderr.read(), run.wait()) == (b"", status)

@@ -34,7 +34,8 @@ class ChatChoice:
         self._functions = {function.name: function for function in body.callable_functions()}
         self._text = prompt  # and the reply so far
         self._tokens_left = body.token_limit() or service.max_tokens
-        self._started = False
+        self._started = False  # the engine has accepted a job
+        self._opened = False  # the role has been sent
         self._cut_short = False
         self._stop_index: int | None = None  # of the latest generation
 
@@ -57,14 +58,18 @@ class ChatChoice:
     async def _write_text(self) -> Choice:
         stop = [*self._body.stop, CALL_START] if self._functions else self._body.stop
         vocabulary, end_tokens = self._service.tokenizer._files.vocabulary, self._service.model.eos_token_ids
-        is_first = True
         async for update in self._continue(stop, self._text_guidance(), top_logprobs=self._body.alternatives()):
-            delta = {"role": "assistant", "content": update.text} if is_first else {"content": update.text}
+            delta = self._opening() | {"content": update.text}
             if update.logprobs and update.logprobs.token not in end_tokens:
                 yield _chunk(delta, logprobs={"content": [chat_logprobs(vocabulary, update.logprobs)]})
-            elif update.text or is_first:
+            elif update.text or "role" in delta:
                 yield _chunk(delta)
-            is_first = False
+
+    def _opening(self) -> Json:
+        """The role, once. It goes out as soon as the engine accepts the job, so that keep-alives can follow."""
+        opening = {} if self._opened else {"role": "assistant"}
+        self._opened = True
+        return opening
 
     def _text_guidance(self) -> tuple[str, str] | None:
         """The request's constraint, widened to let a tool call begin instead."""
@@ -78,32 +83,37 @@ class ChatChoice:
         return "lark_grammar", f"start: {call} | reply\nreply: %json {guidance[1]}"
 
     async def _write_call(self, number: int) -> Choice:
-        opening: Json = {} if self._started else {"role": "assistant"}
         self._text += f'{CALL_START}\n{{"name": "'
-        name = await self._choose_name()
-        if name is None:
-            return
-        self._text += ' "arguments":'
-        call: Json = {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function"}
-        function = {"name": name}
-        async for update in self._continue([], _arguments_guidance(self._functions[name])):
-            if update.text or call:
-                entry = {"index": number, **call, "function": function | {"arguments": update.text}}
-                yield _chunk(opening | {"tool_calls": [entry]})
-                opening, call, function = {}, {}, {}
+        name_start = len(self._text)
+        if len(self._functions) == 1:
+            self._text += f'{next(iter(self._functions))}"'
+        else:
+            # The comma is generated too, since a vocabulary usually has `",` as one token.
+            names = "|".join(name.replace(".", r"\.") for name in self._functions)
+            async for _ in self._continue([","], ("regex", f'({names})",')):
+                if opening := self._opening():
+                    yield _chunk(opening)
+            if self._cut_short:
+                return
+        function = self._functions[self._text[name_start:].removesuffix('"')]
+        self._text += ', "arguments":'
+        async for chunk in self._write_arguments(number, function):
+            yield chunk
         self._text += f"}}\n{CALL_END}"
 
-    async def _choose_name(self) -> str | None:
-        """Writes a function's name and the `",` after it. None if the tokens ran out first."""
-        if len(self._functions) == 1:
-            name = next(iter(self._functions))
-            self._text += f'{name}",'
-            return name
-        names = "|".join(name.replace(".", r"\.") for name in self._functions)
-        updates = self._continue([","], ("regex", f'({names})",'))
-        name = "".join([update.text async for update in updates]).removesuffix('"')
-        self._text += ","
-        return None if self._cut_short else name
+    async def _write_arguments(self, number: int, function: Function) -> Choice:
+        announcement: Json | None = {
+            "index": number,
+            "id": f"call_{uuid.uuid4().hex[:24]}",
+            "type": "function",
+            "function": {"name": function.name, "arguments": ""},
+        }
+        async for update in self._continue([], _arguments_guidance(function)):
+            if announcement:
+                yield _chunk(self._opening() | {"tool_calls": [announcement]})
+                announcement = None
+            if update.text:
+                yield _chunk({"tool_calls": [{"index": number, "function": {"arguments": update.text}}]})
 
     async def _wants_another_call(self) -> bool:
         if self._cut_short or not self._body.parallel_tool_calls or not isinstance(self._body.tool_choice, str):

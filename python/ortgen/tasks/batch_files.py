@@ -26,6 +26,8 @@ def read_requests(path: Path) -> dict[int, str]:
         if b"\0" in data:
             raise
         text = data.decode("utf-8-sig", errors="surrogateescape")  # only the lines with bad bytes then fail
+    if re.match(r"\s*\[\s*\{", text) and text.rstrip().endswith("]"):
+        raise ArgumentError(f"{path} is a JSON array, not one object a line; `jq -c '.[]'` converts it")
     # Not splitlines(), which also splits at characters that a JSON string may hold. Joined files keep their marks.
     lines = (line.lstrip("\ufeff").strip() for line in re.split(r"\r\n?|\n", text))
     return {number: line for number, line in enumerate(lines, 1) if line and line != "\x1a"}
