@@ -79,13 +79,14 @@ def test_response_format_through_the_clients_parser(server):
     assert chat(server, response_format={"type": "json_object"}).choices[0].message.content.startswith("{")
 
 
-def test_required_calls_fit_their_tools_schemas(server):
-    reply = chat(server, tools=TOOLS, tool_choice="required", n=16, temperature=2, seed=0, max_completion_tokens=200)
-    assert {choice.finish_reason for choice in reply.choices} == {"tool_calls"}
-    calls = [call.function for choice in reply.choices for call in choice.message.tool_calls]
-    assert {call.name for call in calls} == set(SCHEMAS)
-    for call in calls:
-        jsonschema.validate(json.loads(call.arguments), SCHEMAS[call.name] or {"const": {}})
+@pytest.mark.parametrize("name, letters", [("get", 'g"'), ("get.all", "g."), ("ping", "p")])
+def test_a_required_call_fits_the_schema_of_the_tool_chosen(server, vocabulary, name, letters):
+    steering = {str(vocabulary.token_to_id(letter)): 100 for letter in letters}
+    options = {"logit_bias": steering, "n": 4, "temperature": 2, "seed": 0, "max_completion_tokens": 200}
+    for choice in chat(server, tools=TOOLS, tool_choice="required", **options).choices:
+        [call] = choice.message.tool_calls
+        assert (choice.finish_reason, call.function.name) == ("tool_calls", name)
+        jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[name] or {"const": {}})
 
 
 def test_a_named_tool_streams_and_its_result_goes_back(server):
