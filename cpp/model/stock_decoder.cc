@@ -5,6 +5,9 @@
 
 #include "model/graph_call.h"
 #include "model/kv_cache.h"
+#include "model/prefill_check.h"
+#include "runtime/errors.h"
+#include "runtime/log.h"
 
 namespace ortgen {
 namespace {
@@ -17,6 +20,7 @@ class StockDecoder final : public Decoder {
   StockDecoder(Session& session, GraphContract contract, size_t context_length, SessionOpener open_capturing)
       : session_(session),
         contract_(std::move(contract)),
+        context_length_(context_length),
         cache_(contract_, session.device(), context_length),
         capture_(session, contract_, std::move(open_capturing)) {}
 
@@ -30,6 +34,9 @@ class StockDecoder final : public Decoder {
   }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+    if (std::ranges::any_of(feeds, [](const Feed& feed) { return feed.tokens.size() > kSafePassTokens; })) {
+      std::call_once(checked_, [&] { check_long_passes(context); });
+    }
     Results results(feeds, contract_.vocab_size, session_.device(), context);
     std::vector<size_t> lengths;
     for (const Feed& feed : feeds) lengths.push_back(feed.sequence->length());
@@ -44,6 +51,22 @@ class StockDecoder final : public Decoder {
   }
 
  private:
+  void check_long_passes(RunContext& context) {
+    if (session_.provider() != "WebGpu" || contract_.needs_whole_prompt || context_length_ < 4 * kSafePassTokens)
+      return;
+    const auto prefill = [&](std::span<const int32_t> tokens, size_t pass_tokens) {
+      CachedSequence sequence(cache_);
+      const Feed feed = {&sequence, tokens, contract_.last_logits_only ? 1 : tokens.size()};
+      Results results({&feed, 1}, contract_.vocab_size, session_.device(), context);
+      run_in_chunks({&feed, 1}, {0, tokens, feed.logit_rows, 0}, pass_tokens, results);
+      return results.logits;
+    };
+    if (long_passes_are_right(prefill, contract_.vocab_size)) return;
+    log(LogOption::kWarning, concat("attention is wrong for long passes on this GPU, so prompts go in ",
+                                    kSafePassTokens, " tokens at a time"));
+    long_passes_work_ = false;
+  }
+
   // Decode steps are batched. Longer feeds go alone: GroupQueryAttention can continue only one row by several tokens,
   // and a prompt keeps the cores busy by itself.
   void run_all(std::span<const Feed> feeds, Results& results) {
@@ -51,7 +74,7 @@ class StockDecoder final : public Decoder {
     for (size_t i = 0; i < feeds.size(); ++i) {
       const Piece whole = {i, feeds[i].tokens, feeds[i].logit_rows, results.first_rows[i], feeds[i].sequence->length()};
       if (whole.tokens.size() > 1 || whole.position == 0 || !contract_.batches) {
-        run_in_chunks(feeds, whole, results);
+        run_in_chunks(feeds, whole, long_passes_work_ ? kChunkTokens : kSafePassTokens, results);
       } else {
         steps[contract_.batches_ragged ? 0 : whole.position].push_back(whole);
       }
@@ -59,9 +82,13 @@ class StockDecoder final : public Decoder {
     for (const auto& [key, pieces] : steps) run_pass(feeds, pieces, results);
   }
 
-  void run_in_chunks(std::span<const Feed> feeds, Piece rest, Results& results) {
+  void run_in_chunks(std::span<const Feed> feeds, Piece rest, size_t limit, Results& results) {
     while (!rest.tokens.empty()) {
-      const size_t size = chunk_size(rest), after = rest.tokens.size() - size;
+      const size_t size = chunk_size(rest, limit), after = rest.tokens.size() - size;
+      if (size > limit && !long_passes_work_) {
+        throw ModelError("this model needs ", size,
+                         " tokens in one pass, which this GPU computes wrongly: use the CPU");
+      }
       const size_t logit_rows = rest.logit_rows - std::min(rest.logit_rows, after);
       const Piece chunk = {rest.feed, rest.tokens.first(size), logit_rows, rest.first_result, rest.position};
       run_pass(feeds, {&chunk, 1}, results);
@@ -70,14 +97,14 @@ class StockDecoder final : public Decoder {
     }
   }
 
-  size_t chunk_size(const Piece& rest) const {
+  size_t chunk_size(const Piece& rest, size_t limit) const {
     if (contract_.one_token_only || (contract_.continues_by_one && rest.position > 0)) return 1;
     size_t size = rest.tokens.size();
     if (contract_.last_logits_only && rest.logit_rows > 0) size -= rest.logit_rows - 1;
     if (contract_.needs_whole_prompt) return size;
     // The graph picks its rotary tables by the length so far, so a long prompt must be long from its first chunk.
     const size_t shortest = contract_.rotary_switch_length + 1;
-    return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, kChunkTokens) : kChunkTokens);
+    return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, limit) : limit);
   }
 
   // The pieces have the same number of tokens.
@@ -105,6 +132,9 @@ class StockDecoder final : public Decoder {
 
   Session& session_;
   const GraphContract contract_;
+  const size_t context_length_;
+  std::once_flag checked_;
+  std::atomic<bool> long_passes_work_ = true;
   KvCache cache_;
   GraphCapture capture_;
 };

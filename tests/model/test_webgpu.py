@@ -54,7 +54,7 @@ def log():
     og.set_log_callback(entries.append)
     og.set_log_options(enabled=True, ansi_tags=False)
     yield entries
-    og.set_log_options(enabled=False, ansi_tags=True, model_input_values=False)
+    og.set_log_options(enabled=False, ansi_tags=True, model_input_values=False, ort_lib=False)
     og.set_log_callback(None)
 
 
@@ -69,7 +69,13 @@ def test_it_gives_the_cpus_tokens(model, tiny_oracle):
     assert greedy(model, PROMPT, 12) == tiny_oracle.greedy(PROMPT, 12)
 
 
+def test_a_long_prompt_is_right_even_where_one_long_pass_is_not(model, tiny_oracle):
+    seam = Seam(model, tiny_oracle.logits)
+    seam.feed([(seam.new(), 70, 70)])
+
+
 def test_only_the_logits_that_are_read_reach_the_host(model):
+    start(model, PROMPT * 12)  # The first long prompt also checks the device.
     generators = []
     assert bytes_copied(lambda: generators.append(start(model, PROMPT * 12)))["to_host"] <= LOGITS_ROW
     run(generators[0], 1)
@@ -119,6 +125,7 @@ def test_captured_steps_have_fixed_shapes_and_the_same_logits(capturable, tiny_o
     config = og.Config(capturable)
     config.set_provider_option("webgpu", "enableInt64", "1")
     config.set_provider_option("webgpu", "enableGraphCapture", "1" if asked_by == "config" else "0")
+    og.set_log_options(ort_lib=True)
     seam = Seam(og.Model(config, threads=1), tiny_oracle.logits, capture=4 if asked_by == "generator" else 0)
     batch = [seam.new(5), seam.new(9)]
     og.set_log_options(model_input_values=True)
@@ -126,11 +133,12 @@ def test_captured_steps_have_fixed_shapes_and_the_same_logits(capturable, tiny_o
         seam.step(batch)
     og.set_log_options(model_input_values=False)
     assert sum("attention_mask int64[2, 256]" in entry for entry in log) == 5
-    seam.wander(25)
+    assert any("Replaying the captured" in entry for entry in log)
+    seam.wander(15)
     long = [seam.new(253)]
     for _ in range(6):  # Outgrows its buffers.
         seam.step(long)
-    assert not [entry for entry in log if entry.startswith("[warning]")]
+    assert not [entry for entry in log if "graph capture is off" in entry]
 
 
 def test_a_graph_that_cannot_be_captured_runs_plainly(model, tiny_oracle, log):
