@@ -1,5 +1,7 @@
 #include "generation/generator.h"
 
+#include <pybind11/stl.h>
+
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/guarded.h"
@@ -7,6 +9,7 @@
 #include "generation/scoring.h"
 #include "model/adapters.h"
 #include "model/model.h"
+#include "model/whisper_clip.h"
 
 namespace ortgen::bindings {
 namespace {
@@ -82,6 +85,10 @@ void set_logits(Self& self, py::handle logits) {
 void set_model_input(Self& self, const std::string& name, py::handle value) {
   HostTensor tensor = to_host_tensor(value, name);
   self.quick([&](Generator& generator) { generator.context().set_input(name, std::move(tensor)); });
+}
+
+void set_clips(Self& self, std::vector<std::shared_ptr<Clip>> clips) {
+  self.quick([&](Generator& generator) { generator.set_clips(std::move(clips)); });
 }
 
 void set_runtime_option(Self& self, const std::string& key, const std::string& value) {
@@ -170,6 +177,7 @@ void bind_generator(py::module_& module) {
       .def(
           "get_speculative_stats", [](Self& self) { return to_dict(quick<&Generator::speculative_stats>(self)); },
           "Counts of the tokens that were drafted and accepted.")
+      .def("_set_clips", &set_clips, "clips"_a)
       .def("_sequence_count", &quick<&Generator::sequence_count>);
 }
 

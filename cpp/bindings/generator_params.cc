@@ -29,6 +29,11 @@ void set_speculative(GeneratorParams& self, const OptionValues& values,
   self.speculative = std::move(options);
 }
 
+void set_whisper_rules(GeneratorParams& self, std::shared_ptr<WhisperRules> rules) {
+  rules->check(self.model->config().vocab_size);
+  self.rules.whisper = std::move(rules);
+}
+
 void set_input_ids(GeneratorParams& self, py::handle tokens) {
   if (tokens.is_none()) return self.input_ids.reset();
   TokenRows read = to_token_rows(tokens, "input_ids");
@@ -63,6 +68,7 @@ void bind_generator_params(py::module_& module) {
             self.rules.options = std::move(options);
           },
           "values"_a, "logit_bias"_a)
+      .def("_set_whisper_rules", &set_whisper_rules, "rules"_a.none(false))
       .def("_speculative", [](const Params& self) { return self.speculative.list(); })
       .def("_set_speculative", &set_speculative, "values"_a, "draft_model"_a)
       .def(

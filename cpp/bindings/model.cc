@@ -7,6 +7,7 @@
 #include "bindings/gil.h"
 #include "generation/step.h"
 #include "model/adapters.h"
+#include "model/whisper_parts.h"
 #include "ops/tuned_program.h"
 
 namespace ortgen::bindings {
@@ -16,11 +17,13 @@ std::span<const std::byte> span_of(const py::bytes& bytes) { return std::as_byte
 
 std::shared_ptr<Model> make_model(const std::string& config, const std::string& path, const py::bytes& graph,
                                   const std::map<std::string, py::bytes>& external_files, const GraphTraits& traits,
-                                  const std::optional<std::shared_ptr<TunedProgram>>& program) {
+                                  const std::optional<std::shared_ptr<TunedProgram>>& program,
+                                  std::optional<const WhisperParts*> whisper) {
   GraphSource source = {path, span_of(graph)};
   for (const auto& [name, bytes] : external_files) source.external_files[name] = span_of(bytes);
   const WithoutGil released;
-  return std::make_shared<Model>(Config::parse(config), source, traits, program.value_or(nullptr));
+  return std::make_shared<Model>(Config::parse(config), source, traits, program.value_or(nullptr),
+                                 whisper.value_or(nullptr));
 }
 
 std::optional<py::array_t<float>> token_logprobs(const Model& model, py::handle text) {
@@ -50,7 +53,7 @@ void bind_model(py::module_& module) {
   py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::release_gil_before_calling_cpp_dtor(),
                                             "A loaded model.")
       .def(py::init(&make_model), py::arg("config"), py::arg("path"), py::arg("graph"), py::arg("external_files"),
-           py::arg("traits"), py::arg("program"))
+           py::arg("traits"), py::arg("program"), py::arg("whisper"))
       .def_static(
           "_check_config", [](const std::string& config) { Config::parse(config); }, py::arg("config"))
       .def("_token_logprobs", token_logprobs, py::arg("tokens"),

@@ -8,7 +8,9 @@ PYBIND11_MODULE(_core, module) {
   bind_log(module);
   bind_devices(module);
   bind_tuning(module);
+  bind_whisper_parts(module);
   bind_model(module);
+  bind_whisper_clip(module);
   bind_decoder(module);
   bind_tokenizer(module);
   bind_generator_params(module);

@@ -8,6 +8,13 @@
 #include "runtime/errors.h"
 
 namespace ortgen {
+namespace {
+
+void check_clip_count(size_t clips, size_t prompts) {
+  if (clips != prompts) throw ArgumentError("each audio clip needs one prompt; got ", clips, " and ", prompts);
+}
+
+}  // namespace
 
 Generator::Generator(GeneratorParams params, InterruptCheck check_interrupt)
     : params_(std::move(params)), check_interrupt_(std::move(check_interrupt)), context_(*params_.model) {
@@ -19,6 +26,13 @@ Generator::Generator(GeneratorParams params, InterruptCheck check_interrupt)
   extend_rows(batch);
   adopt_prompt(batch);
   std::ranges::fill(next_tokens_, 0);
+}
+
+void Generator::set_clips(std::vector<std::shared_ptr<Clip>> clips) {
+  if (pass_end_ > 0) throw ArgumentError("a generator takes its audio once; call rewind_to(0) to start again");
+  if (!entries_.empty()) check_clip_count(clips.size(), entries_.size());
+  clips_ = std::move(clips);
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().set_clip(clips_[i]);
 }
 
 void Generator::append_tokens(Prompts prompts) {
@@ -119,7 +133,11 @@ PromptBatch Generator::checked_prompt(Prompts prompts) const {
 }
 
 void Generator::extend_rows(const PromptBatch& batch) {
-  while (entries_.size() < batch.rows.size()) entries_.push_back({Continuation(params_, entries_.size(), stats_)});
+  if (!clips_.empty()) check_clip_count(clips_.size(), batch.rows.size());
+  for (size_t i = entries_.size(); i < batch.rows.size(); ++i) {
+    entries_.push_back({Continuation(params_, i, stats_)});
+    if (!clips_.empty()) entries_[i].continuation.row().set_clip(clips_[i]);
+  }
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().append(batch.rows[i]);
 }
 

@@ -25,6 +25,8 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
+  // Whisper's audio: a clip of this model for each prompt. Give it before the first pass.
+  void set_clips(std::vector<std::shared_ptr<Clip>> clips);
   void append_tokens(Prompts prompts);
   void compute_logits();
   void generate_next_token();
@@ -82,6 +84,7 @@ class Generator {
   InterruptCheck check_interrupt_;
   RunContext context_;
   SpeculativeStats stats_;
+  std::vector<std::shared_ptr<Clip>> clips_;
   std::vector<Entry> entries_;        // One for each prompt.
   std::vector<BeamGroup> beams_;      // Likewise, from a beam search's first step on. They take over the rows.
   std::vector<int32_t> next_tokens_;  // [batch * beams]

@@ -28,6 +28,7 @@ void Row::truncate(size_t length) {
 
 Row Row::branch(size_t length, size_t max_cached) const {
   Row row(tokens().first(length));
+  row.clip_ = clip_;
   if (const size_t shared = std::min({cached(), length, max_cached}); shared > 0) {
     row.cache_ = cache_->fork();
     row.cache_->truncate(shared);
@@ -50,6 +51,11 @@ void Row::set_draft(std::span<const int32_t> draft) {
 std::unique_ptr<Sequence> Row::exchange_cache(std::unique_ptr<Sequence> cache) {
   drop_logits();
   return std::exchange(cache_, std::move(cache));
+}
+
+void Row::set_clip(std::shared_ptr<Clip> clip) {
+  exchange_cache(nullptr);
+  clip_ = std::move(clip);
 }
 
 std::span<const int32_t> Row::unfed() const {

@@ -48,6 +48,10 @@ class Row {
   // `cache` holds a prefix of the tokens, or is null. Returns the one it replaces.
   std::unique_ptr<Sequence> exchange_cache(std::unique_ptr<Sequence> cache);
 
+  // The audio that the row attends to, which its branches share. Setting it drops the cache.
+  void set_clip(std::shared_ptr<Clip> clip);
+  Clip* clip() const { return clip_.get(); }
+
   // For the step.
   // The tokens to feed before there are logits, draft included.
   std::span<const int32_t> unfed() const;
@@ -59,6 +63,7 @@ class Row {
  private:
   std::vector<int32_t> tokens_;  // The real tokens, then the draft.
   size_t length_ = 0;
+  std::shared_ptr<Clip> clip_;       // Null for a text model.
   std::unique_ptr<Sequence> cache_;  // Null, or a prefix of tokens_.
   RoamingArray<float> logits_;       // Shared with the other rows of the pass.
   size_t logits_offset_ = 0;

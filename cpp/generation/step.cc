@@ -14,7 +14,7 @@ Feed to_feed(const Work& work, Decoder& decoder) {
   Sequence& cache = work.row->cache_to_feed(decoder);
   const auto unfed = work.row->unfed();
   const size_t needed = work.tokens == unfed.size() ? 1 + work.row->draft_length() : 0;
-  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed};
+  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed, work.row->clip()};
 }
 
 // Decoding rows all go at once; they cost one token each, or a short draft.

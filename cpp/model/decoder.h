@@ -12,6 +12,7 @@
 namespace ortgen {
 
 class RunContext;
+struct Clip;
 
 enum class CachePart { kKeys, kValues };
 
@@ -36,6 +37,7 @@ struct Feed {
   Sequence* sequence;
   std::span<const int32_t> tokens;  // Not empty; inside the vocabulary.
   size_t logit_rows;                // Logits are wanted after this many of the last tokens; may be 0.
+  Clip* clip = nullptr;             // The sequence's audio, the same in all its feeds. Only Whisper needs one.
 };
 
 // What a scheduler needs to keep to a memory budget.

@@ -5,6 +5,7 @@
 #include "model/rotary_switch.h"
 #include "model/run_context.h"
 #include "model/stock_decoder.h"
+#include "model/whisper_decoder.h"
 #include "ops/tuned_program.h"
 #include "runtime/errors.h"
 #include "runtime/providers.h"
@@ -33,7 +34,8 @@ std::unique_ptr<Decoder> make_contract_decoder(Session& session, const Config& c
 
 }  // namespace
 
-Model::Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program)
+Model::Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program,
+             const WhisperParts* whisper)
     : config_(std::move(config)), program_(std::move(program)) {
   const bool paged = program_ && program_->paged();
   SessionSettings settings = config_.session;
@@ -41,8 +43,9 @@ Model::Model(Config config, const GraphSource& graph, GraphTraits traits, std::s
   session_ = std::make_unique<Session>(graph, settings, [&](Ort::SessionOptions& options) {
     if (program_) program_->register_operators(options, config_.session.threads);
   });
-  decoder_ = paged ? make_paged_decoder(*session_, *program_, config_)
-                   : make_contract_decoder(*session_, config_, graph, traits);
+  decoder_ = whisper ? make_whisper_decoder(*session_, config_, *whisper)
+             : paged ? make_paged_decoder(*session_, *program_, config_)
+                     : make_contract_decoder(*session_, config_, graph, traits);
   if (traits.rotary_switch_length > 0) {
     decoder_ = with_rotary_switch(std::move(decoder_), traits.rotary_switch_length, config_.vocab_size);
   }

@@ -15,6 +15,7 @@ namespace ortgen {
 
 class Session;
 class TunedProgram;
+struct WhisperParts;
 
 // What the loader found among the graph's nodes, which a session does not show.
 struct GraphTraits {
@@ -29,8 +30,9 @@ struct GraphTraits {
 // Safe to share between threads.
 class Model {
  public:
-  // `program` holds the operators of a rewritten graph, and may be null.
-  Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program);
+  // `program` holds the operators of a rewritten graph, and may be null. So is `whisper`, for a text model.
+  Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program,
+        const WhisperParts* whisper = nullptr);
   ~Model();
 
   const Config& config() const { return config_; }

@@ -22,6 +22,7 @@ int32_t TokenPicker::pick(std::span<float> logits, History history) {
 int32_t TokenPicker::guess(std::span<float> logits, History history) const {
   apply_penalties(logits, rules_->options, history);
   apply_min_length(logits, rules_->options, history, rules_->eos_tokens);
+  if (rules_->whisper) rules_->whisper->apply(logits, history.generated());
   return sample(logits, rules_->options, random_.at(history.tokens.size()));
 }
 

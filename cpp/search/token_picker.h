@@ -10,6 +10,7 @@
 #include "search/processors.h"
 #include "search/random.h"
 #include "search/search_options.h"
+#include "search/whisper_rules.h"
 
 namespace ortgen {
 
@@ -17,7 +18,8 @@ namespace ortgen {
 struct SearchRules {
   SearchOptions options;
   std::vector<int32_t> eos_tokens;
-  std::shared_ptr<const Grammar> grammar;  // May be null.
+  std::shared_ptr<const Grammar> grammar;       // May be null.
+  std::shared_ptr<const WhisperRules> whisper;  // Likewise.
 
   bool is_eos(int32_t token) const;
 };

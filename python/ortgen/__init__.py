@@ -30,6 +30,7 @@ from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.log import set_log_callback, set_log_options
 from ortgen.api.model import Model, ModelInfo
+from ortgen.api.processor import Audios, MultiModalProcessor, NamedTensors
 from ortgen.api.scoring import position_logits, score
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
@@ -37,10 +38,13 @@ from ortgen.api.turn_options import RequestOptions, TurnOptions
 from ortgen.tasks.completion import Completion
 from ortgen.tasks.pipeline import Pipeline
 from ortgen.tasks.stream import CompletionStream
+from ortgen.tasks.transcriber import Transcriber
+from ortgen.tasks.transcript import Segment, Transcript
 
 __all__ = [
     "Adapters",
     "ArgumentError",
+    "Audios",
     "Completion",
     "CompletionStream",
     "Config",
@@ -59,14 +63,19 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "MultiModalProcessor",
+    "NamedTensors",
     "OrtException",
     "Pipeline",
     "Request",
     "RequestOptions",
+    "Segment",
     "Tensor",
     "TokenLogprobs",
     "Tokenizer",
     "TokenizerStream",
+    "Transcriber",
+    "Transcript",
     "TurnOptions",
     "TurnUsage",
     "get_current_gpu_device_id",

@@ -13,6 +13,7 @@ import numpy.typing
 __all__: list[str] = [
     "MAX_DRAFT_TOKENS",
     "Adapters",
+    "Clip",
     "DeviceArray_float",
     "DeviceArray_int32",
     "Engine",
@@ -30,6 +31,10 @@ __all__: list[str] = [
     "Tokenizer",
     "TokenizerStream",
     "TunedProgram",
+    "WhisperNames",
+    "WhisperParts",
+    "WhisperRules",
+    "WhisperSource",
     "copied_bytes",
     "instruction_sets",
     "load_ort",
@@ -153,6 +158,52 @@ class TunedProgram:
     @property
     def instruction_set(self) -> str: ...
 
+class WhisperSource:
+    """
+    One graph of a Whisper model.
+    """
+    def __init__(
+        self,
+        path: bytes,
+        graph: bytes,
+        external_files: collections.abc.Mapping[str, bytes],
+        program: TunedProgram | None,
+    ) -> None: ...
+
+class WhisperNames:
+    """
+    The tensors that a text model lacks.
+    """
+    def __init__(
+        self,
+        features: str,
+        hidden_states: str,
+        cross_past_key: str,
+        cross_past_value: str,
+        cross_present_key: str,
+        cross_present_value: str,
+    ) -> None: ...
+
+class WhisperParts:
+    """
+    What a Whisper model has besides the graph that decodes.
+    """
+    def __init__(
+        self, encoder: WhisperSource | None, opener: WhisperSource | None, names: WhisperNames, shares_cross: bool
+    ) -> None: ...
+
+class WhisperRules:
+    """
+    Suppression and timestamp rules.
+    """
+    def __init__(
+        self,
+        end_of_text: typing.SupportsInt | typing.SupportsIndex,
+        first_timestamp: typing.SupportsInt | typing.SupportsIndex,
+        max_initial_timestamp: typing.SupportsInt | typing.SupportsIndex,
+        suppressed: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+    ) -> None: ...
+
 class GraphTraits:
     """
     What the loader found among a graph's nodes.
@@ -178,6 +229,7 @@ class Model:
         external_files: collections.abc.Mapping[str, bytes],
         traits: GraphTraits,
         program: TunedProgram | None,
+        whisper: WhisperParts | None,
     ) -> None: ...
     def _token_logprobs(self, tokens: typing.Any) -> numpy.typing.NDArray[numpy.float32] | None:
         """
@@ -234,6 +286,12 @@ class Adapters:
         """
         Free an adapter. Raises if the name is unknown or a generator has it active.
         """
+
+class Clip:
+    """
+    Audio features `[1, mels, frames]`, encoded at most once.
+    """
+    def __init__(self, model: Model, features: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> None: ...
 
 class RawSequence:
     """
@@ -315,6 +373,7 @@ class GeneratorParams:
         ],
         draft_model: Model | None,
     ) -> None: ...
+    def _set_whisper_rules(self, rules: WhisperRules) -> None: ...
     def _speculative(self) -> list[tuple[str, bool | int | float]]: ...
     @property
     def _capture_batch_size(self) -> int: ...
@@ -352,6 +411,7 @@ class Generator:
     """
     def __init__(self, model: Model, params: GeneratorParams) -> None: ...
     def _sequence_count(self) -> int: ...
+    def _set_clips(self, clips: collections.abc.Sequence[Clip]) -> None: ...
     def append_tokens(self, tokens: typing.Any) -> None:
         """
         Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded on the right.

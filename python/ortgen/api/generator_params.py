@@ -5,11 +5,15 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.arguments import count, instance, option_value, option_values
 from ortgen.api.guidance import compile_grammar
 from ortgen.api.model import Model
+from ortgen.api.processor import checked_features
 
 
 class GeneratorParams(_core.GeneratorParams):
@@ -19,6 +23,7 @@ class GeneratorParams(_core.GeneratorParams):
         super().__init__(instance("model", model, Model))
         self._model = model
         self._draft_model: Model | None = None
+        self._features: npt.NDArray[np.float32] | None = None
         self._apply_config(json.loads(self._config_search_json()))
 
     @property
@@ -35,6 +40,24 @@ class GeneratorParams(_core.GeneratorParams):
     def vocab_size(self) -> int:
         """The number of logits in a row."""
         return self._model.vocab_size
+
+    @property
+    def whisper_input_features(self) -> npt.NDArray[np.float32] | None:
+        """The early API's audio: log-mel features as `[batch, mels, 3000]`."""
+        return self._features
+
+    @whisper_input_features.setter
+    def whisper_input_features(self, features: npt.ArrayLike | None) -> None:
+        self._features = None if features is None else checked_features(self._model, features)
+
+    @property
+    def whisper_decoder_input_ids(self) -> npt.NDArray[np.int32]:
+        """The early API's prompt for Whisper, which is `input_ids` by another name."""
+        return self.input_ids
+
+    @whisper_decoder_input_ids.setter
+    def whisper_decoder_input_ids(self, tokens: npt.ArrayLike | None) -> None:
+        self.input_ids = tokens
 
     def set_search_options(self, **options: Any) -> None:
         """Sets options by name, such as `max_new_tokens`, `do_sample` or `num_beams`. One bad value changes nothing."""

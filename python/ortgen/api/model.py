@@ -17,6 +17,7 @@ from ortgen.loading.runtime import default_threads, load_runtime
 
 if TYPE_CHECKING:
     from ortgen.api.generator_params import GeneratorParams
+    from ortgen.api.processor import MultiModalProcessor
 
 _MAX_THREADS = 1024
 
@@ -80,14 +81,14 @@ class Model(_core.Model):
             raise ModelError(f"cannot load {files.folder}: {error}") from None
         graph = prepare(files, source._model_data, tuned)
         try:
-            super().__init__(
-                config, os.fsencode(graph.path or files.graph), graph.data, graph.external, graph.traits, graph.program
-            )
+            path = os.fsencode(graph.path or files.graph)
+            super().__init__(config, path, graph.data, graph.external, graph.traits, graph.program, graph.whisper)
         except (ModelError, OrtException) as error:
             raise type(error)(f"cannot load {files.graph}: {error}") from None
         self._files = files
         self._tuned = graph.program is not None
         self._reason = graph.reason
+        self._mels = graph.mels
 
     @property
     def info(self) -> ModelInfo:
@@ -115,6 +116,12 @@ class Model(_core.Model):
         from ortgen.api.generator import generate  # That module imports this one.
 
         return generate(self, params)
+
+    def create_multimodal_processor(self) -> "MultiModalProcessor":
+        """What turns audio and prompts into a Whisper model's inputs."""
+        from ortgen.api.processor import MultiModalProcessor  # That module imports this one.
+
+        return MultiModalProcessor(self)
 
 
 def _check_arguments(threads: object, tuned: object) -> None:

@@ -32,8 +32,10 @@ CHECKPOINT_PATTERNS = (
 def check_architecture(source: Path) -> None:
     """Raise ModelError unless `source/config.json` describes a model that converts. Needs no weights."""
     from ortgen.convert.architecture import read_architecture
+    from ortgen.convert.whisper_weights import read_whisper_shape
 
-    read_architecture(Path(source))
+    if read_whisper_shape(Path(source)) is None:
+        read_architecture(Path(source))
 
 
 def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool = False, progress: bool = True) -> None:

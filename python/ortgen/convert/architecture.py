@@ -94,7 +94,7 @@ def _read_config(path: Path) -> tuple[Family, Settings]:
     if model_type in WRAPPERS:
         model_type, config = WRAPPERS[model_type], config.section("text_config").with_defaults(config.values)
     if model_type not in FAMILIES:
-        known = ", ".join(sorted([*FAMILIES, *WRAPPERS]))
+        known = ", ".join(sorted([*FAMILIES, *WRAPPERS, "whisper"]))
         config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
     if config.get("quantization_config"):
         config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")

@@ -21,12 +21,17 @@ from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
 from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.weights import Weights
+from ortgen.convert.whisper import convert_whisper
+from ortgen.convert.whisper_weights import read_whisper_shape
 
 
 def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
     """See `ortgen.convert.convert`."""
     if not source.is_dir():
         raise ModelError(f"{source} is not a folder")
+    if whisper := read_whisper_shape(source):
+        convert_whisper(source, target, whisper, precision, show=show)
+        return
     model = read_architecture(source)
     weights = Weights(Checkpoint(source), model)
     config = genai_config(source, model)

@@ -7,6 +7,7 @@ from typing import Any
 from ortgen._errors import ModelError
 from ortgen._files import read_json
 from ortgen.loading.graph_file import GraphFacts, Shape, describe, parse
+from ortgen.loading.whisper_config import infer_whisper_config
 
 _DEFAULT_CONTEXT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
@@ -20,8 +21,10 @@ _USUAL_TOKENS = {
 
 def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str, Any]:
     """A genai config for `graph`, from what it declares and from the Hugging Face files in the two folders."""
-    facts = describe(parse(graph), graph)
     settings = _optional_json(folder / "config.json")
+    if settings.get("model_type") == "whisper":
+        return infer_whisper_config(graph, folder, settings)
+    facts = describe(parse(graph), graph)
     if settings.get("is_encoder_decoder") or "encoder_hidden_states" in facts.inputs:
         raise ModelError(f"{graph} belongs to an encoder-decoder model, which Model does not support")
     if isinstance(settings.get("text_config"), dict):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen._files import read_json
+from ortgen.loading.whisper_config import WHISPER_KEYS, is_whisper
 
 _CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
 _KNOWN_KEYS = {
@@ -70,7 +71,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
     """Raise ModelError for what ortgen cannot run. Warn of, and remove, keys that it does not know."""
     for path, known in _KNOWN_KEYS.items():
         values = section(config, path, origin)
-        for key in sorted(values.keys() - known):
+        for key in sorted(values.keys() - known - (WHISPER_KEYS.get(path, set()) if is_whisper(config) else set())):
             name, value = f"{path}.{key}".lstrip("."), values.pop(key)
             if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")

@@ -12,6 +12,7 @@ from ortgen._errors import ModelError
 from ortgen._files import read_json
 from ortgen.loading import cache, checkpoints, layouts
 from ortgen.loading.model_files import CONFIG_FILES, TOKENIZER_FILES
+from ortgen.loading.whisper_config import optimum_companions, other_graphs
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(
@@ -63,8 +64,9 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
     repository = _Repository(name)
     files, graph = repository.files, None
     if layouts.GENAI_CONFIG in files:
-        decoder = read_json(repository.download([layouts.GENAI_CONFIG]) / layouts.GENAI_CONFIG).get("model", {})
-        weights = str(decoder.get("decoder", {}).get("filename", "model.onnx"))
+        config = read_json(repository.download([layouts.GENAI_CONFIG]) / layouts.GENAI_CONFIG)
+        decoder = str(config.get("model", {}).get("decoder", {}).get("filename", "model.onnx"))
+        graphs = [decoder, *other_graphs(config).values()]
     else:
         graph = layouts.find_graph(files, precision)
         if layouts.is_checkpoint(files, precision):
@@ -76,8 +78,8 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
                 raise objection
         if graph is None:
             raise layouts.no_model_error(name.text, files, precision)
-        weights = graph
-    wanted = repository.matching(*CONFIG_FILES, *TOKENIZER_FILES, weights, f"{weights}[._]data*")
+        graphs = [graph, *optimum_companions(graph, files)]
+    wanted = repository.matching(*CONFIG_FILES, *TOKENIZER_FILES, *graphs, *(f"{file}[._]data*" for file in graphs))
     return repository.download_and_remember(wanted, precision or "", graph), graph
 
 

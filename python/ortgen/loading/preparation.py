@@ -17,6 +17,8 @@ from ortgen.loading.graph_file import (
 )
 from ortgen.loading.model_files import ModelFiles
 from ortgen.loading.tuning import Tuning, tune
+from ortgen.loading.whisper_config import is_whisper
+from ortgen.loading.whisper_parts import prepare_whisper
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,15 @@ class PreparedGraph:
     """Why it is tuned or not."""
     path: Path | None = field(default=None, kw_only=True)
     """What `data` finds its external data beside, if that is not the graph's file."""
+    whisper: _core.WhisperParts | None = None
+    mels: int | None = None
+    """The bands in a Whisper model's audio features."""
 
 
 def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
     """`model_data` stands in for the files of those names."""
+    if is_whisper(files.config):
+        return _prepare_whisper(files, model_data, tuned)
     external = dict(model_data)
     data = external.pop(files.config["model"]["decoder"]["filename"], None)
     model = parse(files.graph, data)
@@ -61,6 +68,13 @@ def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
     layers = files.config["model"]["decoder"].get("num_hidden_layers") or 0
     halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
     return None if halves == 2 * layers else f"its inputs are not the cache of {layers} layers"
+
+
+def _prepare_whisper(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
+    whisper = prepare_whisper(files, model_data, _obstacle_to_tuning(files, False, tuned))
+    graph, traits = whisper.decoder, _core.GraphTraits(False, False, 0)
+    decoder = (graph.data, graph.external, traits, graph.tuning.program)
+    return PreparedGraph(*decoder, whisper.reason, whisper.parts, whisper.mels, path=graph.path)
 
 
 def _obstacle_to_tuning(files: ModelFiles, weights_in_memory: bool, tuned: bool | None) -> str | None:

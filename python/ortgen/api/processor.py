@@ -1,0 +1,129 @@
+"""Audio and prompts to a Whisper model's inputs, as onnxruntime-genai's multimodal processor makes them."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen import _core
+from ortgen._errors import ArgumentError
+from ortgen.api.arguments import instance
+from ortgen.api.log_mel import FRAMES, WINDOW_SAMPLES, log_mel
+from ortgen.api.model import Model
+from ortgen.api.tensor import Tensor
+from ortgen.api.tokenizer import Tokenizer, TokenizerStream
+from ortgen.loading.audio import Audio, Samples, open_audio
+
+FEATURES = "audio_features"
+
+
+class Audios:
+    """Decoded audio files. Whisper hears 30 seconds at a time, so no more of each is kept."""
+
+    def __init__(self, clips: Sequence[Samples]) -> None:
+        self._clips = clips
+
+    @classmethod
+    def open(cls, *paths: str | os.PathLike[str]) -> Self:
+        """Read audio files."""
+        return cls._read(paths, "paths", (str, os.PathLike))
+
+    @classmethod
+    def open_bytes(cls, *data: bytes | bytearray | memoryview) -> Self:
+        """Read the contents of audio files."""
+        return cls._read(data, "bytes", (bytes, bytearray, memoryview))
+
+    @classmethod
+    def _read(cls, sources: Sequence[Audio], what: str, kinds: tuple[type, ...]) -> Self:
+        if not sources or not all(isinstance(source, kinds) for source in sources):
+            found = ", ".join(type(source).__name__ for source in sources) or "nothing"
+            raise ArgumentError(f"expected the {what} of one or more audio files; got {found}")
+        return cls([_first_window(source) for source in sources])
+
+
+class NamedTensors(MutableMapping[str, Tensor]):
+    """Tensors by name, for `Generator.set_inputs`."""
+
+    def __init__(self, tensors: Mapping[str, npt.ArrayLike] | None = None) -> None:
+        self._tensors = {name: Tensor(values) for name, values in (tensors or {}).items()}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __setitem__(self, name: str, values: npt.ArrayLike) -> None:
+        self._tensors[name] = Tensor(values)
+
+    def __delitem__(self, name: str) -> None:
+        del self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+class MultiModalProcessor:
+    """What `Model.create_multimodal_processor` returns."""
+
+    def __init__(self, model: Model) -> None:
+        self._mels = mels_of(model)
+        self._tokenizer = Tokenizer(model)
+
+    def __call__(
+        self, prompt: str | Iterable[str], *, audios: Audios | None = None, images: None = None
+    ) -> NamedTensors:
+        """`audio_features` and `input_ids`, from one prompt for each audio or one for all."""
+        if images is not None:
+            raise ArgumentError("a Whisper model takes audios, not images")
+        clips = instance("audios", audios, Audios)._clips
+        ids = self._tokenizer.encode_batch([prompt] * len(clips) if isinstance(prompt, str) else prompt)
+        if len(ids) != len(clips):
+            raise ArgumentError(f"each audio clip needs one prompt; got {len(clips)} and {len(ids)}")
+        return NamedTensors({FEATURES: np.stack([log_mel(clip, self._mels) for clip in clips]), "input_ids": ids})
+
+    def decode(self, tokens: npt.ArrayLike) -> str:
+        """The text of one sequence, without its special tokens."""
+        return self._tokenizer.decode(tokens)
+
+    def create_stream(self) -> TokenizerStream:
+        """A decoder for tokens that arrive one at a time."""
+        return self._tokenizer.create_stream()
+
+
+def mels_of(model: Model) -> int:
+    """The bands in a Whisper model's features. Raises ArgumentError for any other model."""
+    if model._mels is None:
+        raise ArgumentError(f"{model._files.id} is a text model ({model.type}), which takes no audio")
+    return model._mels
+
+
+def checked_features(model: Model, features: npt.ArrayLike) -> npt.NDArray[np.float32]:
+    """A copy of audio features, if they fit the model."""
+    shape, values = (mels_of(model), FRAMES), np.asarray(features)
+    if values.dtype.kind != "f" or values.shape[1:] != shape or not len(values):
+        found = f"{values.dtype} {list(values.shape)}"
+        raise ArgumentError(f"the audio features must be floats of shape [batch, {shape[0]}, {shape[1]}]; got {found}")
+    if not np.isfinite(values).all():
+        raise ArgumentError("the audio features hold NaN or infinity")
+    return np.array(values, np.float32, order="C")
+
+
+def make_clips(model: Model, features: npt.ArrayLike) -> list[_core.Clip]:
+    """One clip for each row of `features`."""
+    return [_core.Clip(model, row[None]) for row in checked_features(model, features)]
+
+
+def _first_window(source: Audio) -> Samples:
+    blocks, length = [np.zeros(0, np.float32)], 0
+    with open_audio(source) as stream:
+        for block in stream.blocks:
+            blocks.append(block)
+            if (length := length + len(block)) > WINDOW_SAMPLES:
+                message = "only the first 30 seconds of this audio are used; ortgen.Transcriber takes any length"
+                warnings.warn(message, stacklevel=4)
+                break
+    return np.concatenate(blocks)[:WINDOW_SAMPLES]

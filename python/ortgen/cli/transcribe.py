@@ -1,0 +1,52 @@
+"""Write down the speech in an audio file, with a Whisper model."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+from ortgen.cli import options, terminal
+from ortgen.tasks.pipeline import model_spec
+from ortgen.tasks.transcriber import Transcriber
+from ortgen.tasks.transcript import Transcript
+from ortgen.tasks.whisper_tokens import TASKS
+
+_FORMATS: dict[str, Callable[[Transcript], str]] = {
+    "txt": lambda transcript: transcript.text,
+    "srt": Transcript.to_srt,
+    "vtt": Transcript.to_vtt,
+    "json": Transcript.to_json,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    add = parser.add_argument
+    add("file", metavar="FILE", help="WAV, FLAC, MP3, M4A, Ogg or WebM, or - for standard input")
+    add("--format", choices=_FORMATS, default="txt", help="default: %(default)s")
+    add("--language", metavar="CODE", help="the spoken language, such as de (default: detect it)")
+    add("--task", choices=TASKS, default=TASKS[0], help="translate writes English (default: %(default)s)")
+    add("--num-beams", type=options.whole_number(1), default=1, metavar="N", help="use beam search")
+
+
+def main(args: argparse.Namespace) -> None:
+    options.require_extra("audio", "av")
+    audio = sys.stdin.buffer.read() if args.file == "-" else args.file
+    transcriber = Transcriber(model_spec(args.model), **options.pipeline_options(args))
+    with _progress() as progress:
+        transcript = transcriber.transcribe(
+            audio, language=args.language, task=args.task, num_beams=args.num_beams, progress=progress
+        )
+    if text := _FORMATS[args.format](transcript):
+        terminal.write_text([text])
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[float, float | None], None]]:
+    """A bar of the audio's seconds on stderr, if that is a terminal."""
+    from rich import console, progress  # slow to import
+
+    screen = console.Console(stderr=True)
+    with progress.Progress(console=screen, disable=not screen.is_terminal, transient=True) as bar:
+        task = bar.add_task("Transcribing", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,85 @@
+"""The conversion of a Whisper checkpoint, into the folder that onnxruntime-genai's builder would write."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from ortgen._errors import ArgumentError
+from ortgen._files import read_json
+from ortgen.convert import CONVERTER_VERSION
+from ortgen.convert.companions import CONFIG_FILE, copy_tokenizer, write_json
+from ortgen.convert.folder import staged
+from ortgen.convert.graph import GraphWriter
+from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
+from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
+
+_PRECISIONS = ("fp32", "fp16", "int8")
+
+
+def convert_whisper(source: Path, target: Path, shape: WhisperShape, precision: str, *, show: bool) -> None:
+    """See `ortgen.convert.convert`."""
+    if precision not in _PRECISIONS:
+        raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {precision}")
+    weights = WhisperWeights(source, shape)
+    record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": False}
+    progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
+    task = progress.add_task(f"Converting to {precision}", total=shape.encoder.layers + shape.decoder.layers)
+    with staged(target, record) as folder, progress if show else nullcontext():
+        copy_tokenizer(source, folder)
+        if (source / "generation_config.json").exists():  # It lists the tokens to suppress.
+            write_json(folder / "generation_config.json", read_json(source / "generation_config.json"))
+        write_json(folder / CONFIG_FILE, _genai_config(shape))
+        write_json(folder / "audio_processor_config.json", _processor_config(shape))
+        for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
+            with GraphWriter(folder / f"{name}.onnx") as graph:
+                write(WhisperBuilder(graph, shape, weights, precision, lambda: progress.advance(task)))
+
+
+def _genai_config(shape: WhisperShape) -> dict[str, Any]:
+    def caches(when: str, kind: str) -> dict[str, str]:
+        prefix = "cross_" if kind == "cross" else ""
+        return {f"{prefix}{when}_{part}_names": f"{when}_{part}_{kind}_%d" for part in PARTS}
+
+    end = shape.config.count("eos_token_id", least=0)
+    encoder = {
+        **_graph_section(shape, shape.encoder),
+        "inputs": {FEATURES: FEATURES},
+        "outputs": {"encoder_hidden_states": HIDDEN_STATES, **caches("present", "cross")},
+    }
+    decoder = {
+        **_graph_section(shape, shape.decoder),
+        "inputs": {"input_ids": "input_ids", **caches("past", "self"), **caches("past", "cross")},
+        "outputs": {"logits": "logits", **caches("present", "self")},
+    }
+    model = {"type": "whisper", "context_length": shape.context_length, "vocab_size": shape.vocab_size}
+    model |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), end)
+    return {
+        "model": model | {"encoder": encoder, "decoder": decoder},
+        "search": {"do_sample": False, "max_length": shape.context_length, "past_present_share_buffer": False},
+    }
+
+
+def _graph_section(shape: WhisperShape, stack: Stack) -> dict[str, Any]:
+    return {
+        "filename": f"{stack.name}.onnx",
+        "head_size": shape.width // stack.heads,
+        "hidden_size": shape.width,
+        "num_attention_heads": stack.heads,
+        "num_hidden_layers": stack.layers,
+        "num_key_value_heads": stack.heads,
+        "session_options": {"provider_options": []},
+    }
+
+
+def _processor_config(shape: WhisperShape) -> dict[str, Any]:
+    """Only onnxruntime-genai reads this."""
+    frames = {"n_fft": 400, "hop_length": 160}
+    steps = [
+        {"name": "audio_decoder", "type": "AudioDecoder"},
+        {"name": "STFT", "type": "STFTNorm", "attrs": frames | {"frame_length": 400}},
+        {"name": "log_mel", "type": "LogMelSpectrum", "attrs": frames | {"chunk_size": 30, "n_mel": shape.mels}},
+    ]
+    return {"feature_extraction": {"sequence": [{"operation": step} for step in steps]}}

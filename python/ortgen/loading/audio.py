@@ -1,0 +1,173 @@
+"""Audio of any kind as a stream of mono blocks at 16 kHz."""
+
+import io
+import numbers
+import os
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortgen._errors import ArgumentError
+
+SAMPLE_RATE = 16_000
+Samples = NDArray[np.float32]
+Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[np.floating[Any]]
+
+_RATES = range(1_000, 768_001)
+_BLOCK = 1 << 16
+# FFmpeg also reads playlists, which name other files and URLs. No format here can, and no protocol is allowed.
+_OPEN_OPTIONS = {"format_whitelist": "wav,w64,flac,mp3,mov,ogg,matroska,aac,aiff,caf", "protocol_whitelist": "none"}
+
+
+@dataclass(frozen=True)
+class AudioStream:
+    """Blocks to read once, in order."""
+
+    blocks: Iterator[Samples]
+    seconds: float | None
+    """As the file's header has it, which may be wrong."""
+
+
+@contextmanager
+def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioStream]:
+    """A path, a file's bytes or an array of samples. Raises ArgumentError, then or while it is read, if it is bad."""
+    if not isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview):
+        yield _from_array(audio, SAMPLE_RATE if sample_rate is None else sample_rate)
+        return
+    if sample_rate is not None:
+        raise ArgumentError("sample_rate is for an array of samples; a file states its own")
+    name = str(audio) if isinstance(audio, str | os.PathLike) else "the data"
+    with _open_file(audio) as file, _from_file(file, name) as stream:
+        yield stream
+
+
+def _open_file(audio: str | os.PathLike[str] | bytes | bytearray | memoryview) -> BinaryIO:
+    if not isinstance(audio, str | os.PathLike):
+        return io.BytesIO(audio)
+    try:
+        return Path(audio).open("rb")
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"cannot read {audio}: {getattr(error, 'strerror', error)}") from None
+
+
+def _pyav() -> ModuleType:
+    try:
+        import av
+    except ImportError:
+        raise ArgumentError(
+            'audio files and resampling need PyAV: run `pip install ".[audio]"` in ortgen\'s source folder'
+        ) from None
+    return av
+
+
+@contextmanager
+def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
+    if file.seekable():
+        if not file.read(1):
+            yield AudioStream(iter(()), 0.0)
+            return
+        file.seek(0)
+    av = _pyav()
+    try:
+        container = av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="replace")
+    except (av.FFmpegError, OSError, ValueError):
+        raise ArgumentError(f"{name} is not audio that ortgen reads (WAV, FLAC, MP3, M4A, Ogg, WebM)") from None
+    with container:
+        if not container.streams.audio:
+            raise ArgumentError(f"{name} has no audio track")
+        blocks = _finite(_resampled(_frames(container, name)), name)
+        try:
+            yield AudioStream(blocks, container.duration / av.time_base if container.duration else None)
+        finally:
+            blocks.close()
+
+
+def _frames(container: Any, name: str) -> Iterator[Any]:
+    """A packet that does not decode is skipped, as players do: a tag or a cut at the end of a file is one."""
+    av = _pyav()
+    seconds, failure = 0.0, None
+    try:
+        for packet in container.demux(container.streams.audio[0]):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError as error:
+                frames, failure = [], error
+            for frame in frames:
+                seconds += frame.samples / frame.sample_rate
+                yield frame
+        if failure and not seconds:
+            raise failure
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise ArgumentError(f"{name} cannot be decoded after {seconds:.1f} s: {error}") from None
+
+
+def _from_array(audio: object, rate: object) -> AudioStream:
+    if isinstance(rate, bool) or not isinstance(rate, numbers.Real) or not float(rate).is_integer():
+        raise ArgumentError(f"sample_rate must be a whole number, not {rate!r}")
+    hertz = _checked_rate(int(float(rate)))
+    try:
+        samples = np.asarray(audio)
+    except ValueError:
+        samples = np.asarray(None)
+    if samples.dtype.kind != "f" or samples.ndim not in (1, 2):
+        found = f"{samples.dtype} of shape {samples.shape}" if samples.ndim else type(audio).__name__
+        raise ArgumentError(f"audio must be a path, bytes, or an array of floats from -1 to 1; got {found}")
+    if samples.ndim == 1 or samples.size == 0:
+        samples = samples.reshape(-1, 1)
+    elif len(samples) < samples.shape[1]:  # The shorter axis holds the channels.
+        samples = samples.T
+    starts = range(0, len(samples), _BLOCK)
+    blocks = _finite((samples[at : at + _BLOCK].mean(axis=1, dtype=np.float32) for at in starts), "the audio")
+    if hertz == SAMPLE_RATE:
+        return AudioStream(blocks, len(samples) / hertz)
+    return AudioStream(_resampled(_frame_of(block, hertz) for block in blocks), len(samples) / hertz)
+
+
+def _checked_rate(rate: int) -> int:
+    if rate not in _RATES:
+        raise ArgumentError(f"the sample rate must be from {_RATES[0]} to {_RATES[-1]} Hz, not {rate}")
+    return rate
+
+
+def _frame_of(block: Samples, rate: int) -> Any:
+    frame = _pyav().AudioFrame.from_ndarray(block[None], format="flt", layout="mono")
+    frame.sample_rate = rate
+    return frame
+
+
+def _resampled(frames: Iterable[Any]) -> Iterator[Samples]:
+    """The channels are averaged here, as FFmpeg's own mix changes the level and drops some of them."""
+    resampler, form = None, None
+    for frame in frames:
+        # A chained Ogg file may change its form on the way.
+        if form != (form := (frame.format.name, frame.layout.name, _checked_rate(frame.sample_rate))):
+            yield from _mono(resampler, None)
+            resampler = _pyav().AudioResampler(format="flt", rate=SAMPLE_RATE)
+        frame.pts = None
+        yield from _mono(resampler, frame)
+    yield from _mono(resampler, None)
+
+
+def _mono(resampler: Any, frame: Any) -> Iterator[Samples]:
+    """A frame of None flushes the resampler."""
+    try:
+        results = resampler.resample(frame) if resampler else []
+    except (_pyav().FFmpegError, ValueError) as error:
+        raise ArgumentError(f"the audio cannot be resampled: {error}") from None
+    for result in results:
+        channels = result.layout.nb_channels
+        samples = np.frombuffer(result.planes[0], np.float32, result.samples * channels)
+        yield sum(samples[channel::channels] for channel in range(channels)) / np.float32(channels)
+
+
+def _finite(blocks: Iterable[Samples], name: str) -> Generator[Samples, None, None]:
+    for block in blocks:
+        if not np.isfinite(block).all():
+            raise ArgumentError(f"{name} holds NaN or infinity")
+        yield block
