@@ -3,7 +3,8 @@
     python benchmarks/guidance.py MODEL [MODEL ...]
 
 Each guided reply is followed by an unguided one of the same length, and each figure is the median over those pairs.
-Nothing is drafted, so both take one pass for each token. The prefill and compiling the grammar are left out.
+The first row of a model takes one pass for each token. In the second, the tokens that the schema dictates share a pass,
+as they do in `Pipeline` and the server. The prefill and compiling the grammar are left out.
 """
 
 import argparse
@@ -35,9 +36,9 @@ def sampling(model: og.Model, seed: int, **options: Any) -> og.GeneratorParams:
     return params
 
 
-def pair(model: og.Model, prompt: list[int], seed: int) -> tuple[Reply, Reply]:
+def pair(model: og.Model, prompt: list[int], seed: int, fast_forward: bool) -> tuple[Reply, Reply]:
     params = sampling(model, seed, max_new_tokens=MAX_TOKENS)
-    params.set_guidance("json_schema", SCHEMA)
+    params.set_guidance("json_schema", SCHEMA, enable_ff_tokens=fast_forward)
     guided = generate(model, params, prompt)
     length = len(guided.tokens)
     return generate(model, sampling(model, seed, max_new_tokens=length, min_new_tokens=length), prompt), guided
@@ -51,9 +52,9 @@ def is_valid(text: str) -> bool:
     return True
 
 
-def measure(model: og.Model, runs: int) -> str:
+def measure(model: og.Model, runs: int, fast_forward: bool) -> str:
     tokenizer = og.Tokenizer(model)
-    pairs = [pair(model, chat_prompt(tokenizer, QUESTION), seed) for seed in range(runs)]
+    pairs = [pair(model, chat_prompt(tokenizer, QUESTION), seed, fast_forward) for seed in range(runs)]
     plain, guided, ratio = compare(pairs)
     finished = [tokenizer.decode(reply.tokens) for _, reply in pairs if len(reply.tokens) < MAX_TOKENS]
     valid = sum(map(is_valid, finished))
@@ -68,11 +69,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
 
-    print("| Model | Plain, tokens/s | With the schema, tokens/s | Cost | Finished | Valid |")
-    print("|---|---|---|---|---|---|")
+    print("| Model | `enable_ff_tokens` | Plain, tokens/s | With the schema, tokens/s | Cost | Finished | Valid |")
+    print("|---|---|---|---|---|---|---|")
     for spec in args.models:
         model = og.Model(spec, precision=args.precision, threads=args.threads)
-        print(f"| {spec} | {measure(model, args.runs)} |", flush=True)
+        for fast_forward in (False, True):
+            print(f"| {spec} | {fast_forward} | {measure(model, args.runs, fast_forward)} |", flush=True)
 
 
 if __name__ == "__main__":
