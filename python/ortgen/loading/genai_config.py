@@ -18,6 +18,7 @@ _KNOWN_KEYS = {
     "model.decoder": {
         *("filename", "session_options", "run_options", "inputs", "outputs"),
         *("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers", "head_size"),
+        "sliding_window",
     },
     "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES},
     "model.decoder.outputs": {"logits", "hidden_states", *(name.replace("past", "present") for name in _CACHE_NAMES)},
@@ -32,7 +33,7 @@ _UNSUPPORTED_KEYS = {
         "vision": "a multimodal model",
         "speech": "a multimodal model",
     },
-    "model.decoder": {"pipeline": "a decoder split into several graphs", "sliding_window": "a cache of fixed size"},
+    "model.decoder": {"pipeline": "a decoder split into several graphs"},
     "model.decoder.inputs": {"block_table": "a graph with paged attention"},
 }
 
@@ -76,6 +77,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
             if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")
             warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
+    _check_sliding_window(config, origin)
     filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
     if not isinstance(filename, str) or "\0" in filename:
         raise ModelError(f"{origin}: model.decoder.filename must be a file name, not {filename!r}")
@@ -110,6 +112,17 @@ def merge(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
         both_objects = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = merge(base[key], value) if both_objects else value
     return merged
+
+
+def _check_sliding_window(config: dict[str, Any], origin: str) -> None:
+    """Unless something slides, the entry only sizes caches. The window itself is in the graph."""
+    if section(config, "model.decoder", origin).get("sliding_window"):
+        window = section(config, "model.decoder.sliding_window", origin)
+        if window.get("slide_inputs", True) or window.get("slide_key_value_cache", True):
+            raise ModelError(
+                f"{origin} has model.decoder.sliding_window, which describes inputs or a cache of fixed size: "
+                "Model does not support that"
+            )
 
 
 def _keep_only(options: dict[str, Any], harmless: set[str], path: Path) -> None:

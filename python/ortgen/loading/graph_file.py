@@ -121,6 +121,19 @@ def parse(path: Path, data: bytes | None = None) -> ModelProto:
     return model
 
 
+def keep_whole_caches(model: ModelProto) -> bool:
+    """Stop attention nodes evicting what has left their window, which rewinding needs. Returns whether any did."""
+    evicting = [
+        (node, attribute)
+        for node in model.graph.node
+        for attribute in node.attribute
+        if node.op_type == "GroupQueryAttention" and attribute.name == "sliding_window_cache"
+    ]
+    for node, attribute in evicting:
+        node.attribute.remove(attribute)
+    return bool(evicting)
+
+
 def _shape(value: ValueInfoProto) -> Shape:
     return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
 

@@ -12,6 +12,7 @@ from ortgen.loading.graph_file import (
     check_external_data,
     describe,
     follow_links,
+    keep_whole_caches,
     parse,
     widen_empty_defaults,
 )
@@ -54,7 +55,7 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
     moved = None if external else follow_links(model, facts, files.graph)
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
     on_webgpu = any("WebGpu" in entry for entry in provider_options(files.config))
-    if (on_webgpu and widen_empty_defaults(model)) or moved:
+    if any([keep_whole_caches(model), on_webgpu and widen_empty_defaults(model), moved]):
         data = model.SerializeToString()
 
     obstacle = _obstacle_to_tuning(files, bool(external), tuned) or _disagreement(files, facts)
