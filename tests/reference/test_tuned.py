@@ -21,7 +21,7 @@ BUILDS = {
     "llama-fp32": ("llama", "Llama", {"tie_word_embeddings": True}, "fp32", []),
     "llama-int8": ("llama", "Llama", {}, "int8", []),
     "llama-asymmetric": ("llama", "Llama", {}, "int4", ["is_symmetric=false"]),
-    "mistral": ("mistral", "Mistral", {}, "int4", []),
+    "mistral": ("mistral", "Mistral", {"sliding_window": None}, "int4", []),
     "qwen2": ("qwen2", "Qwen2", {}, "int4", []),
     "qwen3": ("qwen3", "Qwen3", {}, "int4", []),
     "phi3": ("phi3", "Phi3", {"original_max_position_embeddings": CONTEXT_LENGTH}, "int4", []),
