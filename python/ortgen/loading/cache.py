@@ -11,11 +11,13 @@ import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from ortgen._errors import ModelError
 from ortgen._files import read_json
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _FORMAT_VERSION = 1
 _MANIFEST = "ortgen_cache.json"
@@ -132,9 +134,11 @@ def _sweep() -> None:
         try:
             with _lock(staging.name.removesuffix(_STAGING)).acquire(blocking=False):
                 shutil.rmtree(staging, ignore_errors=True)
-        except Timeout:
+        except TimeoutError:
             continue
 
 
-def _lock(name: str) -> FileLock:
+def _lock(name: str) -> "BaseFileLock":
+    from filelock import FileLock  # Slow to import, and finding an entry takes no lock.
+
     return FileLock(root() / ".locks" / name)
