@@ -1,6 +1,7 @@
 #include "runtime/log.h"
 
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 
 #include <map>
 #include <optional>
@@ -11,7 +12,7 @@
 namespace ortgen::bindings {
 namespace {
 
-void set_options(const std::map<std::string, bool>& flags, const std::optional<std::string>& filename) {
+void set_options(const std::map<std::string, bool>& flags, const std::optional<std::filesystem::path>& filename) {
   // Everything that can fail comes first, so that a bad call changes nothing.
   for (const auto& [name, on] : flags) log_option_named(name);
   if (filename) set_log_file(*filename);

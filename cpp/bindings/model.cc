@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
@@ -15,7 +16,7 @@ namespace {
 
 std::span<const std::byte> span_of(const py::bytes& bytes) { return std::as_bytes(std::span(std::string_view(bytes))); }
 
-std::shared_ptr<Model> make_model(const std::string& config, const std::string& path, const py::bytes& graph,
+std::shared_ptr<Model> make_model(const std::string& config, const std::filesystem::path& path, const py::bytes& graph,
                                   const std::map<std::string, py::bytes>& external_files, const GraphTraits& traits,
                                   const std::optional<std::shared_ptr<TunedProgram>>& program,
                                   std::optional<const WhisperParts*> whisper) {
@@ -73,7 +74,10 @@ void bind_model(py::module_& module) {
   py::class_<Adapters, std::shared_ptr<Adapters>>(module, "Adapters", py::release_gil_before_calling_cpp_dtor(),
                                                   "LoRA adapters for one model.")
       .def(py::init<std::shared_ptr<Model>>(), py::arg("model").none(false))
-      .def("_load", &Adapters::load, py::arg("path"), py::arg("name"), without_gil)
+      .def(
+          "_load",
+          [](Adapters& self, const std::filesystem::path& path, const std::string& name) { self.load(path, name); },
+          py::arg("path"), py::arg("name"), without_gil)
       .def("unload", &Adapters::unload, py::arg("name"), without_gil,
            "Free an adapter. Raises if the name is unknown or a generator has it active.");
 }

@@ -5,6 +5,7 @@ ortgen's C++ core. Import from ortgen instead.
 from __future__ import annotations
 
 import collections.abc
+import os
 import typing
 
 import numpy
@@ -224,7 +225,7 @@ class Model:
     def __init__(
         self,
         config: str,
-        path: str,
+        path: os.PathLike | str | bytes,
         graph: bytes,
         external_files: collections.abc.Mapping[str, bytes],
         traits: GraphTraits,
@@ -281,7 +282,7 @@ class Adapters:
     LoRA adapters for one model.
     """
     def __init__(self, model: Model) -> None: ...
-    def _load(self, path: str, name: str) -> None: ...
+    def _load(self, path: os.PathLike | str | bytes, name: str) -> None: ...
     def unload(self, name: str) -> None:
         """
         Free an adapter. Raises if the name is unknown or a generator has it active.
@@ -551,7 +552,7 @@ def instruction_sets() -> list[str]:
     The values of ORTGEN_ISA that this CPU can run, fastest first.
     """
 
-def load_ort(library: str) -> str:
+def load_ort(library: os.PathLike | str | bytes) -> str:
     """
     Load ONNX Runtime, unless it is loaded, and return its version.
     """
@@ -586,7 +587,7 @@ def raw_forward(
     Run (sequence, tokens, logit_rows) feeds through the decoder. For tests.
     """
 
-def register_provider_library(name: str, path: str) -> None:
+def register_provider_library(name: str, path: os.PathLike | str | bytes) -> None:
     """
     Load a plugin provider.
     """
@@ -601,7 +602,7 @@ def set_log_callback(callback: typing.Any) -> None:
     Send each entry to a function; None for stderr.
     """
 
-def set_log_options(flags: collections.abc.Mapping[str, bool], filename: str | None) -> None:
+def set_log_options(flags: collections.abc.Mapping[str, bool], filename: os.PathLike | str | bytes | None) -> None:
     """
     Set flags, and the file if not None.
     """

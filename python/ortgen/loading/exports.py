@@ -34,7 +34,7 @@ def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str,
     tokenizer |= _optional_json(tokenizer_folder / "tokenizer_config.json")
     vocabulary = _vocabulary(tokenizer_folder / "tokenizer.json")
 
-    decoder = _decoder(facts, settings, graph) | {"filename": graph.relative_to(folder).as_posix()}
+    decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": graph.relative_to(folder).as_posix()}
     model = {
         "type": settings.get("model_type", "decoder"),
         "vocab_size": _vocab_size(facts, decoder["outputs"]["logits"], settings, len(vocabulary), graph),
