@@ -1,13 +1,14 @@
 """Offline batches on Ray Data."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.tasks.batch import Request, complete_all
 from ortgen.tasks.pipeline import Pipeline
 
@@ -49,6 +50,10 @@ class _LineCompleter(Completer):
     """Requests and results travel as JSON text, since each line may have fields of its own."""
 
     def __call__(self, batch: Columns) -> Columns:
+        try:
+            self._pipeline._load()
+        except RuntimeError as error:  # as data, because Ray buries an exception in pages of traceback
+            return {"load_error": np.array([str(error)], object)}
         results = [json.dumps(result) for result in self._complete([json.loads(line) for line in batch["request"]])]
         return {"line": batch["line"], "result": np.array(results, object)}
 
@@ -59,6 +64,7 @@ def complete_on_ray(
     """`complete_all` over as many actors as the connected cluster has room for."""
     import ray.data
 
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     # Quoted, because a line may hold bytes that are not text, and only that line may fail.
     rows = [{"line": line, "request": json.dumps(request)} for line, request in requests]
     blocks = -(-len(rows) // _BLOCK_ROWS)
@@ -75,5 +81,7 @@ def complete_on_ray(
         num_cpus=threads,
     )
     for block in results.iter_batches(batch_size=None, prefetch_batches=0):
+        if "load_error" in block:
+            raise ModelError(f"on a Ray worker: {block['load_error'][0]}")
         for line, result in zip(block["line"].tolist(), block["result"], strict=True):
             yield line, json.loads(result)
