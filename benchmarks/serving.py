@@ -79,16 +79,16 @@ def measure(port: int, runs: int) -> dict[str, Any]:
     """The figures for one server."""
     rng = random.Random(0)
     total_rate(port, len(TOPICS))  # to warm up
-    alone, together, cold, warm, same_text = [], [], [], [], True
+    figures: dict[str, list[float]] = {"alone": [], "together": [], "cold_ms": [], "warm_ms": []}
+    same_text = True
     for _ in range(runs):
         (rate_alone, texts_alone), (rate_together, texts) = total_rate(port, 1), total_rate(port, len(TOPICS))
-        alone.append(rate_alone)
-        together.append(rate_together)
+        figures["alone"].append(rate_alone)
+        figures["together"].append(rate_together)
         same_text &= texts == texts_alone
         prefix = rng.choices(range(100, 20_000), k=PREFIX_TOKENS)
-        for times in (cold, warm):
+        for times in (figures["cold_ms"], figures["warm_ms"]):
             times.append(first_token_ms(port, prefix + rng.choices(range(100, 20_000), k=SUFFIX_TOKENS)))
-    figures = {"alone": alone, "together": together, "cold_ms": cold, "warm_ms": warm}
     return {name: statistics.median(values) for name, values in figures.items()} | {"same_text": same_text}
 
 
