@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import onnx
+
 from suite import report
 from suite.cases import CASES
 from suite.contenders import contenders

@@ -16,6 +16,7 @@ import time
 from typing import Any
 
 import numpy as np
+
 from suite.cases import CASES, Case
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

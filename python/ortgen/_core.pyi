@@ -11,102 +11,64 @@ import typing
 import numpy
 import numpy.typing
 
-__all__: list[str] = [
-    "MAX_DRAFT_TOKENS",
-    "Adapters",
-    "Clip",
-    "DeviceArray_float",
-    "DeviceArray_int32",
-    "Engine",
-    "Generator",
-    "GeneratorParams",
-    "GraphTraits",
-    "LayerCache",
-    "Model",
-    "Projection",
-    "RawSequence",
-    "RotaryTable",
-    "Routine",
-    "RoutineValue",
-    "Scheduler",
-    "Tokenizer",
-    "TokenizerStream",
-    "TunedProgram",
-    "WhisperNames",
-    "WhisperParts",
-    "WhisperRules",
-    "WhisperSource",
-    "copied_bytes",
-    "instruction_sets",
-    "load_ort",
-    "position_logits",
-    "probe_provider",
-    "provider_names",
-    "raw_forward",
-    "register_provider_library",
-    "score",
-    "set_log_callback",
-    "set_log_options",
-    "unregister_provider_library",
-]
+@typing.type_check_only
+class _Pybind11Type(type): ...
 
-class RoutineValue:
+class RoutineValue(metaclass=_Pybind11Type):
     """
     A matrix inside a routine.
     """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class Projection:
+class Projection(metaclass=_Pybind11Type):
     """
     A packed matrix and its bias.
     """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class LayerCache:
+class LayerCache(metaclass=_Pybind11Type):
     """
     One layer's place in the paged cache.
     """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class RotaryTable:
+class RotaryTable(metaclass=_Pybind11Type):
     """
     Cosines and sines by position.
     """
     def __init__(
         self,
-        pairs: typing.SupportsInt | typing.SupportsIndex,
+        pairs: typing.SupportsInt,
         cos: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
         sin: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        beyond: typing.SupportsInt | typing.SupportsIndex,
+        beyond: typing.SupportsInt,
     ) -> None: ...
 
-class Routine:
+class Routine(metaclass=_Pybind11Type):
     """
     The steps of one node. Each method adds one and returns its result.
     """
     def activation(self, input: RoutineValue, name: str) -> RoutineValue: ...
     def attention(
         self,
-        query: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
-        key: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
-        value: tuple[RoutineValue, typing.SupportsInt | typing.SupportsIndex],
-        heads: typing.SupportsInt | typing.SupportsIndex,
+        query: tuple[RoutineValue, typing.SupportsInt],
+        key: tuple[RoutineValue, typing.SupportsInt],
+        value: tuple[RoutineValue, typing.SupportsInt],
+        heads: typing.SupportsInt,
         cache: LayerCache,
-        scale: typing.SupportsFloat | typing.SupportsIndex,
-        softcap: typing.SupportsFloat | typing.SupportsIndex,
-        window: typing.SupportsInt | typing.SupportsIndex,
+        scale: typing.SupportsFloat,
+        softcap: typing.SupportsFloat,
+        window: typing.SupportsInt,
         rotary: collections.abc.Sequence[RotaryTable],
         interleaved: bool,
     ) -> RoutineValue: ...
-    def columns(
-        self,
-        input: RoutineValue,
-        first: typing.SupportsInt | typing.SupportsIndex,
-        width: typing.SupportsInt | typing.SupportsIndex,
-    ) -> RoutineValue: ...
+    def columns(self, input: RoutineValue, first: typing.SupportsInt, width: typing.SupportsInt) -> RoutineValue: ...
     def combine(self, multiply: bool, left: RoutineValue, right: RoutineValue) -> RoutineValue: ...
     def combine_constant(
         self, multiply: bool, left: RoutineValue, row: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]
     ) -> RoutineValue: ...
     def embedding(self, table: Projection) -> RoutineValue: ...
-    def input(self, width: typing.SupportsInt | typing.SupportsIndex) -> RoutineValue: ...
+    def input(self, width: typing.SupportsInt) -> RoutineValue: ...
     def linear(
         self,
         input: RoutineValue,
@@ -120,37 +82,35 @@ class Routine:
         input: RoutineValue,
         weight: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
         bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
-        epsilon: typing.SupportsFloat | typing.SupportsIndex,
+        epsilon: typing.SupportsFloat,
         centre: bool,
     ) -> RoutineValue: ...
     def selection(self, input: RoutineValue) -> RoutineValue: ...
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class TunedProgram:
+class TunedProgram(metaclass=_Pybind11Type):
     """
     The weights and routines behind a rewritten graph.
     """
     def __init__(self) -> None: ...
     def add_layer_cache(
-        self,
-        kv_heads: typing.SupportsInt | typing.SupportsIndex,
-        head_size: typing.SupportsInt | typing.SupportsIndex,
-        half: bool,
+        self, kv_heads: typing.SupportsInt, head_size: typing.SupportsInt, half: bool
     ) -> LayerCache: ...
     def add_routine(self) -> Routine: ...
     def pack_float(
         self,
-        inputs: typing.SupportsInt | typing.SupportsIndex,
-        outputs: typing.SupportsInt | typing.SupportsIndex,
+        inputs: typing.SupportsInt,
+        outputs: typing.SupportsInt,
         transposed: bool,
         values: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
         bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
     ) -> Projection: ...
     def pack_quantised(
         self,
-        inputs: typing.SupportsInt | typing.SupportsIndex,
-        outputs: typing.SupportsInt | typing.SupportsIndex,
-        bits: typing.SupportsInt | typing.SupportsIndex,
-        group_size: typing.SupportsInt | typing.SupportsIndex,
+        inputs: typing.SupportsInt,
+        outputs: typing.SupportsInt,
+        bits: typing.SupportsInt,
+        group_size: typing.SupportsInt,
         values: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8],
         scales: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
         zero_points: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8] | None,
@@ -159,7 +119,7 @@ class TunedProgram:
     @property
     def instruction_set(self) -> str: ...
 
-class WhisperSource:
+class WhisperSource(metaclass=_Pybind11Type):
     """
     One graph of a Whisper model.
     """
@@ -171,7 +131,7 @@ class WhisperSource:
         program: TunedProgram | None,
     ) -> None: ...
 
-class WhisperNames:
+class WhisperNames(metaclass=_Pybind11Type):
     """
     The tensors that a text model lacks.
     """
@@ -185,7 +145,7 @@ class WhisperNames:
         cross_present_value: str,
     ) -> None: ...
 
-class WhisperParts:
+class WhisperParts(metaclass=_Pybind11Type):
     """
     What a Whisper model has besides the graph that decodes.
     """
@@ -193,30 +153,27 @@ class WhisperParts:
         self, encoder: WhisperSource | None, opener: WhisperSource | None, names: WhisperNames, shares_cross: bool
     ) -> None: ...
 
-class WhisperRules:
+class WhisperRules(metaclass=_Pybind11Type):
     """
     Suppression and timestamp rules.
     """
     def __init__(
         self,
-        end_of_text: typing.SupportsInt | typing.SupportsIndex,
-        first_timestamp: typing.SupportsInt | typing.SupportsIndex,
-        max_initial_timestamp: typing.SupportsInt | typing.SupportsIndex,
-        suppressed: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+        end_of_text: typing.SupportsInt,
+        first_timestamp: typing.SupportsInt,
+        max_initial_timestamp: typing.SupportsInt,
+        suppressed: collections.abc.Sequence[typing.SupportsInt],
     ) -> None: ...
 
-class GraphTraits:
+class GraphTraits(metaclass=_Pybind11Type):
     """
     What the loader found among a graph's nodes.
     """
     def __init__(
-        self,
-        attends_by_length: bool,
-        cache_in_place: bool,
-        rotary_switch_length: typing.SupportsInt | typing.SupportsIndex,
+        self, attends_by_length: bool, cache_in_place: bool, rotary_switch_length: typing.SupportsInt
     ) -> None: ...
 
-class Model:
+class Model(metaclass=_Pybind11Type):
     """
     A loaded model.
     """
@@ -225,7 +182,7 @@ class Model:
     def __init__(
         self,
         config: str,
-        path: os.PathLike | str | bytes,
+        path: os.PathLike[str] | str | bytes,
         graph: bytes,
         external_files: collections.abc.Mapping[str, bytes],
         traits: GraphTraits,
@@ -277,33 +234,33 @@ class Model:
         The number of logits at each position.
         """
 
-class Adapters:
+class Adapters(metaclass=_Pybind11Type):
     """
     LoRA adapters for one model.
     """
     def __init__(self, model: Model) -> None: ...
-    def _load(self, path: os.PathLike | str | bytes, name: str) -> None: ...
+    def _load(self, path: os.PathLike[str] | str | bytes, name: str) -> None: ...
     def unload(self, name: str) -> None:
         """
         Free an adapter. Raises if the name is unknown or a generator has it active.
         """
 
-class Clip:
+class Clip(metaclass=_Pybind11Type):
     """
     Audio features `[1, mels, frames]`, encoded at most once.
     """
     def __init__(self, model: Model, features: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> None: ...
 
-class RawSequence:
+class RawSequence(metaclass=_Pybind11Type):
     """
     One sequence of a model's decoder. For tests.
     """
     def __init__(self, model: Model) -> None: ...
     def __len__(self) -> int: ...
     def fork(self) -> RawSequence: ...
-    def truncate(self, length: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def truncate(self, length: typing.SupportsInt) -> None: ...
 
-class TokenizerStream:
+class TokenizerStream(metaclass=_Pybind11Type):
     """
     Decodes tokens one at a time; see `Tokenizer.create_stream`.
     """
@@ -320,16 +277,14 @@ class TokenizerStream:
         """
         The index of the stop string that ended the text, or None.
         """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class Tokenizer:
+class Tokenizer(metaclass=_Pybind11Type):
     """
     The core of `ortgen.Tokenizer`.
     """
     def __init__(
-        self,
-        vocabulary: typing.Any,
-        vocab_size: typing.SupportsInt | typing.SupportsIndex,
-        pad_token_id: typing.SupportsInt | typing.SupportsIndex,
+        self, vocabulary: typing.Any, vocab_size: typing.SupportsInt, pad_token_id: typing.SupportsInt
     ) -> None: ...
     def _create_stream(self, stop: collections.abc.Sequence[str], context: typing.Any) -> TokenizerStream: ...
     def _encode(self, text: str) -> numpy.typing.NDArray[numpy.int32]: ...
@@ -349,7 +304,7 @@ class Tokenizer:
         The id that pads the rows of a batch.
         """
 
-class GeneratorParams:
+class GeneratorParams(metaclass=_Pybind11Type):
     """
     The core of `ortgen.GeneratorParams`.
     """
@@ -359,19 +314,12 @@ class GeneratorParams:
     def _set_grammar(self, matcher: typing.Any, fast_forward: bool) -> None: ...
     def _set_search(
         self,
-        values: collections.abc.Sequence[
-            tuple[str, bool | typing.SupportsInt | typing.SupportsIndex | typing.SupportsFloat | typing.SupportsIndex]
-        ],
-        logit_bias: collections.abc.Sequence[
-            tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsFloat | typing.SupportsIndex]
-        ]
-        | None,
+        values: collections.abc.Sequence[tuple[str, bool | typing.SupportsInt | typing.SupportsFloat]],
+        logit_bias: collections.abc.Sequence[tuple[typing.SupportsInt, typing.SupportsFloat]] | None,
     ) -> None: ...
     def _set_speculative(
         self,
-        values: collections.abc.Sequence[
-            tuple[str, bool | typing.SupportsInt | typing.SupportsIndex | typing.SupportsFloat | typing.SupportsIndex]
-        ],
+        values: collections.abc.Sequence[tuple[str, bool | typing.SupportsInt | typing.SupportsFloat]],
         draft_model: Model | None,
     ) -> None: ...
     def _set_whisper_rules(self, rules: WhisperRules) -> None: ...
@@ -379,7 +327,7 @@ class GeneratorParams:
     @property
     def _capture_batch_size(self) -> int: ...
     @_capture_batch_size.setter
-    def _capture_batch_size(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def _capture_batch_size(self, arg0: typing.SupportsInt) -> None: ...
     @property
     def input_ids(self) -> numpy.typing.NDArray[numpy.int32]:
         """
@@ -388,7 +336,7 @@ class GeneratorParams:
     @input_ids.setter
     def input_ids(self, arg1: typing.Any) -> None: ...
 
-class DeviceArray_float:
+class DeviceArray_float(metaclass=_Pybind11Type):
     """
     A snapshot of a generator's logits or tokens, which outlives it.
     """
@@ -396,8 +344,9 @@ class DeviceArray_float:
         """
         A copy of the values on the host.
         """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class DeviceArray_int32:
+class DeviceArray_int32(metaclass=_Pybind11Type):
     """
     A snapshot of a generator's logits or tokens, which outlives it.
     """
@@ -405,8 +354,9 @@ class DeviceArray_int32:
         """
         A copy of the values on the host.
         """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
-class Generator:
+class Generator(metaclass=_Pybind11Type):
     """
     The core of `ortgen.Generator`.
     """
@@ -486,58 +436,50 @@ class Generator:
         The length of the sequences, prompt and padding included.
         """
 
-class Scheduler:
+class Scheduler(metaclass=_Pybind11Type):
     """
     The Engine's scheduler.
     """
     def __init__(
         self,
-        max_batch_size: typing.SupportsInt | typing.SupportsIndex,
-        max_scheduled_tokens: typing.SupportsInt | typing.SupportsIndex,
-        max_cache_tokens: typing.SupportsInt | typing.SupportsIndex,
-        block_size: typing.SupportsInt | typing.SupportsIndex,
+        max_batch_size: typing.SupportsInt,
+        max_scheduled_tokens: typing.SupportsInt,
+        max_cache_tokens: typing.SupportsInt,
+        block_size: typing.SupportsInt,
     ) -> None: ...
-    def admit(
-        self, lengths: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]
-    ) -> tuple[int, int]: ...
-    def draft_room(self, running: typing.SupportsInt | typing.SupportsIndex) -> int: ...
-    def share(
-        self, demands: collections.abc.Sequence[tuple[typing.SupportsInt | typing.SupportsIndex, bool]]
-    ) -> list[int]: ...
+    def admit(self, lengths: collections.abc.Sequence[typing.SupportsInt]) -> tuple[int, int]: ...
+    def draft_room(self, running: typing.SupportsInt) -> int: ...
+    def share(self, demands: collections.abc.Sequence[tuple[typing.SupportsInt, bool]]) -> list[int]: ...
 
-class Engine:
+class Engine(metaclass=_Pybind11Type):
     """
     The core of `ortgen.Engine`. It knows requests by number.
     """
     def __init__(
         self,
         model: Model,
-        max_batch_size: typing.SupportsInt | typing.SupportsIndex,
-        max_scheduled_tokens: typing.SupportsInt | typing.SupportsIndex,
-        kv_cache_bytes: typing.SupportsInt | typing.SupportsIndex,
+        max_batch_size: typing.SupportsInt,
+        max_scheduled_tokens: typing.SupportsInt,
+        kv_cache_bytes: typing.SupportsInt,
         prefix_cache: bool,
     ) -> None: ...
     def begin_turn(
         self,
-        request: typing.SupportsInt | typing.SupportsIndex,
+        request: typing.SupportsInt,
         tokens: typing.Any,
         params: GeneratorParams,
         stop_strings: TokenizerStream | None,
-        top_logprobs: typing.SupportsInt | typing.SupportsIndex | None,
+        top_logprobs: typing.SupportsInt | None,
         prompt_logprobs: bool,
     ) -> int: ...
-    def cancel_turn(
-        self, request: typing.SupportsInt | typing.SupportsIndex, turn: typing.SupportsInt | typing.SupportsIndex
-    ) -> bool: ...
-    def close_request(self, request: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def cancel_turn(self, request: typing.SupportsInt, turn: typing.SupportsInt) -> bool: ...
+    def close_request(self, request: typing.SupportsInt) -> None: ...
     def has_pending_requests(self) -> bool: ...
     def max_request_length(self) -> int: ...
-    def offer_draft(self, request: typing.SupportsInt | typing.SupportsIndex, tokens: typing.Any) -> None: ...
-    def open_request(self, max_tokens: typing.SupportsInt | typing.SupportsIndex) -> int: ...
-    def rewind_to_start_of_turn(
-        self, request: typing.SupportsInt | typing.SupportsIndex, turn: typing.SupportsInt | typing.SupportsIndex
-    ) -> None: ...
-    def run(self, capacity: typing.SupportsInt | typing.SupportsIndex) -> list[dict[str, typing.Any]]: ...
+    def offer_draft(self, request: typing.SupportsInt, tokens: typing.Any) -> None: ...
+    def open_request(self, max_tokens: typing.SupportsInt) -> int: ...
+    def rewind_to_start_of_turn(self, request: typing.SupportsInt, turn: typing.SupportsInt) -> None: ...
+    def run(self, capacity: typing.SupportsInt) -> list[dict[str, typing.Any]]: ...
     def set_speculation(self, params: GeneratorParams) -> None: ...
     def speculative_stats(self) -> dict[str, float]: ...
     def stats(self) -> dict[str, int]: ...
@@ -552,7 +494,7 @@ def instruction_sets() -> list[str]:
     The values of ORTGEN_ISA that this CPU can run, fastest first.
     """
 
-def load_ort(library: os.PathLike | str | bytes) -> str:
+def load_ort(library: os.PathLike[str] | str | bytes) -> str:
     """
     Load ONNX Runtime, unless it is loaded, and return its version.
     """
@@ -575,24 +517,20 @@ def provider_names() -> list[str]:
 def raw_forward(
     model: Model,
     feeds: collections.abc.Sequence[
-        tuple[
-            RawSequence,
-            collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
-            typing.SupportsInt | typing.SupportsIndex,
-        ]
+        tuple[RawSequence, collections.abc.Sequence[typing.SupportsInt], typing.SupportsInt]
     ],
-    capture_batch_size: typing.SupportsInt | typing.SupportsIndex = 0,
+    capture_batch_size: typing.SupportsInt = 0,
 ) -> numpy.typing.NDArray[numpy.float32]:
     """
     Run (sequence, tokens, logit_rows) feeds through the decoder. For tests.
     """
 
-def register_provider_library(name: str, path: os.PathLike | str | bytes) -> None:
+def register_provider_library(name: str, path: os.PathLike[str] | str | bytes) -> None:
     """
     Load a plugin provider.
     """
 
-def score(model: Model, texts: list) -> list[numpy.typing.NDArray[numpy.float32]]:
+def score(model: Model, texts: list[typing.Any]) -> list[numpy.typing.NDArray[numpy.float32]]:
     """
     The core of `ortgen.score`, for one batch.
     """
@@ -602,7 +540,7 @@ def set_log_callback(callback: typing.Any) -> None:
     Send each entry to a function; None for stderr.
     """
 
-def set_log_options(flags: collections.abc.Mapping[str, bool], filename: os.PathLike | str | bytes | None) -> None:
+def set_log_options(flags: collections.abc.Mapping[str, bool], filename: os.PathLike[str] | str | bytes | None) -> None:
     """
     Set flags, and the file if not None.
     """

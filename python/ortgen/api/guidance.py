@@ -12,11 +12,12 @@ from ortgen.loading.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
     import llguidance
+    from llguidance._lib import JsonCompileOptions
 
 _TYPES = ("json_schema", "regex", "lark_grammar")
 
 # Given free whitespace, a small model can spend all its tokens on it. A schema's own "x-guidance" overrides this.
-_JSON_LAYOUT: "llguidance.JsonCompileOptions" = {
+_JSON_LAYOUT: "JsonCompileOptions" = {
     "whitespace_flexible": False,
     "item_separator": ", ",
     "key_separator": ": ",

@@ -95,7 +95,7 @@ def widen_empty_defaults(model: ModelProto) -> bool:
     graph = model.graph
     factors = {name for node in graph.node if node.op_type == "MatMul" for name in node.input[1:]}
     replaceable = factors & {value.name for value in graph.input}
-    sizes = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2}
+    sizes: dict[int, int] = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2}
     empty = [t for t in graph.initializer if t.name in replaceable and 0 in t.dims and t.data_type in sizes]
     for tensor in empty:
         tensor.dims[:] = [max(1, size) for size in tensor.dims]

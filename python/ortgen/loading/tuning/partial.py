@@ -49,8 +49,8 @@ def replace_products(graph: Graph, nodes: list[NodeProto], program: _core.TunedP
 
 def _select_logit_rows(graph: Graph, interface: Interface, nodes: list[NodeProto]) -> bool:
     """Gather the wanted rows in front of the head, if it is a product that has a row for every token."""
-    shapes = {value.name: value.type.tensor_type.shape.dim for value in (*graph.proto.input, *graph.proto.output)}
-    ids, logits = shapes.get(interface.input_ids, ()), shapes.get(interface.logits, ())
+    shapes = {value.name: value.type.tensor_type.shape.dim[:] for value in (*graph.proto.input, *graph.proto.output)}
+    ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
     if len(ids) != 2 or len(logits) != 3 or not ids[1].dim_param or ids[1].dim_param != logits[1].dim_param:
         return False
     if not (tail := _head_and_tail(graph, interface.logits)):
