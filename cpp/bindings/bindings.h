@@ -15,6 +15,7 @@ void bind_whisper_parts(py::module_& module);
 void bind_model(py::module_& module);
 void bind_whisper_clip(py::module_& module);
 void bind_decoder(py::module_& module);
+void bind_text_encoder(py::module_& module);
 void bind_tokenizer(py::module_& module);
 void bind_generator_params(py::module_& module);
 void bind_generator(py::module_& module);

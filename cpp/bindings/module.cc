@@ -12,6 +12,7 @@ PYBIND11_MODULE(_core, module) {
   bind_model(module);
   bind_whisper_clip(module);
   bind_decoder(module);
+  bind_text_encoder(module);
   bind_tokenizer(module);
   bind_generator_params(module);
   bind_generator(module);

@@ -45,10 +45,27 @@ def read_text(path: str | Path) -> str:
 
 def read_json(path: str | Path) -> dict[str, Any]:
     """The JSON object in a file. Raises ModelError if the file holds anything else."""
-    try:
-        value = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise ModelError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
+    value = _parse_json(path)
     if not isinstance(value, dict):
         raise ModelError(f"{path} must hold a JSON object, not {type(value).__name__}")
     return value
+
+
+def read_optional_json(path: Path) -> dict[str, Any]:
+    """`read_json`, or an empty object if there is no such file."""
+    return read_json(path) if path.exists() else {}
+
+
+def read_json_list(path: str | Path) -> list[Any]:
+    """The JSON array in a file. Raises ModelError if the file holds anything else."""
+    value = _parse_json(path)
+    if not isinstance(value, list):
+        raise ModelError(f"{path} must hold a JSON array, not {type(value).__name__}")
+    return value
+
+
+def _parse_json(path: str | Path) -> object:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ModelError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None

@@ -3,6 +3,7 @@
 import fnmatch
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -20,6 +21,7 @@ _NAME = re.compile(
 )
 _POINTER = "snapshot.json"
 _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.
+_EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,17 @@ def fetch_tokenizer(name: HubName) -> Path:
         return found[0]
     repository = _Repository(name)
     return repository.download_and_remember(repository.matching(*TOKENIZER_FILES), _TOKENIZER, None)
+
+
+def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
+    """A local folder with an exported graph and the files that match `companions`, and that graph. Converts nothing."""
+    variant = f"{_EXPORT}-{precision}" if precision else _EXPORT
+    if found := find_model(name, variant):
+        return found[0], str(found[1])
+    repository = _Repository(name)
+    graph = layouts.require_export(name.text, repository.files, precision)
+    wanted = repository.matching(*companions, graph, f"{graph}[._]data*")
+    return repository.download_and_remember(wanted, variant, graph), graph
 
 
 def local_snapshot(name: HubName) -> Path | None:

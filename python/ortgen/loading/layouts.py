@@ -48,6 +48,15 @@ def find_graph(files: Collection[str], precision: str | None) -> str | None:
     return graphs[0] if len(graphs) == 1 and not precision else None
 
 
+def require_export(where: object, files: Collection[str], precision: str | None) -> str:
+    """`find_graph`, for a kind of model that ortgen does not convert. Raises ModelError if there is none."""
+    if graph := find_graph(files, precision):
+        return graph
+    if any(name.endswith(".onnx") for name in files):
+        raise no_model_error(where, [name for name in files if name.endswith(".onnx")], precision)
+    raise ModelError(f"{where} has no ONNX graph: make one with `optimum-cli export onnx --model {where} FOLDER`")
+
+
 def no_model_error(where: object, files: Collection[str], precision: str | None) -> ModelError:
     """The error for files that hold nothing to run."""
     if precision and (others := [name for name in _SUFFIXES if find_graph(files, name) or is_checkpoint(files, name)]):

@@ -1,6 +1,7 @@
 """What a model spec refers to: a folder, an ONNX file, a URL or a name on the hub."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
@@ -85,6 +86,21 @@ def _is_whole(graph: Path, folder: Path) -> bool:
     if graph.is_file() and graph.stat().st_size < _LARGEST_GRAPH_PROBED:
         check_external_data(describe(parse(graph), graph), graph, folder)
     return graph.is_file()
+
+
+def find_export(spec: Spec, precision: str | None, companions: Collection[str]) -> tuple[Path, Path]:
+    """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
+    graph: str | None
+    if name := _hub_name(text):
+        folder, graph = hub.fetch_export(name, precision, companions)
+    else:
+        folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
+        graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
+    confine_all(folder, companions)
+    confine(folder / graph, folder)
+    return folder, folder / graph
 
 
 def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:

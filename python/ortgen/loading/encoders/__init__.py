@@ -1,0 +1,96 @@
+"""From the name of a BERT-class export to a loaded graph, its tokenizer and what its output means."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ortgen import _core
+from ortgen._errors import ModelError, OrtException
+from ortgen._files import read_optional_json
+from ortgen.loading.encoders.classes import Classes, read_classes
+from ortgen.loading.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
+from ortgen.loading.encoders.tokenizer import EncoderTokenizer
+from ortgen.loading.model_files import TOKENIZER_FILES
+from ortgen.loading.runtime import load_runtime
+from ortgen.loading.sources import Spec, find_export
+
+_COMPANIONS = (
+    "config.json",
+    *RECIPE_FILES,
+    *(f"{place}{name}" for place in ("", "onnx/", "tokenizer/") for name in TOKENIZER_FILES),
+)
+# These number their positions from just after the padding's, which is 1, so two of the table's rows are never a text's.
+_OFFSET_FAMILIES = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+_USUAL_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class LoadedEncoder:
+    """A model that is ready to run."""
+
+    graph: _core.TextEncoder
+    tokenizer: EncoderTokenizer
+    head: Recipe | Classes
+    """What becomes of the graph's output: an embedding, or probabilities."""
+    default_length: int
+    """The tokens that the model is meant to read."""
+    length_limit: int | None
+    """The most that it can read, if its files tell."""
+
+
+def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
+    """Fetch a model if need be, check its files and make its session."""
+    load_runtime()
+    folder, path = find_export(spec, precision, _COMPANIONS)
+    config = read_optional_json(folder / "config.json")
+    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path))
+    first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
+    _check_whole(path, folder)
+    try:
+        graph = _core.TextEncoder(os.fsencode(path), threads, _session_options(spin), tokenizer.pad_id, first_position)
+    except (ModelError, OrtException) as error:
+        raise type(error)(f"cannot load {path}: {error}") from None
+
+    head = _read_head(folder, config, graph.contract)
+    limit = _least(_least(config.get("max_position_embeddings"), less=first_position), graph.contract.fixed_length)
+    meant = _least(head.max_length) if isinstance(head, Recipe) else None
+    return LoadedEncoder(graph, tokenizer, head, _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH, limit)
+
+
+def _tokenizer_folder(folder: Path, graph: Path) -> Path:
+    places = (graph.parent, folder, folder / "tokenizer")
+    return next((place for place in places if (place / "tokenizer.json").exists()), folder)
+
+
+def _check_whole(path: Path, folder: Path) -> None:
+    from ortgen.loading import graph_file  # Imports the graph library, which is slow.
+
+    graph_file.check_external_data(graph_file.describe(graph_file.parse(path), path), path, folder)
+
+
+def _session_options(spin: bool) -> dict[str, str]:
+    return {
+        "inter_op_num_threads": "1",
+        "session.intra_op.allow_spinning": str(int(spin)),
+        "session.inter_op.allow_spinning": "0",
+        # Threads may spin between a run's operators, but sleep as soon as it ends.
+        "session.force_spinning_stop": "1",
+    }
+
+
+def _read_head(folder: Path, config: dict[str, Any], contract: _core.EncoderContract) -> Recipe | Classes:
+    architectures = str(config.get("architectures"))
+    if contract.output == "start_logits" or (contract.output == "logits" and contract.per_token):
+        raise ModelError(
+            f"{folder} gives {contract.output} for every token: export it with --task feature-extraction to embed, "
+            "or text-classification to classify"
+        )
+    if contract.output == "logits" or (not contract.per_token and "ForSequenceClassification" in architectures):
+        return read_classes(folder / "config.json", config, contract.width)
+    return read_recipe(folder, contract)
+
+
+def _least(*lengths: object, less: int = 0) -> int | None:
+    """The least of those that are real lengths. transformers writes 1e30 for none."""
+    return min((n - less for n in lengths if isinstance(n, int) and less < n < 2**31), default=None)
