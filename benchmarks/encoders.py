@@ -76,7 +76,9 @@ def main() -> None:
         "ortgen": encoder.embed,
     }
     lengths = [len(row) for row in encoder._tokenize(texts)]
-    print(f"{args.model}, {args.threads} threads, {len(texts)} texts of {min(lengths)} to {max(lengths)} tokens", end="")
+    print(
+        f"{args.model}, {args.threads} threads, {len(texts)} texts of {min(lengths)} to {max(lengths)} tokens", end=""
+    )
     print(f" (mean {statistics.mean(lengths):.0f})")
 
     rates: dict[str, list[float]] = {name: [] for name in sides}

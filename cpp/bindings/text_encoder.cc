@@ -9,11 +9,11 @@
 namespace ortgen::bindings {
 namespace {
 
-std::unique_ptr<TextEncoder> make_encoder(const std::string& path, int threads, const StringMap& options,
-                                          int32_t pad_id, int32_t first_position) {
+std::unique_ptr<TextEncoder> make_encoder(const std::string& path, const py::bytes& graph, int threads,
+                                          const StringMap& options, int32_t pad_id, int32_t first_position) {
+  const GraphSource source = {path, std::as_bytes(std::span(std::string_view(graph)))};
   const WithoutGil released;
-  return std::make_unique<TextEncoder>(GraphSource{path}, SessionSettings{threads, {}, options}, pad_id,
-                                       first_position);
+  return std::make_unique<TextEncoder>(source, SessionSettings{threads, {}, options}, pad_id, first_position);
 }
 
 py::array_t<float> forward(const TextEncoder& encoder, const std::vector<std::vector<int32_t>>& rows) {
@@ -37,8 +37,8 @@ void bind_text_encoder(py::module_& module) {
       .def_readonly("has_mask", &EncoderContract::has_mask, "Whether it takes an attention mask.");
 
   py::class_<TextEncoder>(module, "TextEncoder", py::release_gil_before_calling_cpp_dtor(), "A BERT-class graph.")
-      .def(py::init(&make_encoder), py::arg("path"), py::arg("threads"), py::arg("options"), py::arg("pad_id"),
-           py::arg("first_position"))
+      .def(py::init(&make_encoder), py::arg("path"), py::arg("graph"), py::arg("threads"), py::arg("options"),
+           py::arg("pad_id"), py::arg("first_position"))
       .def_property_readonly("contract", &TextEncoder::contract, "What the graph declares.")
       .def("forward", &forward, py::arg("rows"), "The graph's output for one batch, padded on the right.");
 }

@@ -36,7 +36,9 @@ from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
 from ortgen.tasks.completion import Completion
+from ortgen.tasks.encoder import Classification, Encoder
 from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.router import Decision, Router
 from ortgen.tasks.stream import CompletionStream
 from ortgen.tasks.transcriber import Transcriber
 from ortgen.tasks.transcript import Segment, Transcript
@@ -45,11 +47,14 @@ __all__ = [
     "Adapters",
     "ArgumentError",
     "Audios",
+    "Classification",
     "Completion",
     "CompletionStream",
     "Config",
+    "Decision",
     "DeviceArray_float",
     "DeviceArray_int32",
+    "Encoder",
     "Engine",
     "EngineCapabilities",
     "EngineErrorCode",
@@ -69,6 +74,7 @@ __all__ = [
     "Pipeline",
     "Request",
     "RequestOptions",
+    "Router",
     "Segment",
     "Tensor",
     "TokenLogprobs",

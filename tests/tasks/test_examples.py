@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.encoders import make_encoder
 from support.server import serve
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -34,6 +35,12 @@ def run_example(monkeypatch, capsys):
 )
 def test_example(run_example, tiny_fp32, name, pattern):
     assert re.search(pattern, run_example(name, tiny_fp32), re.S)
+
+
+def test_routing(run_example, tmp_path):
+    assert re.fullmatch(
+        r"((billing|support|nobody) +-?\d\.\d\d  .+\n){3}", run_example("routing.py", make_encoder(tmp_path))
+    )
 
 
 def test_the_loop_and_the_client_print_the_same_reply(run_example, tiny_fp32):

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ortgen.cli import batch, bench, cache, chat, convert, info, run, score, serve, transcribe
+from ortgen.cli import batch, bench, cache, chat, convert, embed, info, run, score, serve, transcribe
 from ortgen.cli.terminal import note
 
-_COMMANDS = (run, chat, serve, batch, score, transcribe, convert, info, bench, cache)
+_COMMANDS = (run, chat, serve, batch, score, transcribe, embed, convert, info, bench, cache)
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141

@@ -1,15 +1,21 @@
-"""Serve a model over HTTP, with OpenAI's API and a chat page."""
+"""Serve text, embedding and speech models over HTTP, with OpenAI's API and a chat page."""
 
 import argparse
 import os
 
+from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.server.limits import DEFAULT_MAX_REQUESTS
+from ortgen.tasks.encoder import Encoder
+from ortgen.tasks.pipeline import Pipeline
+
+_TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "no_lookup", "kv_cache_mib")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser, required=False)
     add = parser.add_argument
+    add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help="require `Authorization: Bearer KEY` (default: $ORTGEN_API_KEY)")
@@ -18,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.whole_number(1),
         default=DEFAULT_MAX_REQUESTS,
         metavar="N",
-        help="generations running or queued before requests get 429 (default: %(default)s)",
+        help="each model's generations or requests, running or queued, before more get 429 (default: %(default)s)",
     )
     add(
         "--drain-seconds",
@@ -37,10 +43,20 @@ def main(args: argparse.Namespace) -> None:
 
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
-        pipeline = options.open_pipeline(args)
-        application = Application(pipeline, api_key=api_key, max_requests=args.max_requests)
+        pipeline = _text_model(args, alone=not args.embedding_model)
+        encoder = Encoder(args.embedding_model, threads=args.threads) if args.embedding_model else None
+        application = Application(pipeline, encoder=encoder, api_key=api_key, max_requests=args.max_requests)
         if api_key is None and not process.is_loopback(listener):
             terminal.note(f"ortgen: warning: without --api-key, anyone who can reach {args.host} can use this server")
         url = process.url_of(listener)
-        greeting = f"Serving {pipeline.id} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
+        greeting = f"Serving {', '.join(application.model_ids)} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
         process.Server(application, args.drain_seconds, on_ready=lambda: terminal.note(greeting)).run([listener])
+
+
+def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
+    """MODEL may be left out beside a model of another kind; $ORTGEN_MODEL then counts for nothing."""
+    if args.model or alone:
+        return options.open_pipeline(args)
+    if given := [name for name in _TEXT_OPTIONS if getattr(args, name)]:
+        raise ArgumentError(f"--{given[0].replace('_', '-')} applies to the text model, and none was given")
+    return None

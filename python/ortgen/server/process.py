@@ -62,9 +62,9 @@ class Server(uvicorn.Server):
         draining = asyncio.create_task(super().shutdown(sockets))
         while not draining.done() and time.monotonic() < self._deadline:
             await asyncio.wait([draining], timeout=0.1)
-        self._application.text.stop()
+        self._application.stop()
         await asyncio.wait([draining], timeout=_GOODBYE_SECONDS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         await draining
-        self._application.text.join()
+        self._application.join()

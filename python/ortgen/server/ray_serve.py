@@ -22,7 +22,7 @@ class _Replica:
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if not self._application.text.is_ready():
+        if not self._application.is_ready():
             raise RuntimeError("the model's thread has stopped")
 
 

@@ -89,7 +89,9 @@ class Encoder:
     def classify(self, texts: str | Iterable[str]) -> Classification:
         """Each text's likeliest label, and the probability of every class. A lone string counts as a list of one."""
         if not self.classes:
-            raise ArgumentError(f"{self._id} is an embedding model, with no classes: use embed, or a Router with routes")
+            raise ArgumentError(
+                f"{self._id} is an embedding model, with no classes: use embed, or a Router with routes"
+            )
         probabilities = self._run(self._tokenize(texts))
         return Classification([self.classes[best] for best in probabilities.argmax(axis=1)], probabilities)
 

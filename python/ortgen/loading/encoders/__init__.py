@@ -46,9 +46,9 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     config = read_optional_json(folder / "config.json")
     tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path))
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
-    _check_whole(path, folder)
+    source = _checked_source(path, folder)
     try:
-        graph = _core.TextEncoder(os.fsencode(path), threads, _session_options(spin), tokenizer.pad_id, first_position)
+        graph = _core.TextEncoder(*source, threads, _session_options(spin), tokenizer.pad_id, first_position)
     except (ModelError, OrtException) as error:
         raise type(error)(f"cannot load {path}: {error}") from None
 
@@ -63,10 +63,15 @@ def _tokenizer_folder(folder: Path, graph: Path) -> Path:
     return next((place for place in places if (place / "tokenizer.json").exists()), folder)
 
 
-def _check_whole(path: Path, folder: Path) -> None:
+def _checked_source(path: Path, folder: Path) -> tuple[bytes, bytes]:
+    """The path to load the graph as, and its bytes if they had to be edited."""
     from ortgen.loading import graph_file  # Imports the graph library, which is slow.
 
-    graph_file.check_external_data(graph_file.describe(graph_file.parse(path), path), path, folder)
+    model = graph_file.parse(path)
+    facts = graph_file.describe(model, path)
+    graph_file.check_external_data(facts, path, folder)
+    moved = graph_file.follow_links(model, facts, path)
+    return os.fsencode(moved or path), model.SerializeToString() if moved else b""
 
 
 def _session_options(spin: bool) -> dict[str, str]:

@@ -1,0 +1,73 @@
+"""Print an embedding for each text, or for each line of a file."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ortgen._errors import ArgumentError
+from ortgen.cli import options, terminal
+from ortgen.tasks.encoder import Encoder
+from ortgen.tasks.pooling import Floats
+
+# Enough to find texts of like length, and few enough for steady progress.
+_TEXTS_AT_ONCE = 512
+_SUFFIXES = (".jsonl", ".npy")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="an ONNX export of an embedding model: a hub name, a folder or an .onnx file")
+    add("texts", metavar="TEXT", nargs="*", help="default: each line of --file, or of standard input")
+    add("-f", "--file", metavar="FILE", help="a text on each line; blank lines are skipped")
+    add(
+        "-o", "--output", type=Path, metavar="FILE", help="a .npy array or a .jsonl file (default: JSON Lines, printed)"
+    )
+    add("--max-length", type=options.whole_number(1), metavar="N", help="tokens read of a text (default: the model's)")
+    add("--precision", help="a variant of the export, such as int8")
+    add("--threads", type=options.whole_number(1), metavar="N", help="default: the physical cores available")
+
+
+def main(args: argparse.Namespace) -> None:
+    if args.output and args.output.suffix not in _SUFFIXES:
+        raise ArgumentError(f"--output must end in {' or '.join(_SUFFIXES)}, but is {args.output}")
+    if args.output and not args.output.parent.is_dir():
+        raise ArgumentError(f"cannot write {args.output}: there is no folder {args.output.parent}")
+    texts = _read_texts(args)
+    encoder = Encoder(args.model, threads=args.threads, max_length=args.max_length, precision=args.precision)
+    vectors = np.empty((len(texts), encoder._require_embeddings()), np.float32)
+    with terminal.progress_bar("Embedding", len(texts)) as advance:
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = texts[start : start + _TEXTS_AT_ONCE]
+            vectors[start : start + len(some)] = encoder.embed(some)
+            advance(len(some))
+
+    if args.output is None:
+        sys.stdout.writelines(_json_lines(texts, vectors))
+        return
+    if args.output.suffix == ".npy":
+        np.save(args.output, vectors)
+    else:
+        with args.output.open("w") as file:
+            file.writelines(_json_lines(texts, vectors))
+    terminal.note(f"Wrote {len(texts)} embeddings of {vectors.shape[1]} dimensions to {args.output}")
+
+
+def _read_texts(args: argparse.Namespace) -> list[str]:
+    if args.texts and args.file:
+        raise ArgumentError("give texts or --file, not both")
+    if args.texts and args.texts != ["-"]:
+        return list(args.texts)
+    if not args.texts and not args.file and sys.stdin.isatty():
+        raise ArgumentError("there is nothing to embed: give texts or --file, or pipe lines in")
+    if args.file and args.output and args.output.exists() and args.file != "-" and args.output.samefile(args.file):
+        raise ArgumentError(f"--output would overwrite {args.file}, which holds the texts")
+    return [line for line in terminal.read_input(args.file or "-").split("\n") if line.strip()]
+
+
+def _json_lines(texts: list[str], vectors: Floats) -> Iterator[str]:
+    for text, vector in zip(texts, vectors, strict=True):
+        yield json.dumps({"text": text, "embedding": vector.tolist()}) + "\n"

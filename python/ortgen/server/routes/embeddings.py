@@ -1,0 +1,91 @@
+"""POST /v1/embeddings."""
+
+import base64
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BeforeValidator, Field
+
+from ortgen.server import limits
+from ortgen.server.bodies import Body, TokenCount, read_body
+from ortgen.server.errors import ApiError
+from ortgen.server.worker import Check, Worker
+from ortgen.tasks.encoder import Encoder
+from ortgen.tasks.pooling import Floats, unit_length
+
+# Writing JSON holds the GIL, so a large reply is written in pieces, between which other requests go on.
+_VECTORS_PER_PIECE = 16
+
+
+def _as_batch(given: Any) -> Any:
+    is_batch = isinstance(given, list) and not (given and isinstance(given[0], int))
+    return given if is_batch else [given]
+
+
+class EmbeddingBody(Body):
+    """An input is text or token ids, or a list of either."""
+
+    input: Annotated[
+        list[str | list[TokenCount]],
+        Field(min_length=1, max_length=limits.MAX_EMBEDDING_INPUTS),
+        BeforeValidator(_as_batch),
+    ]
+    model: str = ""
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = Field(None, ge=1)
+    user: str = ""
+
+
+def create_router(encoder: Encoder, worker: Worker) -> APIRouter:
+    """The route, answered by `encoder` on the thread of `worker`. Raises ArgumentError for a classifier."""
+    router = APIRouter()
+    width = encoder._require_embeddings()
+
+    @router.post("/v1/embeddings")
+    async def embed(request: Request) -> Response:
+        body = await read_body(request, EmbeddingBody)
+        if body.dimensions and body.dimensions > width:
+            raise ApiError(400, f"dimensions is {body.dimensions}; the model has {width}", param="dimensions")
+        vectors, tokens = await worker.run(lambda check: _embed(encoder, body, check))
+        return StreamingResponse(_write(vectors, body, encoder.id, tokens), media_type="application/json")
+
+    return router
+
+
+def _embed(encoder: Encoder, body: EmbeddingBody, check: Check) -> tuple[Floats, int]:
+    """The vectors, and the number of tokens that were read."""
+    rows = [_to_tokens(encoder, given, f"input {index}") for index, given in enumerate(body.input)]
+    vectors = encoder._run(rows, check)
+    if body.dimensions and body.dimensions < vectors.shape[1]:
+        vectors = unit_length(vectors[:, : body.dimensions])
+    return vectors, sum(map(len, rows))
+
+
+def _to_tokens(encoder: Encoder, given: str | list[int], what: str) -> list[int]:
+    if isinstance(given, str):
+        return encoder._tokenize_one(given, what)
+    if not 1 <= len(given) <= encoder.max_length:
+        raise ApiError(400, f"{what} has {len(given)} tokens; the model takes 1 to {encoder.max_length}", param="input")
+    # Some clients tokenize with OpenAI's vocabulary, whose ids would give vectors that mean nothing.
+    size, frame = encoder._model.tokenizer.size, encoder._model.tokenizer.frame
+    if max(given) >= size or (frame and given[0] != frame[0] and given[-1] != frame[-1]):
+        message = f"{what} is not this model's token ids, which are below {size} and include the special tokens {frame}"
+        raise ApiError(400, f"{message}: send text instead", param="input")
+    return given
+
+
+def _write(vectors: Floats, body: EmbeddingBody, model: str, tokens: int) -> Iterator[str]:
+    def entry(index: int) -> str:
+        vector = vectors[index].astype("<f4")
+        embedding = base64.b64encode(vector.tobytes()).decode() if body.encoding_format == "base64" else vector.tolist()
+        return json.dumps({"object": "embedding", "index": index, "embedding": embedding})
+
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    yield f'{{"object": "list", "model": {json.dumps(model)}, "usage": {json.dumps(usage)}, "data": ['
+    for start in range(0, len(vectors), _VECTORS_PER_PIECE):
+        indices = range(start, min(start + _VECTORS_PER_PIECE, len(vectors)))
+        yield (", " if start else "") + ", ".join(map(entry, indices))
+    yield "]}"
