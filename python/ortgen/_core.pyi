@@ -260,6 +260,67 @@ class RawSequence(metaclass=_Pybind11Type):
     def fork(self) -> RawSequence: ...
     def truncate(self, length: typing.SupportsInt) -> None: ...
 
+class EncoderContract(metaclass=_Pybind11Type):
+    """
+    What an encoder's graph declares.
+    """
+    @property
+    def fixed_length(self) -> int:
+        """
+        The tokens in a row, or 0 if that is free.
+        """
+    @property
+    def fixed_rows(self) -> int:
+        """
+        The batch size, or 0 if it is free.
+        """
+    @property
+    def has_mask(self) -> bool:
+        """
+        Whether it takes an attention mask.
+        """
+    @property
+    def output(self) -> str:
+        """
+        The name of the output that is read.
+        """
+    @property
+    def per_token(self) -> bool:
+        """
+        Whether it has a vector for each token.
+        """
+    @property
+    def width(self) -> int:
+        """
+        The length of a vector.
+        """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
+
+class TextEncoder(metaclass=_Pybind11Type):
+    """
+    A BERT-class graph.
+    """
+    def __init__(
+        self,
+        path: str,
+        graph: bytes,
+        threads: typing.SupportsInt,
+        options: collections.abc.Mapping[str, str],
+        pad_id: typing.SupportsInt,
+        first_position: typing.SupportsInt,
+    ) -> None: ...
+    def forward(
+        self, rows: collections.abc.Sequence[collections.abc.Sequence[typing.SupportsInt]]
+    ) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        The graph's output for one batch, padded on the right.
+        """
+    @property
+    def contract(self) -> EncoderContract:
+        """
+        What the graph declares.
+        """
+
 class TokenizerStream(metaclass=_Pybind11Type):
     """
     Decodes tokens one at a time; see `Tokenizer.create_stream`.
