@@ -116,7 +116,7 @@ py::array named_tensor(Self& self, const std::string& name) {
   return to_numpy(self.slow([&](Generator& generator) { return (generator.*method)(name); }));
 }
 
-py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::list& texts) {
+py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::typing::List<py::object>& texts) {
   TokenGrid rows;
   for (const py::handle text : texts) rows.push_back(to_tokens(text, "tokens"));
   std::vector<std::vector<float>> scores;
