@@ -1,44 +1,53 @@
-"""Cutting audio of any length into windows for Whisper, so that each word falls whole in one of them."""
+"""Cutting audio of any length into windows for Whisper, so that each word is written once."""
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ortgen.api.log_mel import WINDOW_SAMPLES
 from ortgen.loading.audio import SAMPLE_RATE, Samples
+from ortgen.tasks.whisper_tokens import WhisperTokens
 
 # Lengths are in samples.
 _TICK = SAMPLE_RATE // 50  # One step of a timestamp.
 _PAUSE_TICKS = 10
 _CUT_RANGE = 5 * SAMPLE_RATE  # A window ends in the quietest pause of its last five seconds.
 _SLACK = SAMPLE_RATE // 2  # How far a timestamp may be from the pause that it means.
+_RETREAT = 10 * SAMPLE_RATE  # How much is heard again, at most, in order to resume between two clauses.
+_OVERLAP_WORDS = 3  # What can be said within the slack.
 _SILENCE = 1e-3**2  # In power: 60 dB below full scale.
 
 
 @dataclass(frozen=True)
 class Phrase:
-    """Text tokens, between two sample numbers."""
+    """Text, with any space before it, between two sample numbers."""
 
     start: int
     end: int
-    tokens: list[int]
+    text: str
+
+    @property
+    def breaks_off(self) -> bool:
+        """Whether it ends inside a clause, where there may be no pause."""
+        return self.text[-1].isalnum()
 
 
 def follow(
-    blocks: Iterator[Samples], hear: Callable[[Samples], list[int]], first_timestamp: int
+    blocks: Iterator[Samples], hear: Callable[[Samples], list[int]], vocabulary: WhisperTokens
 ) -> Iterator[tuple[list[Phrase], int]]:
     """For each window, its phrases and the number of samples done. Holds about one window of audio at a time."""
-    pending, done = np.zeros(0, np.float32), 0
+    pending, done, overlap = np.zeros(0, np.float32), 0, ""
     while len(pending := _fill(pending, blocks)):
         is_last = len(pending) <= WINDOW_SAMPLES
         window = pending if is_last else pending[: _pause(pending, WINDOW_SAMPLES - _CUT_RANGE, WINDOW_SAMPLES)]
-        power = _power(window)
-        tokens = hear(window) if power.max(initial=0) > _SILENCE else []
-        phrases, used = _settle(window, tokens, first_timestamp)
-        yield [Phrase(done + one.start, done + min(one.end, used), one.tokens) for one in phrases], done + used
+        tokens = hear(window) if _power(window).max(initial=0) > _SILENCE else []
+        phrases, used = _settle(window, tokens, vocabulary)
+        placed = [Phrase(done + one.start, done + min(one.end, used), one.text) for one in phrases]
+        yield _without_overlap(placed, overlap), done + used
+        overlap = phrases[-1].text if used < len(window) and phrases[-1].breaks_off else ""
         pending, done = pending[used:], done + used
 
 
@@ -51,38 +60,60 @@ def _fill(pending: Samples, blocks: Iterator[Samples]) -> Samples:
     return np.concatenate(parts)
 
 
-def _settle(window: Samples, tokens: list[int], first_timestamp: int) -> tuple[list[Phrase], int]:
+def _settle(window: Samples, tokens: list[int], vocabulary: WhisperTokens) -> tuple[list[Phrase], int]:
     """The phrases to keep, and where the next window begins."""
-    closed, unclosed = _parse(tokens, first_timestamp, len(window))
-    if closed and _SLACK < closed[-1].end < len(window) - _SLACK:
-        # Whisper may stop before the window does, and leave the rest for the next one.
-        stop = _pause(window, closed[-1].end - _SLACK, closed[-1].end + _SLACK)
-        left_more = tokens[-1] < first_timestamp or tokens[-2] >= first_timestamp
-        if left_more and stop > closed[-1].start:
-            return closed, stop
+    closed, unclosed = _parse(tokens, vocabulary, len(window))
+    # Whisper ends on a lone timestamp if it is done, and otherwise leaves the rest for the next window.
+    if closed and not tokens[-2] < vocabulary.first_timestamp <= tokens[-1]:
+        # A phrase that ends past the audio has lost its place, and is heard again too.
+        kept = [phrase for phrase in closed if phrase.end <= len(window) + _SLACK]
+        if kept and 2 * _SLACK <= kept[-1].end < len(window) - _SLACK:
+            return _stop_early(window, kept)
     return [*closed, *unclosed], len(window)
 
 
-def _parse(tokens: list[int], first_timestamp: int, length: int) -> tuple[list[Phrase], list[Phrase]]:
-    """The phrases that a timestamp closes, and the last one if none does. Those past `length` are made up."""
+def _stop_early(window: Samples, phrases: list[Phrase]) -> tuple[list[Phrase], int]:
+    """Inside a clause, a timestamp may be a word off. So this goes back to the end of one, or else errs early."""
+    earliest = max(phrases[-1].end - _RETREAT, min(len(window) // 2, phrases[-1].end))
+    ends = [count for count, one in enumerate(phrases, 1) if one.end >= earliest and not one.breaks_off]
+    kept = phrases[: ends[-1]] if ends else phrases
+    stop = _pause(window, kept[-1].end - _SLACK, kept[-1].end + (_SLACK if ends else 0))
+    return kept, max(stop, kept[-1].start)
+
+
+def _without_overlap(phrases: list[Phrase], earlier: str) -> list[Phrase]:
+    """Drops the opening words that `earlier` ends with."""
+
+    def bare(words: list[str]) -> list[str]:
+        return ["".join(filter(str.isalnum, word.casefold())) for word in words]
+
+    said, words = bare(earlier.split()), phrases[0].text.split() if phrases else []
+    for count in range(min(_OVERLAP_WORDS, len(said), len(words)), 0, -1):
+        if said[-count:] == bare(words[:count]):
+            rest = "".join(f" {word}" for word in words[count:])
+            return [replace(phrases[0], text=rest), *phrases[1:]] if rest else phrases[1:]
+    return phrases
+
+
+def _parse(tokens: list[int], vocabulary: WhisperTokens, length: int) -> tuple[list[Phrase], list[Phrase]]:
+    """The phrases that a timestamp closes, and the last one if none does. Any that start past `length` are made up."""
     closed: list[Phrase] = []
-    start, text = 0, []
-    for is_time, run in itertools.groupby(tokens, lambda token: token >= first_timestamp):
+    start, text = 0, ""
+    for is_time, run in itertools.groupby(tokens, lambda token: token >= vocabulary.first_timestamp):
         if not is_time:
-            text = list(run)
+            text = vocabulary.text(list(run)).rstrip()
             continue
-        times = [min((token - first_timestamp) * _TICK, length) for token in run]
+        times = [(token - vocabulary.first_timestamp) * _TICK for token in run]
         if text and start < length:
             closed.append(Phrase(start, times[0], text))
-        start, text = times[-1], []
+        start, text = times[-1], ""
     return closed, [Phrase(start, length, text)] if text and start < length else []
 
 
 def _power(samples: Samples) -> NDArray[np.float64]:
     """Of each whole tick, without any constant offset."""
-    power: NDArray[np.float64] = (
-        samples[: len(samples) // _TICK * _TICK].reshape(-1, _TICK).var(axis=1, dtype=np.float64)
-    )
+    ticks = samples[: len(samples) // _TICK * _TICK].reshape(-1, _TICK)
+    power: NDArray[np.float64] = ticks.var(axis=1, dtype=np.float64)
     return power
 
 

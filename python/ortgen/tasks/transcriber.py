@@ -1,13 +1,12 @@
 """`Transcriber`: audio in, text out."""
 
-import os
 from collections.abc import Callable
 
 from ortgen.api.model import Model
 from ortgen.api.processor import mels_of
 from ortgen.loading import Spec
 from ortgen.loading.audio import SAMPLE_RATE, Audio, open_audio
-from ortgen.tasks.speech_windows import follow
+from ortgen.tasks.speech_windows import Phrase, follow
 from ortgen.tasks.transcript import Segment, Transcript
 from ortgen.tasks.whisper_listener import Listener
 from ortgen.tasks.whisper_tokens import WhisperTokens
@@ -39,7 +38,7 @@ class Transcriber:
     @property
     def id(self) -> str:
         """The model's name: the path or hub name that was given."""
-        return os.fspath(self.model._files.id)
+        return self.model._files.id
 
     def transcribe(
         self,
@@ -61,19 +60,18 @@ class Transcriber:
         """
         self._tokens.check(language, task)
         listener = Listener(self.model, self._tokens, language, task, num_beams)
-        texts, segments, seconds = [], [], 0.0
+        heard: list[Phrase] = []
+        seconds = 0.0
         with open_audio(audio, sample_rate) as stream:
             if progress:
                 progress(seconds, stream.seconds)
-            for phrases, done in follow(stream.blocks, listener.hear, self._tokens.first_timestamp):
-                for phrase in phrases:
-                    if (text := self._tokens.text(phrase.tokens)).strip():
-                        texts.append(text)
-                        segments.append(Segment(_seconds(phrase.start), _seconds(phrase.end), text.strip()))
+            for phrases, done in follow(stream.blocks, listener.hear, self._tokens):
+                heard += phrases
                 seconds = done / SAMPLE_RATE
                 if progress:
                     progress(seconds, stream.seconds)
-        return Transcript("".join(texts).strip(), listener.language, segments, seconds)
+        segments = [Segment(_seconds(phrase.start), _seconds(phrase.end), phrase.text.strip()) for phrase in heard]
+        return Transcript("".join(phrase.text for phrase in heard).strip(), listener.language, segments, seconds)
 
 
 def _seconds(samples: int) -> float:
