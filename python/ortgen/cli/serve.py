@@ -8,6 +8,7 @@ from ortgen.cli import options, terminal
 from ortgen.server.limits import DEFAULT_MAX_REQUESTS
 from ortgen.tasks.encoder import Encoder
 from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.transcriber import Transcriber
 
 _TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "no_lookup", "kv_cache_mib")
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser, required=False)
     add = parser.add_argument
     add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
+    add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions with a Whisper model, likewise")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help="require `Authorization: Bearer KEY` (default: $ORTGEN_API_KEY)")
@@ -38,14 +40,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     options.require_extra("serve", "fastapi", "uvicorn", "prometheus_client")
+    if args.speech_model:
+        options.require_extra("audio,serve", "av", "python_multipart")
     from ortgen.server import process
     from ortgen.server.app import Application
 
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
-        pipeline = _text_model(args, alone=not args.embedding_model)
+        pipeline = _text_model(args, alone=not (args.embedding_model or args.speech_model))
         encoder = Encoder(args.embedding_model, threads=args.threads) if args.embedding_model else None
-        application = Application(pipeline, encoder=encoder, api_key=api_key, max_requests=args.max_requests)
+        transcriber = Transcriber(args.speech_model, threads=args.threads) if args.speech_model else None
+        application = Application(
+            pipeline, encoder=encoder, transcriber=transcriber, api_key=api_key, max_requests=args.max_requests
+        )
         if api_key is None and not process.is_loopback(listener):
             terminal.note(f"ortgen: warning: without --api-key, anyone who can reach {args.host} can use this server")
         url = process.url_of(listener)

@@ -163,7 +163,7 @@ def _mono(resampler: Any, frame: Any) -> Iterator[Samples]:
     for result in results:
         channels = result.layout.nb_channels
         samples = np.frombuffer(result.planes[0], np.float32, result.samples * channels)
-        yield sum(samples[channel::channels] for channel in range(channels)) / np.float32(channels)
+        yield np.mean([samples[channel::channels] for channel in range(channels)], axis=0, dtype=np.float32)
 
 
 def _finite(blocks: Iterable[Samples], name: str) -> Generator[Samples, None, None]:

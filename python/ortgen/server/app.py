@@ -8,11 +8,12 @@ from ortgen._errors import ArgumentError
 from ortgen.server import limits
 from ortgen.server.errors import ApiError, handle_error
 from ortgen.server.guards import RequireApiKey, WatchClient
-from ortgen.server.routes import absent, chat, completions, embeddings, generate, models, page, status
+from ortgen.server.routes import absent, chat, completions, embeddings, generate, models, page, status, transcriptions
 from ortgen.server.service import TextService
 from ortgen.server.worker import Worker
 from ortgen.tasks.encoder import Encoder
 from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.transcriber import Transcriber
 
 
 class Application:
@@ -23,6 +24,7 @@ class Application:
         pipeline: Pipeline | None = None,
         *,
         encoder: Encoder | None = None,
+        transcriber: Transcriber | None = None,
         api_key: str | None = None,
         max_requests: int = limits.DEFAULT_MAX_REQUESTS,
     ) -> None:
@@ -45,7 +47,10 @@ class Application:
             include(embeddings.create_router(encoder, self._add_worker("embedding", encoder.id)))
         else:
             include(absent.create_router("embedding"))
-        include(absent.create_router("speech"))
+        if transcriber:
+            include(transcriptions.create_router(transcriber, self._add_worker("speech", transcriber.id)))
+        else:
+            include(absent.create_router("speech"))
         include(models.create_router(self.model_ids))
         include(status.create_router(self.is_ready, self._registry))
         self._guard(api_key)

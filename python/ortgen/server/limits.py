@@ -9,4 +9,5 @@ MAX_STOP_LENGTH = 256
 MAX_TOP_LOGPROBS = 20
 MAX_TOOLS = 128
 MAX_EMBEDDING_INPUTS = 2048
+MAX_AUDIO_SECONDS = 4 * 3600
 DEFAULT_MAX_REQUESTS = 256  # generations running or queued; each choice of a request is one

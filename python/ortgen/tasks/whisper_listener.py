@@ -67,7 +67,9 @@ class Listener:
 
     def _params(self, temperature: float) -> GeneratorParams:
         params = GeneratorParams(self.model)
-        params.set_search_options(**_PLAIN_SEARCH, max_length=self.model.context_length, max_new_tokens=self._max_tokens)
+        params.set_search_options(
+            **_PLAIN_SEARCH, max_length=self.model.context_length, max_new_tokens=self._max_tokens
+        )
         if temperature:
             params.set_search_options(do_sample=True, temperature=temperature, num_beams=1)
         else:

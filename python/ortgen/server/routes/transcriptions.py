@@ -1,6 +1,7 @@
 """POST /v1/audio/transcriptions."""
 
 import json
+import logging
 from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
@@ -39,6 +40,7 @@ _FIELDS: dict[str, tuple[str, ...] | None] = {
 def create_router(transcriber: Transcriber, worker: Worker) -> APIRouter:
     """The route, answered by `transcriber` on the thread of `worker`."""
     router = APIRouter()
+    logging.getLogger("python_multipart").setLevel(logging.ERROR)  # A malformed form is the client's to hear of.
 
     @router.post("/v1/audio/transcriptions")
     async def transcribe(request: Request) -> Response:

@@ -1,0 +1,126 @@
+"""whisper-tiny on espeak-ng's speech, against transformers and onnxruntime-genai."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+import ortgen as og
+from ortgen.api.log_mel import log_mel
+from ortgen.convert import convert
+from ortgen.loading.audio import open_audio
+from ortgen.loading.sources import find_checkpoint
+from ortgen.tasks.whisper_listener import Listener
+
+NAME = "openai/whisper-tiny"
+ENGLISH = "At first they waited for help from the city, but no letter came. The answer is simple."
+PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+
+
+def speak(folder, text, voice="en-us"):
+    subprocess.run(["espeak-ng", "-v", voice, "-s", "150", "-w", folder / f"{voice}.wav", text], check=True)
+    return folder / f"{voice}.wav"
+
+
+def words(text):
+    return re.findall(r"\w+", text.lower())
+
+
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    return speak(tmp_path_factory.mktemp("speech"), ENGLISH)
+
+
+@pytest.fixture(scope="module")
+def samples(recording):
+    with open_audio(recording) as stream:
+        return np.concatenate(list(stream.blocks))
+
+
+@pytest.fixture(scope="module")
+def fp32(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whisper-fp32")
+    convert(find_checkpoint(NAME), folder, precision="fp32", progress=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def int8():
+    return og.Transcriber(NAME)
+
+
+@pytest.fixture(scope="module")
+def generate(samples):
+    """transformers' tokens after the prompt, without the end token."""
+    model = WhisperForConditionalGeneration.from_pretrained(find_checkpoint(NAME), dtype=torch.float32)
+    features = WhisperFeatureExtractor()(samples, sampling_rate=16000, return_tensors="pt").input_features
+
+    def run(**options):
+        tokens = model.generate(features, language="en", force_unique_generate_call=True, **options)[0].tolist()
+        return [token for token in tokens if not 50257 <= token <= 50363]
+
+    return run
+
+
+def loop(api, folder, recording):
+    """The program that onnxruntime-genai's users write."""
+    model = api.Model(str(folder))
+    inputs = model.create_multimodal_processor()([PROMPT], audios=api.Audios.open(str(recording)))
+    generator = api.Generator(model, api.GeneratorParams(model))
+    generator.set_inputs(inputs)
+    while not generator.is_done():
+        generator.generate_next_token()
+    return generator.get_sequence(0)[4:].tolist()
+
+
+@pytest.mark.parametrize(("mels", "length"), [(80, 70001), (128, 480000), (80, 479900), (80, 100)])
+def test_features(samples, mels, length):
+    audio = np.resize(samples[3000:], length)
+    expected = WhisperFeatureExtractor(feature_size=mels)(audio, sampling_rate=16000).input_features[0]
+    np.testing.assert_allclose(log_mel(audio, mels), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_fp32_writes_transformers_tokens_and_timestamps(fp32, samples, generate, beams):
+    transcriber = og.Transcriber(fp32)
+    heard = Listener(transcriber.model, transcriber._tokens, "en", "transcribe", beams).hear(samples)
+    assert heard == generate(return_timestamps=True, num_beams=beams, early_stopping=True)
+
+
+def test_our_folder_and_the_builders_run_in_both_libraries(fp32, int8, recording, generate, tmp_path):
+    import onnxruntime_genai
+
+    built = tmp_path / "built"
+    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", find_checkpoint(NAME), "-o", built]
+    command += ["-p", "fp32", "-e", "cpu", "-c", tmp_path / "cache", "--extra_options", "hf_token=false"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    assert loop(og, fp32, recording) == loop(og, built, recording) == generate()
+    # Its resampler is not ours, which may move a comma.
+    theirs = og.Tokenizer(fp32).decode(loop(onnxruntime_genai, fp32, recording))
+    assert words(theirs) == words(ENGLISH)
+    # The builder keeps no list of tokens to suppress, so it is worked out from the vocabulary.
+    assert og.Transcriber(built)._tokens.suppressed == [token for token in int8._tokens.suppressed if token < 50257]
+
+
+def test_long_audio_loses_and_doubles_nothing(int8, samples):
+    transcript = int8.transcribe(np.tile(samples, 11))
+    assert transcript.duration > 60
+    assert (transcript.language, words(transcript.text)) == ("en", words(ENGLISH) * 11)
+    assert transcript.duration - 2 < transcript.segments[-1].end <= transcript.duration
+
+
+def test_detection_and_translation(int8, tmp_path):
+    german = speak(tmp_path, "Guten Morgen, meine Damen und Herren.", "de")
+    heard, translated = int8.transcribe(german), int8.transcribe(german, task="translate")
+    assert (heard.language, translated.language) == ("de", "de")
+    assert "herren" in words(heard.text)
+    assert "and" in words(translated.text)
+
+
+@pytest.mark.parametrize("level", [0.002, 0.1])
+def test_noise_is_not_speech(int8, level):
+    assert int8.transcribe(level * np.random.default_rng(0).standard_normal(10 * 16000)).text == ""

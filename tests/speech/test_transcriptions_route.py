@@ -1,0 +1,58 @@
+"""/v1/audio/transcriptions, through OpenAI's client."""
+
+import numpy as np
+import openai
+import pytest
+
+import ortgen as og
+from support.server import serve
+from support.whisper import tone, write_audio
+
+
+@pytest.fixture(scope="module")
+def server(whisper_fp32, tiny_fp32):
+    with serve(tiny_fp32, "--speech-model", whisper_fp32) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="module")
+def audio(tmp_path_factory):
+    """Over the limit of the other routes' bodies."""
+    samples = np.concatenate([tone(hertz, 3, 48000) for hertz in range(200, 2200, 200)])
+    return write_audio(tmp_path_factory.mktemp("audio") / "a.wav", samples, 48000).read_bytes()
+
+
+def test_every_format(server, whisper_fp32, audio):
+    def ask(**fields):
+        return server.client.audio.transcriptions.create(model="any", file=("a.wav", audio), language="de", **fields)
+
+    expected = og.Transcriber(whisper_fp32, threads=1).transcribe(audio, language="de")
+    assert ask(temperature=0).text == expected.text != ""
+    assert ask(response_format="text") == expected.text + "\n"
+    assert ask(response_format="srt") == expected.to_srt()
+    assert ask(response_format="vtt") == expected.to_vtt()
+    verbose = ask(response_format="verbose_json", timestamp_granularities=["segment"])
+    assert (verbose.language, verbose.duration) == ("de", 30)
+    assert [og.Segment(one.start, one.end, one.text) for one in verbose.segments] == expected.segments
+    assert str(whisper_fp32) in [model.id for model in server.client.models.list()]
+    assert server.fetch("POST", "/v1/completions", {"prompt": "a", "max_tokens": 1})[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"file": ("a.wav", b"These are words, not sound.")}, "is not audio"),
+        ({"language": "xx"}, "not 'xx'"),
+        ({"response_format": "pdf"}, "response_format must be json or"),
+        ({"timestamp_granularities": ["word"]}, "must be segment"),
+        ({"prompt": "names"}, "prompt is not a supported field"),
+    ],
+)
+def test_bad_requests(server, fields, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        server.client.audio.transcriptions.create(**{"model": "any", "file": ("a.wav", b"")} | fields)
+
+
+@pytest.mark.parametrize("kind", ["application/json", "multipart/form-data", "multipart/form-data; boundary=x"])
+def test_a_body_that_is_no_form(server, kind):
+    assert server.fetch("POST", "/v1/audio/transcriptions", b"{}", {"Content-Type": kind})[0] == 400
