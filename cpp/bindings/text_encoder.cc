@@ -9,9 +9,9 @@
 namespace ortgen::bindings {
 namespace {
 
-std::unique_ptr<TextEncoder> make_encoder(const std::string& path, const py::bytes& graph, int threads,
+std::unique_ptr<TextEncoder> make_encoder(const py::bytes& path, const py::bytes& graph, int threads,
                                           const StringMap& options, int32_t pad_id, int32_t first_position) {
-  const GraphSource source = {path, std::as_bytes(std::span(std::string_view(graph)))};
+  const GraphSource source = {std::string(path), std::as_bytes(std::span(std::string_view(graph)))};
   const WithoutGil released;
   return std::make_unique<TextEncoder>(source, SessionSettings{threads, {}, options}, pad_id, first_position);
 }

@@ -302,7 +302,7 @@ class TextEncoder(metaclass=_Pybind11Type):
     """
     def __init__(
         self,
-        path: str,
+        path: bytes,
         graph: bytes,
         threads: typing.SupportsInt,
         options: collections.abc.Mapping[str, str],

@@ -102,7 +102,8 @@ def _vocab_size(facts: GraphFacts, logits: str, settings: dict[str, Any], tokens
     if too_narrow or "hidden_state" in logits:
         raise ModelError(
             f"{graph} has no language-model head: its output {logits!r} is {width or 'of unknown width'} wide, not one "
-            "logit for each token. Use the variant with the head, such as gpt2-lm-head-10.onnx for gpt2-10.onnx"
+            "logit for each token. Use the variant with the head, such as gpt2-lm-head-10.onnx for gpt2-10.onnx. "
+            "An embedding model is for ortgen.Encoder, `ortgen embed` or `ortgen serve --embedding-model`"
         )
     return _first(width, settings.get("vocab_size"), tokens or None)
 
