@@ -19,7 +19,9 @@ from suite.contenders import contenders
 from suite.quality import divergences
 from suite.workspace import Workspace, run
 
-MODELS = ["135M-int4", "360M-int4", "1.7B-int4", "135M-int8", "360M-int8", "135M-fp32"]
+# With the cases that each runs by default.
+MODELS = dict.fromkeys(["135M-int4", "360M-int4"], tuple(CASES))
+MODELS |= dict.fromkeys(["1.7B-int4", "135M-int8", "360M-int8", "135M-fp32"], ("decode", "prefill"))
 PEERS = ["onnxruntime-genai", "llama.cpp", "CTranslate2 int8"]
 
 
@@ -42,22 +44,22 @@ def measure(workspace: Workspace, model: str, args: argparse.Namespace) -> repor
     size, precision = model.split("-")
     folder = workspace.builder_output(size, precision)
     result = report.Result(f"{size} {precision}", weight_bytes(folder))
-    entrants = contenders(workspace, size, precision, args.cases, args.threads)
+    entrants = contenders(workspace, size, precision, args.cases or list(MODELS[model]), args.threads)
     for _ in range(args.rounds):
         result.bandwidths.append(float(run(workspace.bandwidth_program(), args.threads)))
         for name in ("ortgen", *args.peers):
             if name in entrants:
                 result.runs.setdefault(name, []).append(entrants[name]())
                 print(model, name, result.runs[name][-1], file=sys.stderr)
-    if args.quality and precision != "fp32":
+    if args.quality and precision != "fp32" and size != "1.7B":  # Its float32 form takes 7 GB.
         result.divergences = divergences(folder, workspace.builder_output(size, "fp32"))
     return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--cases", nargs="+", choices=list(CASES))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

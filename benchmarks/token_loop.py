@@ -10,7 +10,6 @@ import argparse
 import importlib
 import json
 import os
-import resource
 import statistics
 import time
 from typing import Any
@@ -61,7 +60,6 @@ def main() -> None:
     for name in args.cases:
         rates = [tokens_per_second(og, model, CASES[name], random) for _ in range(args.repeats)]
         figures[name] = statistics.median(rates)
-    figures["peak_mib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
 
 

@@ -19,7 +19,7 @@ def contenders(
     def token_loop(library: str) -> Figures:
         folder = workspace.builder_output(size, precision)
         options = ["--threads", threads, "--repeats", 1, "--cases", *cases]
-        return dict(json.loads(run(sys.executable, _HERE.parent / "token_loop.py", library, folder, *options)))
+        return _measured(sys.executable, _HERE.parent / "token_loop.py", library, folder, *options)
 
     def ctranslate2() -> Figures:
         model = workspace.ctranslate2(size)
@@ -33,19 +33,25 @@ def contenders(
     return found
 
 
+def _measured(*command: object) -> Figures:
+    """The JSON object that the command prints, and its peak memory."""
+    printed, peak = run(sys.executable, _HERE / "peak_memory.py", *command).rstrip().rsplit("\n", 1)
+    return {**json.loads(printed[printed.index("{") :]), "peak_mib": float(peak)}
+
+
 def _llama_cpp(workspace: Workspace, model: Path, cases: list[str], threads: int) -> Figures:
     """Its benchmark programs do no sampling, so they have no top-p figure."""
-    programs, figures = workspace.llama_cpp() / "build/bin", {}
+    programs, common, figures = workspace.llama_cpp() / "build/bin", ["-m", model, "-t", threads], {"peak_mib": 0.0}
     for name in cases:
         case = CASES[name]
+        if case.sampled:
+            continue
         if case.batch > 1:
             shape = ["-c", 2048, "-npp", case.prompt, "-ntg", case.steps, "-npl", case.batch]
-            printed = run(
-                programs / "llama-batched-bench", "-m", model, "-t", threads, *shape, "--output-format", "jsonl"
-            )
-            figures[name] = json.loads(printed[printed.index("{") :])["speed_tg"]
-        elif not case.sampled:
+            found = _measured(programs / "llama-batched-bench", *common, *shape, "--output-format", "jsonl")
+        else:
             shape = ["-p", 0, "-d", case.prompt, "-n", case.steps] if case.steps else ["-p", case.prompt, "-n", 0]
-            printed = run(programs / "llama-bench", "-m", model, "-t", threads, *shape, "-r", 1, "-o", "jsonl")
-            figures[name] = json.loads(printed)["avg_ts"]
+            found = _measured(programs / "llama-bench", *common, *shape, "-r", 1, "-o", "jsonl")
+        figures[name] = found["speed_tg" if case.batch > 1 else "avg_ts"]
+        figures["peak_mib"] = max(figures["peak_mib"], found["peak_mib"])
     return figures

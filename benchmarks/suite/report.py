@@ -59,8 +59,8 @@ def draw_chart(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
     colours = {"ortgen": "#d95f02", "onnxruntime-genai": "#7570b3", "llama.cpp": "#1b9e77"}
-    shown = ["decode", "prefill", "decode_at_2048", "decode_batch_8"]
-    figure = Figure(figsize=(11, 1.2 + 0.55 * len(results)), layout="constrained")
+    shown = ["decode", "prefill"]
+    figure = Figure(figsize=(9, 1.2 + 0.55 * len(results)), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(shown), sharey=True), shown, strict=True):
         for place, (contender, colour) in enumerate(colours.items()):
             rates = [result.median(contender, name) or 0 for result in results]
