@@ -7,7 +7,7 @@
 namespace ortgen {
 namespace {
 
-bool is_whole_pass(std::span<const CacheRow> rows) {
+bool is_whole_pass(std::span<const WhisperRow> rows) {
   const Presents& presents = *rows[0].presents;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (rows[i].presents.get() != &presents || rows[i].row != i) return false;
@@ -48,7 +48,7 @@ std::shared_ptr<const Presents> WhisperCache::keep(CacheTensors tensors, size_t 
           }};
 }
 
-Past WhisperCache::gather(std::span<const CacheRow> rows) const {
+Past WhisperCache::gather(std::span<const WhisperRow> rows) const {
   Past past;
   if (rows[0].length == 0) return past;
   const bool is_ready = is_whole_pass(rows);
@@ -63,7 +63,7 @@ Past WhisperCache::gather(std::span<const CacheRow> rows) const {
   return past;
 }
 
-HostTensor WhisperCache::read(const CacheRow& row, size_t layer, CachePart part) const {
+HostTensor WhisperCache::read(const WhisperRow& row, size_t layer, CachePart part) const {
   if (layer >= layers_) throw ArgumentError("there is no layer ", layer, " among ", layers_);
   const Shape whole = shape(1, row.length);
   HostTensor tensor = HostTensor::zeros(type_, Shape(whole.begin() + 1, whole.end()));
@@ -78,7 +78,7 @@ Shape WhisperCache::shape(size_t rows, size_t length) const {
   return {std::begin(sizes), std::end(sizes)};
 }
 
-Buffer WhisperCache::copy_rows(std::span<const CacheRow> rows, size_t tensor) const {
+Buffer WhisperCache::copy_rows(std::span<const WhisperRow> rows, size_t tensor) const {
   const size_t length = rows[0].length, lines = rows.size() * heads_ * length;
   Buffer buffer = device_->allocate(lines * head_size_ * element_size(type_));
   for (size_t i = 0; i < rows.size(); ++i) {

@@ -20,7 +20,7 @@ struct Presents {
 };
 
 // The first `length` positions of one row of a pass.
-struct CacheRow {
+struct WhisperRow {
   std::shared_ptr<const Presents> presents;  // Null while `length` is 0.
   size_t row = 0;
   size_t length = 0;
@@ -35,7 +35,7 @@ struct WhisperSequence final : Sequence {
   HostTensor read_cache(size_t layer, CachePart part) const override;
 
   const WhisperCache& cache;
-  CacheRow state;
+  WhisperRow state;
 };
 
 // The past of one pass.
@@ -52,15 +52,15 @@ class WhisperCache {
   // Throws ModelError unless each tensor is [rows, heads, length, head_size].
   std::shared_ptr<const Presents> keep(CacheTensors tensors, size_t rows, size_t length);
   // The rows, which are equally long, as one batch.
-  Past gather(std::span<const CacheRow> rows) const;
-  HostTensor read(const CacheRow& row, size_t layer, CachePart part) const;
+  Past gather(std::span<const WhisperRow> rows) const;
+  HostTensor read(const WhisperRow& row, size_t layer, CachePart part) const;
 
   size_t bytes_per_token() const { return 2 * layers_ * heads_ * head_size_ * element_size(type_); }
   size_t bytes_in_use() const { return bytes_in_use_; }
 
  private:
   Shape shape(size_t rows, size_t length) const;
-  Buffer copy_rows(std::span<const CacheRow> rows, size_t tensor) const;
+  Buffer copy_rows(std::span<const WhisperRow> rows, size_t tensor) const;
 
   const size_t layers_, heads_, head_size_;
   const std::shared_ptr<Device> device_;

@@ -40,7 +40,7 @@ std::unique_ptr<OwnedGraph> open_graph(const std::optional<WhisperSource>& sourc
 // A feed under way. Its sequence changes only when the whole pass has succeeded.
 struct Progress {
   const Feed* feed;
-  CacheRow state;
+  WhisperRow state;
   size_t first_logit_row;
   size_t fed = 0;
 
@@ -141,7 +141,7 @@ class WhisperDecoder final : public Decoder {
     Clip& clip = *batch[0]->feed->clip;
     const size_t count = tokens_at_once(*batch[0]), length = batch[0]->state.length;
     std::vector<int32_t> tokens;
-    std::vector<CacheRow> rows;
+    std::vector<WhisperRow> rows;
     for (const Progress* progress : batch) {
       const auto next = progress->feed->tokens.subspan(progress->fed, count);
       tokens.insert(tokens.end(), next.begin(), next.end());
