@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.21)
 project(ortgen LANGUAGES CXX)
 
 option(ORTGEN_WERROR "Treat compiler warnings as errors" OFF)
+string(COMPARE EQUAL "${SKBUILD_STATE}" wheel building_wheel)
+option(ORTGEN_UNITY "Compile each folder as one file: quicker from scratch, slower after an edit" ${building_wheel})
+set(ORTGEN_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,6 +21,7 @@ include(cmake/Headers.cmake)
 # -O2 builds faster and is as quick outside the kernels, which set their own level.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<CONFIG:Release>:-O2>
                     $<$<BOOL:${ORTGEN_WERROR}>:-Werror>)
+include(cmake/Sanitize.cmake)
 include(cmake/Kernels.cmake)
 
 file(GLOB core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/text/*.cc
@@ -32,4 +36,20 @@ file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cc)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(_core PRIVATE ortgen_core)
+
+if(ORTGEN_UNITY)
+  foreach(source IN LISTS core_sources binding_sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(ortgen_core _core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endif()
+
 install(TARGETS _core DESTINATION ortgen)
+
+if(ORTGEN_SANITIZE)
+  add_executable(kernels_test EXCLUDE_FROM_ALL tests/native/kernels_main.cc tests/native/attention_test.cc
+                 tests/native/linear_test.cc tests/native/rows_test.cc)
+  target_link_libraries(kernels_test PRIVATE ortgen_kernels)
+endif()

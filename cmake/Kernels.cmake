@@ -8,9 +8,16 @@ target_include_directories(ortgen_kernels PUBLIC ${cpp_dir})
 # No contraction: a multiply and an add must round the same way in every tile shape.
 target_compile_options(ortgen_kernels PRIVATE -ffp-contract=off -fno-math-errno)
 
+# Instrumented code takes minutes to compile at -O3.
+if(ORTGEN_SANITIZE)
+  set(simd_level -O1)
+else()
+  set(simd_level -O3)
+endif()
+
 function(add_instruction_set name)
   target_sources(ortgen_kernels PRIVATE ${simd_dir}/${name}.cc)
-  set_source_files_properties(${simd_dir}/${name}.cc PROPERTIES COMPILE_OPTIONS "-O3;${ARGN}")
+  set_source_files_properties(${simd_dir}/${name}.cc PROPERTIES COMPILE_OPTIONS "${simd_level};${ARGN}")
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

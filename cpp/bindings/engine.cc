@@ -12,7 +12,7 @@ namespace ortgen::bindings {
 namespace {
 
 using namespace py::literals;
-using Self = Guarded<Engine>;
+using SharedEngine = Guarded<Engine>;
 
 // KeyboardInterrupt and SystemExit, which are not Exceptions.
 bool is_interruption(const std::exception& error) {
@@ -22,13 +22,13 @@ bool is_interruption(const std::exception& error) {
   return !raised->matches(PyExc_Exception);
 }
 
-std::unique_ptr<Self> create(std::shared_ptr<Model> model, size_t max_batch_size, size_t max_scheduled_tokens,
-                             size_t kv_cache_bytes, bool prefix_cache) {
+std::unique_ptr<SharedEngine> create(std::shared_ptr<Model> model, size_t max_batch_size, size_t max_scheduled_tokens,
+                                     size_t kv_cache_bytes, bool prefix_cache) {
   const EngineOptions options{max_batch_size, max_scheduled_tokens, kv_cache_bytes, prefix_cache};
-  return std::make_unique<Self>(std::move(model), options, is_interruption);
+  return std::make_unique<SharedEngine>(std::move(model), options, is_interruption);
 }
 
-uint64_t begin_turn(Self& self, uint64_t request, py::handle tokens, GeneratorParams params,
+uint64_t begin_turn(SharedEngine& self, uint64_t request, py::handle tokens, GeneratorParams params,
                     std::optional<TokenizerStream> stop_strings, std::optional<size_t> top_logprobs,
                     bool prompt_logprobs) {
   const std::vector<int32_t> prompt = to_tokens(tokens, "tokens");
@@ -36,7 +36,7 @@ uint64_t begin_turn(Self& self, uint64_t request, py::handle tokens, GeneratorPa
   return self.quick([&](Engine& engine) { return engine.begin_turn(request, prompt, std::move(settings)); });
 }
 
-void offer_draft(Self& self, uint64_t request, py::handle tokens) {
+void offer_draft(SharedEngine& self, uint64_t request, py::handle tokens) {
   std::vector<int32_t> draft = to_tokens(tokens, "draft tokens");
   self.quick([&](Engine& engine) { engine.offer_draft(request, std::move(draft)); });
 }
@@ -66,7 +66,7 @@ py::dict to_python(const EngineEvent& event) {
   return fields;
 }
 
-py::typing::List<py::typing::Dict<py::str, py::object>> run(Self& self, size_t capacity) {
+py::typing::List<py::typing::Dict<py::str, py::object>> run(SharedEngine& self, size_t capacity) {
   py::list events;
   for (const auto& event : self.slow([&](Engine& engine) { return engine.run(capacity); })) {
     events.append(to_python(event));
@@ -74,7 +74,7 @@ py::typing::List<py::typing::Dict<py::str, py::object>> run(Self& self, size_t c
   return events;
 }
 
-py::typing::Dict<py::str, py::int_> get_stats(Self& self) {
+py::typing::Dict<py::str, py::int_> get_stats(SharedEngine& self) {
   const EngineStats stats = self.quick([](Engine& engine) { return engine.stats(); });
   return py::dict("running"_a = stats.running, "waiting"_a = stats.waiting, "kv_bytes_used"_a = stats.kv_bytes_used,
                   "kv_bytes_cached"_a = stats.kv_bytes_cached, "kv_bytes_budget"_a = stats.kv_bytes_budget,
@@ -84,7 +84,7 @@ py::typing::Dict<py::str, py::int_> get_stats(Self& self) {
 
 // For a method whose arguments are all ids or counts.
 template <auto method, class... Counts>
-auto quick(Self& self, Counts... counts) {
+auto quick(SharedEngine& self, Counts... counts) {
   return self.quick([&](Engine& engine) { return (engine.*method)(counts...); });
 }
 
@@ -116,7 +116,7 @@ void bind_scheduler(py::module_& module) {
 void bind_engine(py::module_& module) {
   bind_scheduler(module);
   module.attr("MAX_DRAFT_TOKENS") = kMaxDraftTokens;
-  py::class_<Self>(module, "Engine", "The core of `ortgen.Engine`. It knows requests by number.")
+  py::class_<SharedEngine>(module, "Engine", "The core of `ortgen.Engine`. It knows requests by number.")
       .def(py::init(&create), "model"_a.none(false), "max_batch_size"_a, "max_scheduled_tokens"_a, "kv_cache_bytes"_a,
            "prefix_cache"_a)
       .def("open_request", &quick<&Engine::open_request, size_t>, "max_tokens"_a)
@@ -129,12 +129,12 @@ void bind_engine(py::module_& module) {
       .def("offer_draft", &offer_draft, "request"_a, "tokens"_a)
       .def("run", &run, "capacity"_a)
       .def("has_pending_requests", &quick<&Engine::has_pending_requests>)
-      .def("max_request_length", [](Self& self) { return self.unguarded().max_request_length(); })
+      .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
       .def("stats", &get_stats)
-      .def("speculative_stats", [](Self& self) { return to_dict(quick<&Engine::speculative_stats>(self)); })
+      .def("speculative_stats", [](SharedEngine& self) { return to_dict(quick<&Engine::speculative_stats>(self)); })
       .def(
           "set_speculation",
-          [](Self& self, GeneratorParams params) {
+          [](SharedEngine& self, GeneratorParams params) {
             self.quick([&](Engine& engine) { engine.set_speculative_options(params.speculative); });
           },
           "params"_a);

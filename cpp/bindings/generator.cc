@@ -52,7 +52,7 @@ DeviceArray<float> device_logits(Self& self) {
   return {logits, {logits.size() / vocab_size, 1, vocab_size}};
 }
 
-std::unique_ptr<Self> create(std::shared_ptr<Model> model, GeneratorParams params) {
+std::unique_ptr<Self> create_generator(std::shared_ptr<Model> model, GeneratorParams params) {
   if (const size_t made_for = params.model->config().vocab_size; made_for != model->config().vocab_size) {
     throw ArgumentError("these params were made for a model with ", made_for, " tokens; this one has ",
                         model->config().vocab_size);
@@ -148,7 +148,7 @@ void bind_generator(py::module_& module) {
   module.def("position_logits", &logits_of_positions, "model"_a, "tokens"_a, "The core of `ortgen.position_logits`.");
 
   py::class_<Self>(module, "Generator", "The core of `ortgen.Generator`.")
-      .def(py::init(&create), "model"_a.none(false), "params"_a)
+      .def(py::init(&create_generator), "model"_a.none(false), "params"_a)
       .def(
           "append_tokens", &append_tokens, "tokens"_a,
           "Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded on the right.")

@@ -35,7 +35,7 @@ constexpr size_t kValuesShown = 64;
 
 constexpr uint32_t bit(LogOption option) { return 1u << static_cast<int>(option); }
 
-std::atomic<uint32_t> options = bit(LogOption::kAnsiTags) | bit(LogOption::kWarning) | bit(LogOption::kValueStats);
+std::atomic<uint32_t> switches = bit(LogOption::kAnsiTags) | bit(LogOption::kWarning) | bit(LogOption::kValueStats);
 
 // A sink is called and destroyed outside the lock: a callback may take other locks, or log in its turn.
 struct Destination {
@@ -80,7 +80,7 @@ std::string statistics(std::span<const float> values) {
 
 bool log_enabled(LogOption option) {
   const uint32_t needed = bit(LogOption::kEnabled) | bit(option);
-  return (options.load(std::memory_order_relaxed) & needed) == needed;
+  return (switches.load(std::memory_order_relaxed) & needed) == needed;
 }
 
 void log(LogOption option, std::string_view message) {
@@ -117,9 +117,9 @@ LogOption log_option_named(std::string_view name) {
 
 void set_log_option(LogOption option, bool on) {
   if (on) {
-    options |= bit(option);
+    switches |= bit(option);
   } else {
-    options &= ~bit(option);
+    switches &= ~bit(option);
   }
 }
 

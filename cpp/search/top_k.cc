@@ -5,7 +5,7 @@
 namespace ortgen {
 namespace {
 
-constexpr size_t kBlock = 32;
+constexpr size_t kScanBlock = 32;
 
 constexpr auto kBetter = [](ScoredToken a, ScoredToken b) {
   return a.score != b.score ? a.score > b.score : a.token < b.token;
@@ -14,7 +14,7 @@ constexpr auto kBetter = [](ScoredToken a, ScoredToken b) {
 // No early exit and a fixed length, so that the compiler vectorises it.
 bool any_above(const float* block, float bar) {
   int count = 0;
-  for (size_t i = 0; i < kBlock; ++i) count += block[i] > bar;
+  for (size_t i = 0; i < kScanBlock; ++i) count += block[i] > bar;
   return count != 0;
 }
 
@@ -30,11 +30,11 @@ std::vector<ScoredToken> select_top(std::span<const float> scores, size_t k) {
   k = std::min(k, scores.size());
   std::vector<ScoredToken> candidates;
   if (k == 0) return candidates;
-  candidates.reserve(2 * k + kBlock);
+  candidates.reserve(2 * k + kScanBlock);
   float bar = kBanned;  // k candidates score at least this, so most blocks can be passed over.
-  for (size_t start = 0; start < scores.size(); start += kBlock) {
-    const size_t end = std::min(start + kBlock, scores.size());
-    if (end - start == kBlock && !any_above(&scores[start], bar)) continue;
+  for (size_t start = 0; start < scores.size(); start += kScanBlock) {
+    const size_t end = std::min(start + kScanBlock, scores.size());
+    if (end - start == kScanBlock && !any_above(&scores[start], bar)) continue;
     for (size_t token = start; token < end; ++token) {
       if (scores[token] > bar) candidates.push_back({static_cast<int32_t>(token), scores[token]});
     }
