@@ -21,17 +21,25 @@ void acquire_or_sleep(Acquire acquire) {
 
 }  // namespace
 
-WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) {}
+WithoutGil::WithoutGil() {
+  throw_if_locks_are_lost();
+  working_.emplace(true);
+  state_ = PyEval_SaveThread();
+}
 
 WithoutGil::~WithoutGil() {
+  working_.reset();
   acquire_or_sleep([this] { PyEval_RestoreThread(state_); });
 }
 
-WithGil::WithGil() {
+WithGil::WithGil(bool mid_pass) : paused_(std::in_place, mid_pass) {
   acquire_or_sleep([this] { state_ = PyGILState_Ensure(); });
 }
 
-WithGil::~WithGil() { PyGILState_Release(state_); }
+WithGil::~WithGil() {
+  paused_.reset();
+  PyGILState_Release(state_);
+}
 
 void raise_if_interrupted() {
   const WithGil gil;

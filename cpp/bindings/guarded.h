@@ -22,7 +22,7 @@ class Guarded {
   // Calls action(object) with the GIL released.
   template <class Action>
   auto slow(Action action) {
-    refuse_reentry();
+    refuse_deadlock();
     const WithoutGil released;
     const std::scoped_lock lock(mutex_);
     return as_user(action);
@@ -31,7 +31,7 @@ class Guarded {
   // The same, but keeps the GIL unless it has to wait: on a busy interpreter, getting it back takes milliseconds.
   template <class Action>
   auto quick(Action action) {
-    refuse_reentry();
+    refuse_deadlock();
     const std::unique_lock lock(mutex_, std::try_to_lock);
     return lock ? as_user(action) : slow(action);
   }
@@ -40,7 +40,10 @@ class Guarded {
   T& unguarded() { return object_; }
 
  private:
-  void refuse_reentry() const {
+  void refuse_deadlock() const {
+    if (user_ != std::thread::id() && user_depth_ != fork_depth()) {
+      throw ArgumentError("another thread was using this object when the process was forked: make a new one");
+    }
     if (user_ == std::this_thread::get_id()) {
       throw ArgumentError("this object cannot be used from a callback or signal handler that interrupted it");
     }
@@ -52,6 +55,7 @@ class Guarded {
       std::atomic<std::thread::id>& user;
       ~Leave() { user = std::thread::id(); }
     } leave{user_};
+    user_depth_ = fork_depth();
     user_ = std::this_thread::get_id();
     return action(object_);
   }
@@ -59,6 +63,7 @@ class Guarded {
   T object_;
   std::mutex mutex_;
   std::atomic<std::thread::id> user_;
+  std::atomic<int> user_depth_ = 0;  // The fork_depth() of the process that `user_` is in.
 };
 
 }  // namespace ortgen::bindings

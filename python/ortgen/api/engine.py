@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import threading
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._locks import ForkAwareLock
 from ortgen.api.arguments import count, instance
 from ortgen.api.events import EngineEventBuffer, FinishReason, event_from_core
 from ortgen.api.generator_params import GeneratorParams
@@ -62,7 +62,7 @@ class Engine:
         self._speculation = GeneratorParams(model)
         # Keeps a request alive until its turn's last event is out, by (request id, turn id).
         self._unfinished: dict[tuple[int, int], Request] = {}
-        self._unfinished_lock = threading.RLock()
+        self._unfinished_lock = ForkAwareLock()
         # The garbage collector may run inside a step, so a request that it finds is only noted, and closed later.
         self._abandoned: collections.deque[int] = collections.deque()
 

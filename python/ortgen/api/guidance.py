@@ -1,12 +1,12 @@
 """Compiling grammars with llguidance."""
 
 import json
-import threading
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ortgen._errors import ArgumentError
+from ortgen._locks import ForkAwareLock
 from ortgen.api.model import Model
 from ortgen.loading.tokenizer import load_tokenizer
 
@@ -25,7 +25,7 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
 
 # Indexing a vocabulary takes a few tenths of a second, so it is done once for each model.
 _vocabularies: "weakref.WeakKeyDictionary[Model, llguidance.LLTokenizer]" = weakref.WeakKeyDictionary()
-_vocabularies_lock = threading.Lock()
+_vocabularies_lock = ForkAwareLock()
 
 
 def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "llguidance.LLMatcher":

@@ -1,11 +1,13 @@
 """Runs the jobs of many callers together on one Engine."""
 
 import collections
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ortgen._errors import ArgumentError, OrtException
+from ortgen._locks import IN_USE_AT_FORK
 from ortgen.api.engine import Engine, Request
 from ortgen.api.events import EngineEvent, EngineEventFlags, FinishReason
 from ortgen.api.tokenizer import Tokenizer
@@ -38,6 +40,7 @@ class Batcher:
         self._active: dict[Request, Run] = {}
         self._turn = threading.Condition()
         self._stepper: int | None = None  # the thread inside _step
+        self._process = os.getpid()
 
     def prepare(self, job: Job) -> Run:
         """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
@@ -66,6 +69,7 @@ class Batcher:
 
     def step_until(self, done: Callable[[], object]) -> None:
         """Advance every run until `done()`. While another thread is taking a step, wait for it instead."""
+        self._notice_fork()
         me = threading.get_ident()
         while True:
             try:
@@ -80,6 +84,12 @@ class Batcher:
                     if self._stepper == me:
                         self._stepper = None
                         self._turn.notify_all()
+
+    def _notice_fork(self) -> None:
+        if self._process != os.getpid():
+            if self._stepper is not None:
+                raise ArgumentError(IN_USE_AT_FORK)
+            self._turn, self._process = threading.Condition(), os.getpid()
 
     def _step(self) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen._errors import ArgumentError
+from ortgen._locks import ForkAwareLock
 from ortgen.api import scoring
 from ortgen.api.engine import Engine
 from ortgen.api.model import Model
@@ -66,7 +66,7 @@ class Pipeline:
         self._lookup = lookup
         self._draft = draft
         self._engine_options: dict[str, Any] = {} if kv_cache_bytes is None else {"kv_cache_bytes": kv_cache_bytes}
-        self._loading = threading.Lock()
+        self._loading = ForkAwareLock()
         self._loaded: tuple[Model, Batcher] | None = None
 
     def __repr__(self) -> str:
