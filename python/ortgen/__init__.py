@@ -2,6 +2,7 @@
 
 from ortgen._core import DeviceArray_float, DeviceArray_int32
 from ortgen._errors import ArgumentError, ModelError, OrtException
+from ortgen._version import __version__
 from ortgen.api.adapters import Adapters
 from ortgen.api.config import Config
 from ortgen.api.devices import (
@@ -32,6 +33,7 @@ from ortgen.api.log import set_log_callback, set_log_options
 from ortgen.api.model import Model, ModelInfo
 from ortgen.api.processor import Audios, MultiModalProcessor, NamedTensors
 from ortgen.api.scoring import position_logits, score
+from ortgen.api.telemetry import disable_telemetry_events, enable_telemetry_events
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
@@ -84,6 +86,9 @@ __all__ = [
     "Transcript",
     "TurnOptions",
     "TurnUsage",
+    "__version__",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_current_gpu_device_id",
     "is_cuda_available",
     "is_dml_available",

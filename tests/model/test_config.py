@@ -62,6 +62,8 @@ def test_a_bad_overlay_leaves_the_config_as_it_was(tiny_fp32, overlay):
         ({"model": {"encoder": {"filename": "encoder.onnx"}}}, "encoder"),
         (decoder(num_hidden_layers=3), r"model\.onnx.*past_key_values\.2\.key"),
         (decoder(num_hidden_layers=1), r"model\.onnx.*num_hidden_layers 1"),
+        (decoder(inputs={"past_conv_names": "past.%d.conv"}), "recurrent state"),
+        (decoder(inputs={"past_key_scale_names": "past.%d.scale"}), "quantised cache"),
         (decoder(inputs={"input_ids": "ids"}), "the input 'ids'"),
         (decoder(outputs={"logits": "scores"}), "the output 'scores'"),
         (decoder(filename="absent.onnx"), r"cannot read .*absent\.onnx"),
@@ -73,6 +75,18 @@ def test_a_bad_overlay_leaves_the_config_as_it_was(tiny_fp32, overlay):
 def test_a_wrong_config_is_explained(tiny_fp32, overlay, message, tuned):
     with pytest.raises(og.ModelError, match=message):
         load(tiny_fp32, overlay, tuned=tuned)
+
+
+def test_a_wrong_vocabulary_size_is_found_before_the_head_is_rewritten(tiny_int8):
+    with pytest.raises(og.ModelError, match=r"model\.onnx.*vocab_size 385"):
+        load(tiny_int8, {"model": {"vocab_size": 385}}, tuned=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_builders_marker_ids_reach_the_tokenizer(tiny_fp32):
+    ids = {"bot_token_id": 10, "eot_token_id": 11, "bor_token_id": 12, "eor_token_id": 13}
+    tokenizer = og.Tokenizer(load(tiny_fp32, {"model": ids}))
+    assert {name: getattr(tokenizer, name) for name in ids} == ids
 
 
 def test_an_unknown_key_warns(tiny_fp32, tiny_oracle):

@@ -61,3 +61,22 @@ def test_extra_variables_reach_the_template(folder):
 def test_errors_name_the_cause(folder, messages, template, message):
     with pytest.raises(ValueError, match=message):
         og.Tokenizer(folder).apply_chat_template(messages, template_str=template)
+
+
+def test_an_empty_template_means_the_models_own(folder):
+    (folder / "chat_template.jinja").write_text("own")
+    assert og.Tokenizer(folder).apply_chat_template(MESSAGES, template_str="", tools="") == "own"
+
+
+def test_template_variables_last_until_they_are_replaced(folder):
+    (folder / "chat_template.jinja").write_text("{{ x }}|{{ y }}|{{ messages | length }}")
+    tokenizer = og.Tokenizer(folder)
+    tokenizer.update_options(chat_template_kwargs='{"x": 1, "messages": []}')
+    tokenizer.update_options(skip_special_tokens=False)
+    for bad in ({"chat_template_kwargs": "[1]"}, {"chat_template_kwargs": ""}, {"chat_template_kwargs": {}, "z": 1}):
+        with pytest.raises(ValueError, match="chat_template_kwargs"):
+            tokenizer.update_options(**bad)
+    assert tokenizer.apply_chat_template(MESSAGES) == "1||1"
+    assert tokenizer.apply_chat_template(MESSAGES, x=2) == "2||1"
+    tokenizer.update_options(chat_template_kwargs={"y": 3})
+    assert tokenizer.apply_chat_template(MESSAGES) == "|3|1"

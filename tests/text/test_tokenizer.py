@@ -117,3 +117,13 @@ def test_a_damaged_file_is_named(folder, content, message):
     file.unlink() if content is None else file.write_text(content)
     with pytest.raises(RuntimeError, match=f"tokenizer.json.*{message}"):
         og.Tokenizer(folder)
+
+
+def test_marker_ids_come_from_the_vocabulary(folder):
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.add_tokens(["<think>", "</think>"])
+    backend.save(str(folder / "tokenizer.json"))
+    tokenizer = og.Tokenizer(folder)
+    assert [tokenizer.bor_token_id, tokenizer.eor_token_id] == [backend.token_to_id(t) for t in ("<think>", "</think>")]
+    with pytest.raises(RuntimeError, match="bot_token_id is not defined"):
+        _ = tokenizer.bot_token_id

@@ -1,5 +1,6 @@
 """`Tokenizer`: text to token ids and back, and chat templates."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,7 @@ from ortgen.loading.tokenizer import load_tokenizer
 TokenizerStream = _core.TokenizerStream
 
 _OPTIONS = ("add_special_tokens", "skip_special_tokens")
+_VARIABLES = "chat_template_kwargs"
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -30,6 +32,8 @@ class Tokenizer(_core.Tokenizer):
     def __init__(self, source: Model | Config | str | os.PathLike[str]) -> None:
         path, config = _locate(source)
         self._files = load_tokenizer(path)
+        self._config = config
+        self._template_variables: dict[str, Any] = {}
         self._bos_token_id: int | None = config.get("bos_token_id", self._files.special_id("bos_token"))
         eos = config.get("eos_token_id", self._files.special_id("eos_token"))
         self._eos_token_ids: list[int] = [] if eos is None else np.ravel(eos).tolist()
@@ -46,6 +50,26 @@ class Tokenizer(_core.Tokenizer):
     def eos_token_ids(self) -> npt.NDArray[np.int32]:
         """The ids that end a sequence."""
         return np.array(self._eos_token_ids, np.int32)
+
+    @property
+    def bot_token_id(self) -> int:
+        """The id that begins a tool call. Raises if the model has none, as the next three do."""
+        return self._marker("bot_token_id", "<tool_call>", "<|tool_call|>")
+
+    @property
+    def eot_token_id(self) -> int:
+        """The id that ends a tool call."""
+        return self._marker("eot_token_id", "</tool_call>", "<|/tool_call|>")
+
+    @property
+    def bor_token_id(self) -> int:
+        """The id that begins reasoning."""
+        return self._marker("bor_token_id", "<think>")
+
+    @property
+    def eor_token_id(self) -> int:
+        """The id that ends reasoning."""
+        return self._marker("eor_token_id", "</think>")
 
     def encode(self, text: str) -> npt.NDArray[np.int32]:
         """The token ids of a text. BOS and its kin are added only after `update_options(add_special_tokens=True)`."""
@@ -68,14 +92,21 @@ class Tokenizer(_core.Tokenizer):
         """
         return self._create_stream(_check_texts([stop] if isinstance(stop, str) else stop, "stop"), context)
 
-    def update_options(self, **options: bool | str) -> None:
-        """Set `add_special_tokens` for encoding (off at first) or `skip_special_tokens` for decoding (on at first)."""
+    def update_options(self, **options: Any) -> None:
+        """Set options by name. One bad value changes nothing.
+
+        `add_special_tokens` is for encoding (off at first) and `skip_special_tokens` for decoding (on at first).
+        `chat_template_kwargs`, a dict or the same as JSON, replaces the variables that every chat template is given.
+        """
+        variables = _read_variables(options.pop(_VARIABLES, self._template_variables))
         for name, value in options.items():
             if name not in _OPTIONS:
-                raise ArgumentError(f"unknown tokenizer option {name!r}; the options are {' and '.join(_OPTIONS)}")
+                known = f"{', '.join(_OPTIONS)} and {_VARIABLES}"
+                raise ArgumentError(f"unknown tokenizer option {name!r}; the options are {known}")
             if str(value).lower() not in _FLAGS:
                 raise ArgumentError(f"{name} must be true or false, not {value!r}")
         self._set_options(**{name: _FLAGS[str(value).lower()] for name, value in options.items()})
+        self._template_variables = variables
 
     def apply_chat_template(
         self,
@@ -88,8 +119,8 @@ class Tokenizer(_core.Tokenizer):
     ) -> str:
         """The prompt for a conversation, as transformers renders it.
 
-        `messages` and `tools` are lists of dicts, or the same as JSON. `template_str` replaces the model's template.
-        Other keywords, such as Qwen's `enable_thinking`, become variables of the template.
+        `messages` and `tools` are lists of dicts, or the same as JSON. `template_str`, unless empty, replaces the
+        model's template. Other keywords, such as Qwen's `enable_thinking`, become variables of the template.
         """
         tool_list = chat_template.read_records(tools, "tools") if tools else None
         given = {
@@ -98,14 +129,21 @@ class Tokenizer(_core.Tokenizer):
             "documents": None,
             "add_generation_prompt": add_generation_prompt,
         }
-        source = self._chat_template(with_tools=bool(tool_list)) if template_str is None else template_str
+        source = template_str or self._chat_template(with_tools=bool(tool_list))
         if source is None:
             raise ArgumentError("this model has no chat template: pass template_str=, or prompt it with plain text")
-        return chat_template.render(source, self._files.special_tokens | given | variables)
+        return chat_template.render(source, self._files.special_tokens | self._template_variables | given | variables)
 
     def _chat_template(self, *, with_tools: bool = False) -> str | None:
         templates = self._files.chat_templates
         return templates.get("tool_use" if with_tools and "tool_use" in templates else "default")
+
+    def _marker(self, name: str, *spellings: str) -> int:
+        """From the config, or else from the vocabulary."""
+        for token in (self._config.get(name), *map(self.to_token_id, spellings)):
+            if isinstance(token, int) and token >= 0:
+                return token
+        raise ArgumentError(f"{name} is not defined for this model, whose vocabulary has no {spellings[0]}")
 
 
 def check_text(text: object, what: str) -> str:
@@ -123,6 +161,16 @@ def _check_texts(texts: Iterable[str], what: str) -> list[str]:
     if isinstance(texts, str) or not isinstance(texts, Iterable):
         raise ArgumentError(f"{what} must be a list of str, not {type(texts).__name__}")
     return [check_text(text, f"{what}[{index}]") for index, text in enumerate(texts)]
+
+
+def _read_variables(value: object) -> dict[str, Any]:
+    try:
+        variables = json.loads(value if isinstance(value, str) else json.dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        variables = None
+    if not isinstance(variables, dict):
+        raise ArgumentError(f"{_VARIABLES} must be a dict, or the same as JSON, not {value!r:.80}")
+    return variables
 
 
 def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ortgen._version import __version__
 from ortgen.cli import batch, bench, cache, chat, convert, embed, info, run, score, serve, transcribe
 from ortgen.cli.terminal import note
 
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="ortgen", description="Run generative models on ONNX Runtime.")
-    parser.add_argument("--version", action="version", version=f"ortgen {info.version()}")
+    parser.add_argument("--version", action="version", version=f"ortgen {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name, summary = module.__name__.rpartition(".")[2], module.__doc__

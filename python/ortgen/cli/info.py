@@ -2,12 +2,12 @@
 
 import argparse
 import dataclasses
-import importlib.metadata
 import json
 import os
 import platform
 from typing import Any
 
+from ortgen._version import __version__
 from ortgen.api.devices import available_devices
 from ortgen.cli import options, terminal
 from ortgen.loading.runtime import default_threads, load_runtime
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     system = {
-        "ortgen": version(),
+        "ortgen": __version__,
         "onnxruntime": load_runtime(),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
@@ -36,14 +36,6 @@ def main(args: argparse.Namespace) -> None:
         path = f"{'tuned' if model.pop('tuned') else 'stock'}: {model.pop('reason')}"
         rows += [("", ""), *_rows({"model": model.pop("id"), **model, "path": path.removesuffix(": ")})]
     terminal.print_table(rows)
-
-
-def version() -> str:
-    """The installed package's version."""
-    try:
-        return importlib.metadata.version("ortgen")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -14,6 +14,7 @@ _KNOWN_KEYS = {
     "model": {
         *("type", "vocab_size", "context_length", "decoder"),
         *("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id", "decoder_start_token_id"),
+        *("bot_token_id", "eot_token_id", "bor_token_id", "eor_token_id"),
     },
     "model.decoder": {
         *("filename", "session_options", "run_options", "inputs", "outputs"),
@@ -34,7 +35,12 @@ _UNSUPPORTED_KEYS = {
         "speech": "a multimodal model",
     },
     "model.decoder": {"pipeline": "a decoder split into several graphs"},
-    "model.decoder.inputs": {"block_table": "a graph with paged attention"},
+    "model.decoder.inputs": {
+        "block_table": "a graph with paged attention",
+        "past_conv_names": "layers with a recurrent state",
+        "past_recurrent_names": "layers with a recurrent state",
+        "past_key_scale_names": "a quantised cache",
+    },
 }
 
 # Other options can name a file to write, a library to load or an address in memory, so only the caller may set them.
@@ -45,12 +51,14 @@ _HARMLESS_SESSION_OPTIONS = {
     *("session.disable_prepacking", "session.set_denormal_as_zero", "session.use_device_allocator_for_initializers"),
     *("session.disable_cpu_ep_fallback", "session.disable_quant_qdq", "session.enable_quant_qdq_cleanup"),
     *("session.qdq_matmulnbits_accuracy_level", "optimization.disable_specified_optimizers"),
+    "ep.cuda.fpa_intb_gemm",
 }
 _HARMLESS_PROVIDER_OPTIONS = {
     *("device_id", "device_type", "device_filtering_options", "performance_preference", "htp_performance_mode"),
     *("enable_cuda_graph", "enable_graph_capture", "enable_skip_layer_norm_strict_mode", "use_tf32", "sdpa_kernel"),
     *("arena_extend_strategy", "gpu_mem_limit", "cudnn_conv_algo_search"),
     *("enableGraphCapture", "enableInt64", "validationMode", "forceCpuNodeNames", "multiRotaryCacheConcatOffset"),
+    "multi_rotary_cache_concat_offset",
 }
 _HARMLESS_RUN_OPTIONS = {"memory.enable_memory_arena_shrinkage"}
 

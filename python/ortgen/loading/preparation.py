@@ -18,6 +18,7 @@ from ortgen.loading.graph_file import (
 )
 from ortgen.loading.model_files import ModelFiles
 from ortgen.loading.tuning import Tuning, tune
+from ortgen.loading.tuning.lowering import Interface
 from ortgen.loading.whisper_config import is_whisper
 from ortgen.loading.whisper_parts import prepare_whisper
 
@@ -65,7 +66,10 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
 
 
 def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
-    """A rewritten graph has no cache inputs, so only the stock decoder can say what is wrong with the config."""
+    """A rewritten graph declares no cache and no vocabulary, so only the stock decoder can fault the config."""
+    interface = Interface.of(files.config)
+    if (logits := facts.outputs.get(interface.logits)) and logits[-1] not in (None, interface.vocab_size):
+        return f"it does not give {interface.vocab_size} logits a token"
     layers = files.config["model"]["decoder"].get("num_hidden_layers") or 0
     halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
     return None if halves == 2 * layers else f"its inputs are not the cache of {layers} layers"
