@@ -15,14 +15,17 @@ from ortgen.convert import convert
 from ortgen.loading.audio import open_audio
 from ortgen.loading.sources import find_checkpoint
 from ortgen.tasks.whisper_listener import Listener
+from support.whisper import write_audio
 
 NAME = "openai/whisper-tiny"
-ENGLISH = "At first they waited for help from the city, but no letter came. The answer is simple."
+# whisper-tiny mishears much of what espeak-ng says, but not this.
+ENGLISH = "There were many mistakes, and twice they had to start again from the beginning. The answer is simple."
+GERMAN = "Guten Morgen, meine Damen und Herren. Das Wetter ist heute sehr schön, und die Kinder spielen im Garten."
 PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 
 
 def speak(folder, text, voice="en-us"):
-    subprocess.run(["espeak-ng", "-v", voice, "-s", "150", "-w", folder / f"{voice}.wav", text], check=True)
+    subprocess.run(["espeak-ng", "-v", voice, "-s", "140", "-w", folder / f"{voice}.wav", text], check=True)
     return folder / f"{voice}.wav"
 
 
@@ -32,7 +35,10 @@ def words(text):
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    return speak(tmp_path_factory.mktemp("speech"), ENGLISH)
+    """At 16 kHz, so that no library's resampler has a say."""
+    folder = tmp_path_factory.mktemp("speech")
+    with open_audio(speak(folder, ENGLISH)) as stream:
+        return write_audio(folder / "resampled.wav", np.concatenate(list(stream.blocks)))
 
 
 @pytest.fixture(scope="module")
@@ -91,17 +97,19 @@ def test_fp32_writes_transformers_tokens_and_timestamps(fp32, samples, generate,
     assert heard == generate(return_timestamps=True, num_beams=beams, early_stopping=True)
 
 
-def test_our_folder_and_the_builders_run_in_both_libraries(fp32, int8, recording, generate, tmp_path):
+def test_our_folder_and_the_builders_are_alike(fp32, int8, recording, generate, tmp_path):
     import onnxruntime_genai
 
     built = tmp_path / "built"
     command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", find_checkpoint(NAME), "-o", built]
     command += ["-p", "fp32", "-e", "cpu", "-c", tmp_path / "cache", "--extra_options", "hf_token=false"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
-    assert loop(og, fp32, recording) == loop(og, built, recording) == generate()
-    # Its resampler is not ours, which may move a comma.
-    theirs = og.Tokenizer(fp32).decode(loop(onnxruntime_genai, fp32, recording))
-    assert words(theirs) == words(ENGLISH)
+    assert (
+        loop(og, fp32, recording)
+        == loop(og, built, recording)
+        == loop(onnxruntime_genai, fp32, recording)
+        == generate()
+    )
     # The builder keeps no list of tokens to suppress, so it is worked out from the vocabulary.
     assert og.Transcriber(built)._tokens.suppressed == [token for token in int8._tokens.suppressed if token < 50257]
 
@@ -114,11 +122,11 @@ def test_long_audio_loses_and_doubles_nothing(int8, samples):
 
 
 def test_detection_and_translation(int8, tmp_path):
-    german = speak(tmp_path, "Guten Morgen, meine Damen und Herren.", "de")
+    german = speak(tmp_path, GERMAN, "de")
     heard, translated = int8.transcribe(german), int8.transcribe(german, task="translate")
     assert (heard.language, translated.language) == ("de", "de")
-    assert "herren" in words(heard.text)
-    assert "and" in words(translated.text)
+    assert {"und", "and"} & set(words(heard.text)) == {"und"}
+    assert {"und", "and"} & set(words(translated.text)) == {"and"}
 
 
 @pytest.mark.parametrize("level", [0.002, 0.1])
