@@ -1,5 +1,6 @@
 """Reading genai_config.json, which may come from a stranger or from a newer onnxruntime-genai."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
             warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
     _check_sliding_window(config, origin)
     filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
-    if not isinstance(filename, str) or "\0" in filename:
+    if not isinstance(filename, str) or re.search("[\0\ud800-\udfff]", filename):
         raise ModelError(f"{origin}: model.decoder.filename must be a file name, not {filename!r}")
     provider_options(config, origin)
 

@@ -27,6 +27,8 @@ def read_attention(graph: Graph, node: NodeProto, mask: str, width_of: Callable[
     heads, kv_heads = form["num_heads"], form["kv_num_heads"]
     if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
         raise Unsupported(f"{describe(node)} is not plain causal attention")
+    if not {form["do_rotary"], form["rotary_interleaved"]} <= {0, 1} or not form["softcap"] >= 0:
+        raise Unsupported(f"{describe(node)} has a rotary switch or a softcap that is out of range")
     if not (_is_last_position(graph, last_positions, mask) and _is_mask_width(graph, total_length, mask)):
         raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
 

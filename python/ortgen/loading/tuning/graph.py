@@ -141,6 +141,8 @@ class Graph:
     def read(self, tensor: TensorProto) -> NDArray[Any]:
         """The tensor's values. External data is read, not mapped, so that dropping the array frees it."""
         try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError(f"its shape is {list(tensor.dims)}")
             if tensor.data_location != TensorProto.EXTERNAL:
                 return inline_values(tensor)
             where = {entry.key: entry.value for entry in tensor.external_data}
@@ -149,7 +151,7 @@ class Graph:
             if offset + count * dtype.itemsize > path.stat().st_size:
                 raise ValueError(f"{path} is too short")
             return np.fromfile(path, dtype, count, offset=offset).reshape(tensor.dims)
-        except (OSError, KeyError, ValueError) as error:
+        except (OSError, KeyError, ValueError, OverflowError) as error:
             raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from error
 
     def replace_nodes(self, nodes: Sequence[NodeProto], new_inputs: Iterable[ValueInfoProto] = ()) -> None:

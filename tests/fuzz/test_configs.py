@@ -1,0 +1,69 @@
+"""A damaged config or overlay either works or raises one of our exceptions."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+
+import ortgen as og
+from support.fuzzing import check_cases, mutate_json
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+EXTRA_SEARCH = {"do_sample": True, "top_k": 5, "top_p": 0.9, "temperature": 0.7, "repetition_penalty": 1.1}
+EXTRA_SEARCH |= {"num_beams": 1, "batch_size": 1, "no_repeat_ngram_size": 2, "chunk_size": 2, "random_seed": 1}
+
+
+def full_config(folder):
+    """The folder's config, with optional parts filled in so that they are mutated too."""
+    config = json.loads((folder / "genai_config.json").read_text())
+    config["search"] |= EXTRA_SEARCH
+    config["engine"] = {"dynamic_batching": {"block_size": 16, "num_blocks": 64, "max_batch_size": 4}}
+    config["model"]["decoder"]["run_options"] = {}
+    config["model"]["decoder"]["session_options"] |= {
+        "enable_mem_pattern": True,
+        "graph_optimization_level": "ORT_ENABLE_ALL",
+    }
+    return config
+
+
+def use(config, tuned):
+    model = og.Model(config, threads=1, tuned=tuned)
+    assert model.info.vocab_size > 0
+    generator = og.Generator(model, og.GeneratorParams(model))
+    generator.append_tokens(og.Tokenizer(model).encode("Hello there"))
+    generator.generate_next_token()
+    engine = og.Engine(model)
+    engine.create_request().begin_turn([5, 6, 7])
+    engine.run(engine.create_event_buffer(4))
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_the_unmutated_config_works(tiny_int4, tuned):
+    config = og.Config(tiny_int4)
+    config.overlay(full_config(tiny_int4))
+    use(config, tuned)
+
+
+def test_config_files(tiny_int4, tmp_path):
+    folder, base = shutil.copytree(tiny_int4, tmp_path / "model"), full_config(tiny_int4)
+
+    def check(rng):
+        (folder / "genai_config.json").write_text(json.dumps(mutate_json(base, rng)))
+        with contextlib.suppress(og.ArgumentError, og.OrtException):
+            use(og.Config(folder), tuned=rng.random() < 0.5)
+
+    check_cases(check, 100)
+
+
+def test_overlays(tiny_int4):
+    base = full_config(tiny_int4)
+
+    def check(rng):
+        config = og.Config(tiny_int4)
+        with contextlib.suppress(og.ArgumentError, og.OrtException):
+            config.overlay(mutate_json(base, rng))
+            use(config, tuned=rng.random() < 0.5)
+
+    check_cases(check, 50)
