@@ -29,7 +29,7 @@ SUFFIX_TOKENS = 16
 @contextlib.contextmanager
 def serving(model: str, options: list[str]) -> Iterator[int]:
     """Yields the port of a server for the model."""
-    command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", "--no-lookup", *options]
+    command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr or []:
@@ -106,7 +106,7 @@ def main() -> None:
     )
     print("|---|---|---|---|---|---|---|---|")
     for model in args.models:
-        with serving(model, options) as port:
+        with serving(model, ["--no-lookup", *options]) as port:
             f = measure(port, args.runs)
         print(
             f"| {model} | {f['alone']:.0f} tokens/s | {f['together']:.0f} tokens/s | {f['together'] / f['alone']:.2f}x "
