@@ -84,7 +84,7 @@ py::typing::Dict<py::str, py::int_> get_stats(SharedEngine& self) {
 
 // For a method whose arguments are all ids or counts.
 template <auto method, class... Counts>
-auto quick(SharedEngine& self, Counts... counts) {
+auto engine_method(SharedEngine& self, Counts... counts) {
   return self.quick([&](Engine& engine) { return (engine.*method)(counts...); });
 }
 
@@ -119,16 +119,16 @@ void bind_engine(py::module_& module) {
   py::class_<SharedEngine>(module, "Engine", "The core of `ortgen.Engine`. It knows requests by number.")
       .def(py::init(&create), "model"_a.none(false), "max_batch_size"_a, "max_scheduled_tokens"_a, "kv_cache_bytes"_a,
            "prefix_cache"_a)
-      .def("open_request", &quick<&Engine::open_request, size_t>, "max_tokens"_a)
-      .def("close_request", &quick<&Engine::close_request, uint64_t>, "request"_a)
+      .def("open_request", &engine_method<&Engine::open_request, size_t>, "max_tokens"_a)
+      .def("close_request", &engine_method<&Engine::close_request, uint64_t>, "request"_a)
       .def("begin_turn", &begin_turn, "request"_a, "tokens"_a, "params"_a, "stop_strings"_a, "top_logprobs"_a,
            "prompt_logprobs"_a)
-      .def("cancel_turn", &quick<&Engine::cancel_turn, uint64_t, uint64_t>, "request"_a, "turn"_a)
-      .def("rewind_to_start_of_turn", &quick<&Engine::rewind_to_start_of_turn, uint64_t, uint64_t>, "request"_a,
+      .def("cancel_turn", &engine_method<&Engine::cancel_turn, uint64_t, uint64_t>, "request"_a, "turn"_a)
+      .def("rewind_to_start_of_turn", &engine_method<&Engine::rewind_to_start_of_turn, uint64_t, uint64_t>, "request"_a,
            "turn"_a)
       .def("offer_draft", &offer_draft, "request"_a, "tokens"_a)
       .def("run", &run, "capacity"_a)
-      .def("has_pending_requests", &quick<&Engine::has_pending_requests>)
+      .def("has_pending_requests", &engine_method<&Engine::has_pending_requests>)
       .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
       .def("stats", &get_stats)
       .def("speculative_stats", [](SharedEngine& self) { return to_dict(quick<&Engine::speculative_stats>(self)); })
