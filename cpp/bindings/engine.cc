@@ -131,7 +131,8 @@ void bind_engine(py::module_& module) {
       .def("has_pending_requests", &engine_method<&Engine::has_pending_requests>)
       .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
       .def("stats", &get_stats)
-      .def("speculative_stats", [](SharedEngine& self) { return to_dict(quick<&Engine::speculative_stats>(self)); })
+      .def("speculative_stats",
+           [](SharedEngine& self) { return to_dict(engine_method<&Engine::speculative_stats>(self)); })
       .def(
           "set_speculation",
           [](SharedEngine& self, GeneratorParams params) {

@@ -16,7 +16,7 @@ std::unique_ptr<TextEncoder> make_encoder(const py::bytes& path, const py::bytes
   return std::make_unique<TextEncoder>(source, SessionSettings{threads, {}, options}, pad_id, first_position);
 }
 
-py::array_t<float> forward(const TextEncoder& encoder, const std::vector<std::vector<int32_t>>& rows) {
+py::array_t<float> encode_rows(const TextEncoder& encoder, const std::vector<std::vector<int32_t>>& rows) {
   TextEncoder::Output output;
   {
     const WithoutGil released;
@@ -40,7 +40,7 @@ void bind_text_encoder(py::module_& module) {
       .def(py::init(&make_encoder), py::arg("path"), py::arg("graph"), py::arg("threads"), py::arg("options"),
            py::arg("pad_id"), py::arg("first_position"))
       .def_property_readonly("contract", &TextEncoder::contract, "What the graph declares.")
-      .def("forward", &forward, py::arg("rows"), "The graph's output for one batch, padded on the right.");
+      .def("forward", &encode_rows, py::arg("rows"), "The graph's output for one batch, padded on the right.");
 }
 
 }  // namespace ortgen::bindings
