@@ -46,6 +46,13 @@ def test_the_config_comes_from_the_graph_and_its_neighbours(tmp_path):
     assert (options["top_k"], options["max_length"]) == (7, exports.CONTEXT_LENGTH)
 
 
+def test_a_generation_config_with_top_k_0_samples(tmp_path):
+    write_export(tmp_path, "with_past")
+    (tmp_path / "generation_config.json").write_text('{"do_sample": true, "top_k": 0, "temperature": 5}')
+    model = og.Model(tmp_path, threads=1)
+    assert generate(model, [PROMPT], random_seed=1) != generate(model, [PROMPT], random_seed=2)
+
+
 def test_a_graph_and_a_tokenizer_are_enough(tmp_path):
     write_export(tmp_path, "no_cache_no_positions")
     (tmp_path / "config.json").unlink()

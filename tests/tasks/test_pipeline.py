@@ -75,6 +75,14 @@ def test_a_sampling_option_turns_sampling_on(pipeline):
     assert text(temperature=0) == text(temperature=1, do_sample=False) == text()
 
 
+def test_top_k_0_samples_though_the_config_has_no_top_p(pipeline, tiny_fp32, tmp_path):
+    path = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"search": {}}))
+    options = {"max_new_tokens": 20, "top_k": 0, "random_seed": 1}
+    text = og.Pipeline(path.parent, threads=1).complete(PROMPT, **options).text
+    assert text == pipeline.complete(PROMPT, **options).text != pipeline.complete(PROMPT, max_new_tokens=20).text
+
+
 def test_beams_equal_the_generators(pipeline):
     params = og.GeneratorParams(pipeline.model)
     params.set_search_options(num_beams=3, max_new_tokens=8)

@@ -46,7 +46,9 @@ def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str,
         ids = _first(generation.get(key), settings.get(key), _tokenizer_ids(role, tokenizer, vocabulary))
         ids = ids if isinstance(ids, list) else [ids]
         model[key] = ids if role == "eos" else next(iter(ids), None)
-    return {"model": model, "search": {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}}
+    search = {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}
+    # transformers' default. With onnxruntime-genai's, which is 0, top_k=0 would turn sampling off.
+    return {"model": model, "search": {"top_p": 1.0} | search}
 
 
 def _decoder(facts: GraphFacts, settings: dict[str, Any], graph: Path) -> dict[str, Any]:

@@ -160,6 +160,8 @@ class Pipeline:
         if search.get("do_sample") and self._search_defaults.get("top_k") == 1:
             # Early builders wrote top_k: 1, which would undo the request to sample.
             search = {"top_k": 0, "top_p": 1.0} | search
+        if search.get("do_sample") and not self._search_defaults.get("top_p"):
+            search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
         return Job(make_prompt(self.tokenizer, prompt, system), search, () if stop is None else stop, guidance)
 
     def _uses_beams(self, job: Job) -> bool:
