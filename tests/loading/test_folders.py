@@ -84,6 +84,22 @@ def test_a_spec_that_names_nothing_is_refused(spec):
         og.Model(spec)
 
 
+def test_a_head_size_that_the_graph_leaves_to_the_config_is_checked(folder, works):
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    for value in (*model.graph.input, *model.graph.output):
+        if len(shape := value.type.tensor_type.shape.dim) == 4:
+            shape[3].dim_param = "kv_cache_dim"
+    attention = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention").output[0]
+    model.graph.value_info.append(
+        onnx.helper.make_tensor_value_info(attention, onnx.TensorProto.FLOAT, [None, None, 64])
+    )
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    works(folder)
+    edit_decoder(folder, head_size=8)
+    with pytest.raises(og.ModelError, match=r"model\.onnx: the config has head_size 8, but the graph's is 16"):
+        og.Model(folder)
+
+
 def test_precision_must_be_able_to_apply(tiny_fp32):
     assert og.Model(tiny_fp32, precision="fp32", threads=1).vocab_size == 384
     for precision, message in [("int4", "already converted"), ("int3", "must be one of")]:

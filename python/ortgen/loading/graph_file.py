@@ -74,6 +74,20 @@ def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: 
             raise ModelError(f"{file} is truncated: it has {size} bytes and {path.name} needs {needed}; fetch it again")
 
 
+def check_head_size(model: ModelProto, configured: object, path: Path) -> None:
+    """The builder leaves a cache's head size to the config. Raise ModelError if attention's output shows it wrong."""
+    shapes = {value.name: _shape(value) or (None,) for value in (*model.graph.input, *model.graph.value_info)}
+    for node in model.graph.node:
+        if node.op_type != "GroupQueryAttention" or len(node.input) < 4 or not node.output:
+            continue
+        heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)
+        declared, width = (shapes.get(name, (None,))[-1] for name in (node.input[3], node.output[0]))
+        if configured and not declared and width and heads > 0 and configured != width // heads:
+            raise ModelError(
+                f"cannot load {path}: the config has head_size {configured}, but the graph's is {width // heads}"
+            )
+
+
 def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | None:
     """Point `model` straight at external data that links lead to, as ONNX Runtime follows none out of its folder.
 
