@@ -14,6 +14,7 @@ class PlainOrt:
         self._decoder = json.loads((Path(folder) / "genai_config.json").read_text())["model"]["decoder"]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        options.log_severity_level = 3
         path = Path(folder) / self._decoder["filename"]
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
