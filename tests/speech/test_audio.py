@@ -1,7 +1,9 @@
 """Decoding, resampling and the log-mel features."""
 
+import os
 import sys
 import wave
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -68,6 +70,15 @@ def test_empty_audio(tmp_path):
     with wave.open(str(tmp_path / "a.wav"), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
     assert [len(read(audio)) for audio in (b"", np.zeros(0), np.zeros((0, 2)), tmp_path / "a.wav")] == [0] * 4
+
+
+def test_a_pipe_reads_like_a_file(tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 30 * RATE).astype(np.float32)
+    data = write_audio(tmp_path / "a.m4a", noise, codec="aac").read_bytes()  # Its index comes last.
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as writer:
+        writer.submit(pipe.write_bytes, data)
+        np.testing.assert_array_equal(read(pipe), read(data))
 
 
 def test_a_file_that_was_cut_gives_what_it_has(tmp_path):

@@ -141,6 +141,30 @@ def test_each_word_is_written_once(sentences, lateness, keeps):
     assert [int(word) for word in re.findall(r"\d+", "".join(p.text for p in phrases))] == list(range(1, 201))
 
 
+def test_a_sentence_that_is_finished_past_the_cut_is_heard_again():
+    honest = hearer(0, 99)
+
+    def hear(window):
+        *tokens, word, end = honest(window)
+        guessed = [] if word % 7 == 0 or word == 200 else list(range(word + 1, word // 7 * 7 + 8))
+        return [*tokens, word, *guessed, 1000 + len(window) // 320 + 10 if guessed else end]
+
+    text = "".join(phrase.text for found, _ in follow(speak(200), hear, Numbers(True)) for phrase in found)
+    assert [int(word) for word in re.findall(r"\d+", text)] == list(range(1, 201))
+
+
+def test_a_phrase_starts_after_the_silence_before_it():
+    [([phrase], _)] = follow(iter([np.zeros(18 * RATE, "f4"), *speak(5)]), hearer(0, 99), Numbers(True))
+    assert (phrase.start, phrase.text) == (18 * RATE, " 1 2 3 4 5")
+
+
+def test_a_speech_model_is_not_served_as_text(whisper_fp32, capsys):
+    with pytest.raises(og.ArgumentError, match="is a speech model"):
+        og.Pipeline(whisper_fp32, threads=1).model  # noqa: B018
+    assert main(["serve", str(whisper_fp32), "--port", "0", "--threads", "1"]) == 1
+    assert "--speech-model" in capsys.readouterr().err
+
+
 def test_memory_does_not_grow_with_the_audio(transcriber, tmp_path):
     path = write_audio(tmp_path / "long.flac", np.zeros(600 * RATE, np.float32), codec="flac")
     tracemalloc.start()

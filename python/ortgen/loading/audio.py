@@ -3,6 +3,8 @@
 import io
 import numbers
 import os
+import shutil
+import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,7 +45,7 @@ def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioSt
     if sample_rate is not None:
         raise ArgumentError("sample_rate is for an array of samples; a file states its own")
     name = str(audio) if isinstance(audio, str | os.PathLike) else "the data"
-    with _open_file(audio) as file, _from_file(file, name) as stream:
+    with _open_file(audio) as file, _seekable(file) as source, _from_file(source, name) as stream:
         yield stream
 
 
@@ -54,6 +56,18 @@ def _open_file(audio: str | os.PathLike[str] | bytes | bytearray | memoryview) -
         return Path(audio).open("rb")
     except (OSError, ValueError) as error:
         raise ArgumentError(f"cannot read {audio}: {getattr(error, 'strerror', error)}") from None
+
+
+@contextmanager
+def _seekable(file: BinaryIO) -> Iterator[BinaryIO]:
+    """A pipe is copied to disk first, since an M4A file may have its index at the end."""
+    if file.seekable():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
 
 
 def _pyav() -> ModuleType:
@@ -68,11 +82,10 @@ def _pyav() -> ModuleType:
 
 @contextmanager
 def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
-    if file.seekable():
-        if not file.read(1):
-            yield AudioStream(iter(()), 0.0)
-            return
-        file.seek(0)
+    if not file.read(1):
+        yield AudioStream(iter(()), 0.0)
+        return
+    file.seek(0)
     av = _pyav()
     try:
         container = av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="replace")

@@ -180,6 +180,9 @@ class Pipeline:
         with self._loading:
             if self._loaded is None:
                 model = Model(model_spec(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
+                if model._mels is not None:
+                    uses = "ortgen.Transcriber, `ortgen transcribe` or `ortgen serve --speech-model`"
+                    raise ArgumentError(f"{model._files.id} is a speech model, which needs audio: use {uses}")
                 self._loaded = model, Batcher(self._create_engine(model), Tokenizer(model))
             return self._loaded
 

@@ -14,6 +14,7 @@ from ortgen.tasks.whisper_tokens import WhisperTokens
 # Lengths are in samples.
 _TICK = SAMPLE_RATE // 50  # One step of a timestamp.
 _PAUSE_TICKS = 10
+_HALF_PAUSE = _PAUSE_TICKS // 2 * _TICK
 _CUT_RANGE = 5 * SAMPLE_RATE  # A window ends in the quietest pause of its last five seconds.
 _SLACK = SAMPLE_RATE // 2  # How far a timestamp may be from the pause that it means.
 _RETREAT = 10 * SAMPLE_RATE  # How much is heard again, at most, in order to resume between two clauses.
@@ -44,8 +45,8 @@ def follow(
         is_last = len(pending) <= WINDOW_SAMPLES
         window = pending if is_last else pending[: _pause(pending, WINDOW_SAMPLES - _CUT_RANGE, WINDOW_SAMPLES)]
         tokens = hear(window) if _power(window).max(initial=0) > _SILENCE else []
-        phrases, used = _settle(window, tokens, vocabulary)
-        placed = [Phrase(done + one.start, done + min(one.end, used), one.text) for one in phrases]
+        phrases, used = _settle(window, tokens, vocabulary, is_last=is_last)
+        placed = [_place(phrase, window[:used], done) for phrase in phrases]
         yield _without_overlap(placed, overlap), done + used
         overlap = phrases[-1].text if used < len(window) and phrases[-1].breaks_off else ""
         pending, done = pending[used:], done + used
@@ -60,7 +61,16 @@ def _fill(pending: Samples, blocks: Iterator[Samples]) -> Samples:
     return np.concatenate(parts)
 
 
-def _settle(window: Samples, tokens: list[int], vocabulary: WhisperTokens) -> tuple[list[Phrase], int]:
+def _place(phrase: Phrase, heard: Samples, offset: int) -> Phrase:
+    """In the whole recording. Whisper dates a window's first phrase from its start, however long the silence."""
+    sounding = _power(heard[phrase.start : phrase.end]) > _SILENCE
+    start = phrase.start + (int(sounding.argmax()) * _TICK if sounding.any() else 0)
+    return Phrase(offset + start, offset + min(phrase.end, len(heard)), phrase.text)
+
+
+def _settle(
+    window: Samples, tokens: list[int], vocabulary: WhisperTokens, *, is_last: bool
+) -> tuple[list[Phrase], int]:
     """The phrases to keep, and where the next window begins."""
     closed, unclosed = _parse(tokens, vocabulary, len(window))
     # Whisper ends on a lone timestamp if it is done, and otherwise leaves the rest for the next window.
@@ -69,7 +79,19 @@ def _settle(window: Samples, tokens: list[int], vocabulary: WhisperTokens) -> tu
         kept = [phrase for phrase in closed if phrase.end <= len(window) + _SLACK]
         if kept and 2 * _SLACK <= kept[-1].end < len(window) - _SLACK:
             return _stop_early(window, kept)
+    if not is_last and not unclosed and _runs_past_the_cut(closed, len(window)):
+        return _stop_early(window, closed[:-1])
     return [*closed, *unclosed], len(window)
+
+
+def _runs_past_the_cut(phrases: list[Phrase], cut: int) -> bool:
+    """Whether the last phrase ends beyond the pause that was cut, and can be heard again from the end of a clause.
+
+    Whisper may finish a cut sentence from what it expects, and then dates its end in audio that it was not given.
+    """
+    if len(phrases) < 2 or phrases[-1].end <= cut + _HALF_PAUSE:
+        return False
+    return not phrases[-2].breaks_off and cut - _RETREAT <= phrases[-2].end < cut - _SLACK
 
 
 def _stop_early(window: Samples, phrases: list[Phrase]) -> tuple[list[Phrase], int]:
@@ -120,4 +142,4 @@ def _power(samples: Samples) -> NDArray[np.float64]:
 def _pause(samples: Samples, begin: int, end: int) -> int:
     """The middle of the quietest fifth of a second in a range; the last of equals."""
     sums = np.convolve(_power(samples[begin:end]), np.ones(_PAUSE_TICKS), "valid")
-    return begin + (len(sums) - 1 - int(sums[::-1].argmin()) + _PAUSE_TICKS // 2) * _TICK
+    return begin + (len(sums) - 1 - int(sums[::-1].argmin())) * _TICK + _HALF_PAUSE
