@@ -41,6 +41,18 @@ def test_results_are_the_pipelines_in_input_order(batch, pipeline, encoding, new
     assert sorted(path.name for path in Path().iterdir()) == ["in.jsonl", "out.jsonl", "stdin"]
 
 
+def test_logit_bias_takes_the_keys_that_json_has(batch, pipeline):
+    Path("in.jsonl").write_text(lines_of([{"prompt": "Hi", "logit_bias": {"70": 100}}]))
+    assert batch()[0] == 0
+    assert results()[0]["text"] == pipeline.tokenizer.decode([70] * 5)
+
+
+def test_text_is_not_taken_for_messages(batch):
+    Path("in.jsonl").write_text(lines_of([{"messages": "Hi"}]))
+    assert batch()[0] == 1
+    assert "must be a list" in results()[0]["error"]
+
+
 def test_bad_lines_are_reported_by_number_and_retried_once_fixed(batch):
     bad = [
         b"{",

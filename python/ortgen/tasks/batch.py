@@ -82,6 +82,10 @@ def _parse(request: Request) -> dict[str, Any]:
 
 
 def _make_job(pipeline: Pipeline, fields: dict[str, Any]) -> Job:
+    if isinstance(fields.get("messages"), str):
+        raise ArgumentError('"messages" must be a list of messages; for plain text, use "prompt"')
+    if isinstance(bias := fields.get("logit_bias"), Mapping):  # JSON's keys are always text
+        fields["logit_bias"] = {int(token) if str(token).isdecimal() else token: bias[token] for token in bias}
     prompts = [prompt for name in ("prompt", "messages") if (prompt := fields.pop(name, None)) is not None]
     if len(prompts) != 1:
         raise ArgumentError(f'a request needs a "prompt" or "messages"{", not both" if prompts else ""}')
