@@ -102,6 +102,35 @@ def test_partial_rotary(tmp_path, edited, interleaved):
     assert_matches_stock(edited(tmp_path / "out", change), WHOLE, quantised=False)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "rotated", "reason"),
+    [
+        ({}, (0, 1), WHOLE),
+        ({"interleaved": 1}, (0, 1), WHOLE),
+        ({"rotary_embedding_dim": 16}, (0, 1), WHOLE),
+        ({}, (0,), IN_PART),
+        ({}, (0, 1, 2), IN_PART),
+    ],
+)
+def test_rotation_in_nodes_of_its_own(tmp_path, edited, attributes, rotated, reason):
+    def change(graph):
+        graph.input.append(helper.make_tensor_value_info("position_ids", onnx.TensorProto.INT64, [None, None]))
+        angles = np.outer(np.arange(512), 0.5 ** np.arange(attributes.get("rotary_embedding_dim", 32) // 2))
+        for name, table in {"cos": np.cos(angles), "sin": np.sin(angles)}.items():
+            graph.initializer.append(numpy_helper.from_array(table.astype(np.float32), name))
+        for node in nodes(graph, "GroupQueryAttention"):
+            set_attributes(node, do_rotary=0)
+            del node.input[7:]
+            for index in rotated:
+                reads, node.input[index] = [node.input[index], "position_ids", "cos", "sin"], f"{node.name}/{index}"
+                form = attributes | {"num_heads": 2 if index else 4, "domain": "com.microsoft"}
+                rotation = helper.make_node("RotaryEmbedding", reads, [node.input[index]], **form)
+                graph.node.insert(list(graph.node).index(node), rotation)
+
+    convert(make_checkpoint(tmp_path / "in", "qwen3"), tmp_path / "out", precision="fp32", progress=False)
+    assert_matches_stock(edited(tmp_path / "out", change), reason, quantised=False)
+
+
 def requantise(bits, block_size, accuracy_level=4):
     """A change that gives every layer's products random weights, zero points and biases."""
 

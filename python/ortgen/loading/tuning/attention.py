@@ -1,6 +1,7 @@
 """Reading a GroupQueryAttention node, and checking that it is fed what the paged decoder will assume."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ortgen.loading.onnx_messages import (
     NodeProto,
@@ -53,6 +54,39 @@ def read_attention(graph: Graph, node: NodeProto, mask: str, width_of: Callable[
         rotary=_rotary_tables(graph, cos, sin, mask) if form["do_rotary"] else (),
         interleaved=bool(form["rotary_interleaved"]),
     )
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """What a RotaryEmbedding node does to the queries or keys that it hands to attention."""
+
+    tables: tuple[Rotary, ...]
+    interleaved: bool
+    head_size: int
+
+
+def read_rotation(graph: Graph, node: NodeProto, mask: str, position_ids: str, width: int) -> Rotation:
+    _, positions, cos, sin = inputs(node, 4)
+    form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
+    if node.domain != "com.microsoft" or graph.source(positions, *_KEEPS_VALUES) != position_ids:
+        raise Unsupported(f"{describe(node)} does not rotate by {position_ids!r}")
+    tables = _rotary_tables(graph, cos, sin, mask)
+    rotated = 2 * graph.constant(tables[0].cos).dims[1]
+    head_size = width // max(form["num_heads"], 1) if form["rotary_embedding_dim"] else rotated
+    plain = form["scale"] == 1 and not form["is_packed_batching"] and form["interleaved"] in (0, 1)
+    if not plain or form["rotary_embedding_dim"] not in (0, rotated):
+        raise Unsupported(f"{describe(node)} is not a plain rotation")
+    return Rotation(tables, bool(form["interleaved"]), head_size)
+
+
+def with_rotations(node: NodeProto, attention: Attention, rotations: list[Rotation | None]) -> Attention:
+    """Move into `attention` the rotations of its queries, keys and values."""
+    if not any(rotations):
+        return attention
+    query, key, value = rotations
+    if not query or key != query or value or attention.rotary or query.head_size * attention.heads != attention.width:
+        raise Unsupported(f"{describe(node)} does not get its queries and keys rotated once, and alike")
+    return replace(attention, rotary=query.tables, interleaved=query.interleaved)
 
 
 def _step_back(graph: Graph, name: str, op_type: str) -> NodeProto | None:

@@ -11,7 +11,7 @@ from ortgen.loading.onnx_messages import (
     TensorProto,
 )
 from ortgen.loading.tuning import operations as ops
-from ortgen.loading.tuning.attention import read_attention
+from ortgen.loading.tuning.attention import Rotation, read_attention, read_rotation, with_rotations
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs, names_read
 from ortgen.loading.tuning.matrices import Floats, Matrix, float_matrix, quantised_matrix
 
@@ -63,12 +63,13 @@ class _Lowering:
         self._lookup_indices = ([interface.input_ids], [interface.position_ids])
         self._aliases: dict[str, str] = {}  # Every tensor that holds activations, and the operation that makes it.
         self._head_sizes: dict[str, int] = {}  # Those among them that are reshaped to one head a row.
+        self._rotations: dict[str, tuple[str, Rotation]] = {}  # Rotated tensors, which only attention may read.
 
     def visit(self, node: NodeProto) -> None:
         lower_node = _NODES.get(node.op_type) if node.domain in ("", "ai.onnx", "com.microsoft") else None
         if not node.output:
             raise Unsupported(f"a {node.op_type} node has no output")
-        if any(name in self._aliases for name in names_read(node)):
+        if any(name in self._aliases or name in self._rotations for name in names_read(node)):
             if lower_node is None:
                 raise Unsupported(f"{describe(node)} has no tuned form")
             lower_node(self, node)
@@ -219,9 +220,20 @@ class _Lowering:
         for index, name in enumerate(node.output):
             self._define(name, ops.Columns(widths[index], (self.value(source),), sum(widths[:index])))
 
+    def rotation(self, node: NodeProto) -> None:
+        source, names = node.input[0], self._interface
+        rotation = read_rotation(self._graph, node, names.attention_mask, names.position_ids, self.width(source))
+        self._rotations[node.output[0]] = (source, rotation)
+
     def attention(self, node: NodeProto) -> None:
-        found = read_attention(self._graph, node, self._interface.attention_mask, self.width)
-        self._define(node.output[0], replace(found, reads=tuple(self.value(name) for name in found.reads)))
+        def unrotated(name: str) -> tuple[str, Rotation | None]:
+            return self._rotations.get(name) or (name, None)
+
+        mask = self._interface.attention_mask
+        found = read_attention(self._graph, node, mask, lambda name: self.width(unrotated(name)[0]))
+        sources = [unrotated(name) for name in found.reads]
+        found = with_rotations(node, found, [rotation for _, rotation in sources])
+        self._define(node.output[0], replace(found, reads=tuple(self.value(name) for name, _ in sources)))
 
 
 _ACTIVATIONS = {
@@ -241,5 +253,6 @@ _NODES = {
     **dict.fromkeys(("Identity", "Cast"), _Lowering.copy),
     "Reshape": _Lowering.reshape,
     "Split": _Lowering.split,
+    "RotaryEmbedding": _Lowering.rotation,
     "GroupQueryAttention": _Lowering.attention,
 }
