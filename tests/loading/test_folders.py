@@ -100,6 +100,14 @@ def test_a_head_size_that_the_graph_leaves_to_the_config_is_checked(folder, work
         og.Model(folder)
 
 
+@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize(("key", "actual"), [("num_key_value_heads", 2), ("head_size", 16)])
+def test_heads_that_the_graph_declares_are_checked(folder, key, actual, tuned):
+    edit_decoder(folder, **{key: 5})
+    with pytest.raises(og.ModelError, match=f"the config has {key} 5, but the graph's is {actual}"):
+        og.Model(folder, tuned=tuned)
+
+
 def test_precision_must_be_able_to_apply(tiny_fp32):
     assert og.Model(tiny_fp32, precision="fp32", threads=1).vocab_size == 384
     for precision, message in [("int4", "already converted"), ("int3", "must be one of")]:

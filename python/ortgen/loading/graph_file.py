@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -74,18 +75,21 @@ def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: 
             raise ModelError(f"{file} is truncated: it has {size} bytes and {path.name} needs {needed}; fetch it again")
 
 
-def check_head_size(model: ModelProto, configured: object, path: Path) -> None:
-    """The builder leaves a cache's head size to the config. Raise ModelError if attention's output shows it wrong."""
+def check_heads(model: ModelProto, decoder: dict[str, Any], path: Path) -> None:
+    """Raise ModelError if the config's count or size of KV heads is that of none of the graph's layers."""
     shapes = {value.name: _shape(value) or (None,) for value in (*model.graph.input, *model.graph.value_info)}
+    caches = [shape for value in model.graph.input if len(shape := shapes[value.name]) in (4, 5)]
+    counts, sizes = [shape[-3] for shape in caches], [shape[-1] for shape in caches]
+    # The builder leaves a cache's head size open, but attention's output shows it.
     for node in model.graph.node:
-        if node.op_type != "GroupQueryAttention" or len(node.input) < 4 or not node.output:
-            continue
-        heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)
-        declared, width = (shapes.get(name, (None,))[-1] for name in (node.input[3], node.output[0]))
-        if configured and not declared and width and heads > 0 and configured != width // heads:
-            raise ModelError(
-                f"cannot load {path}: the config has head_size {configured}, but the graph's is {width // heads}"
-            )
+        if node.op_type == "GroupQueryAttention" and node.output:
+            heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)
+            if heads > 0 and (width := shapes.get(node.output[0], (None,))[-1]):
+                sizes.append(width // heads)
+    for key, found in (("num_key_value_heads", counts), ("head_size", sizes)):
+        known = [size for size in found if size]
+        if known and decoder.get(key) and decoder[key] not in known:
+            raise ModelError(f"cannot load {path}: the config has {key} {decoder[key]}, but the graph's is {known[0]}")
 
 
 def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | None:

@@ -10,7 +10,7 @@ from ortgen.loading.genai_config import provider_options
 from ortgen.loading.graph_file import (
     GraphFacts,
     check_external_data,
-    check_head_size,
+    check_heads,
     describe,
     follow_links,
     keep_whole_caches,
@@ -53,7 +53,7 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
     if unused := sorted(external.keys() - facts.external_sizes.keys()):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
     check_external_data(facts, files.graph, files.folder, external)
-    check_head_size(model, files.config["model"]["decoder"].get("head_size"), files.graph)
+    check_heads(model, files.config["model"]["decoder"], files.graph)
 
     moved = None if external else follow_links(model, facts, files.graph)
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
