@@ -47,3 +47,10 @@ def test_an_attention_attribute_out_of_range_is_left_to_onnx_runtime(load_edited
         attribute.CopyFrom(onnx.helper.make_attribute(name, value))
 
     assert "out of range" in load_edited(edit).info.reason
+
+
+@pytest.mark.parametrize(("kind", "prefix"), [("json_schema", ""), ("lark_grammar", "start: %json ")])
+def test_the_least_64_bit_integer_in_a_schema(tiny_int4, kind, prefix):
+    params = og.GeneratorParams(og.Model(tiny_int4, threads=1))
+    with pytest.raises(og.ArgumentError, match="the least integer"):
+        params.set_guidance(kind, prefix + '{"enum": [-9223372036854775808]}')

@@ -23,6 +23,9 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
     "key_separator": ": ",
 }
 
+# As a constant in a schema, this overflows llguidance's stack, which ends the process.
+_FATAL_INTEGER = str(-(2**63))
+
 # Indexing a vocabulary takes a few tenths of a second, so it is done once for each model.
 _vocabularies: "weakref.WeakKeyDictionary[Model, llguidance.LLTokenizer]" = weakref.WeakKeyDictionary()
 _vocabularies_lock = ForkAwareLock()
@@ -38,6 +41,8 @@ def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "
         grammar = _grammar(kind, data)
     except (ValueError, TypeError, RecursionError) as error:
         raise ArgumentError(f"the {kind} is not valid: {error}") from None
+    if kind != "regex" and _FATAL_INTEGER in grammar:
+        raise ArgumentError(f"the {kind} has {_FATAL_INTEGER}; the least integer it can have is {1 - 2**63}")
     matcher = llguidance.LLMatcher(_vocabulary(model), grammar, log_level=0)
     if matcher.is_error():
         raise ArgumentError(f"the {kind} is not valid: {matcher.get_error().strip()}")
