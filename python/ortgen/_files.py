@@ -7,6 +7,17 @@ from typing import Any
 
 from ortgen._errors import ModelError
 
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (

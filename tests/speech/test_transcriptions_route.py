@@ -1,17 +1,21 @@
 """/v1/audio/transcriptions, through OpenAI's client."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import openai
 import pytest
 
 import ortgen as og
+from support.encoders import make_encoder
 from support.server import serve
 from support.whisper import tone, write_audio
 
 
 @pytest.fixture(scope="module")
-def server(whisper_fp32, tiny_fp32):
-    with serve(tiny_fp32, "--speech-model", whisper_fp32) as endpoint:
+def server(whisper_fp32, tiny_fp32, tmp_path_factory):
+    embedder = make_encoder(tmp_path_factory.mktemp("embedder"))
+    with serve(tiny_fp32, "--speech-model", whisper_fp32, "--embedding-model", embedder) as endpoint:
         yield endpoint
 
 
@@ -36,6 +40,20 @@ def test_every_format(server, whisper_fp32, audio):
     assert [og.Segment(one.start, one.end, one.text) for one in verbose.segments] == expected.segments
     assert str(whisper_fp32) in [model.id for model in server.client.models.list()]
     assert server.fetch("POST", "/v1/completions", {"prompt": "a", "max_tokens": 1})[0] == 200
+
+
+def test_three_models_answer_together_as_they_do_alone(server, audio):
+    client, chat = server.client, {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 30, "temperature": 0}
+    requests = [
+        lambda: client.audio.transcriptions.create(model="any", file=("a.wav", audio)).text,
+        lambda: client.embeddings.create(model="any", input="w1 w2").data[0].embedding,
+        lambda: client.chat.completions.create(model="any", **chat).choices[0].message.content,
+    ]
+    alone = [request() for request in requests]
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda request: request(), requests * 2)) == alone * 2
+    assert all(alone)
+    assert len(client.models.list().data) == 3
 
 
 @pytest.mark.parametrize(

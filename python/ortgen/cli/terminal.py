@@ -5,10 +5,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ortgen._errors import ArgumentError
 from ortgen._files import decode_text
 from ortgen.tasks.completion import Completion
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -65,11 +69,24 @@ def print_table(rows: Iterable[Iterable[object]]) -> None:
 
 @contextlib.contextmanager
 def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """A bar on stderr, if that is a terminal. Yields the function that advances it."""
-    from rich import console, progress  # slow to import
-
-    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    terminal = console.Console(stderr=True)
-    with progress.Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as bar:
+    """A bar that counts items. Yields the function that advances it."""
+    with _bars(counted=True) as bar:
         task = bar.add_task(description, total=total, completed=done)
         yield lambda count: bar.advance(task, count)
+
+
+@contextlib.contextmanager
+def open_ended_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
+    """A bar whose total comes later, or never. Yields the function that sets how much is done, and of how much."""
+    with _bars(counted=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _bars(*, counted: bool) -> "Progress":
+    """Drawn on stderr, if that is a terminal."""
+    from rich import console, progress  # slow to import
+
+    columns = (*progress.Progress.get_default_columns(), *([progress.MofNCompleteColumn()] if counted else []))
+    screen = console.Console(stderr=True)
+    return progress.Progress(*columns, console=screen, disable=not screen.is_terminal, transient=True)

@@ -1,9 +1,8 @@
 """Write down the speech in an audio file, with a Whisper model."""
 
 import argparse
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ortgen.cli import options, terminal
 from ortgen.tasks.pipeline import model_spec
@@ -33,20 +32,9 @@ def main(args: argparse.Namespace) -> None:
     options.require_extra("audio", "av")
     audio = sys.stdin.buffer.read() if args.file == "-" else args.file
     transcriber = Transcriber(model_spec(args.model), **options.pipeline_options(args))
-    with _progress() as progress:
+    with terminal.open_ended_bar("Transcribing") as progress:
         transcript = transcriber.transcribe(
             audio, language=args.language, task=args.task, num_beams=args.num_beams, progress=progress
         )
     if text := _FORMATS[args.format](transcript):
         terminal.write_text([text])
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[float, float | None], None]]:
-    """A bar of the audio's seconds on stderr, if that is a terminal."""
-    from rich import console, progress  # slow to import
-
-    screen = console.Console(stderr=True)
-    with progress.Progress(console=screen, disable=not screen.is_terminal, transient=True) as bar:
-        task = bar.add_task("Transcribing", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ortgen._errors import ArgumentError
+from ortgen._files import TOKENIZER_FILES
 
 __all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "check_architecture", "convert"]
 
@@ -17,14 +18,7 @@ CHECKPOINT_PATTERNS = (
     "model.safetensors",
     "model.safetensors.index.json",
     "model*-of-*.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
+    *TOKENIZER_FILES,
 )
 """The files of a hub repository that `convert` reads."""
 

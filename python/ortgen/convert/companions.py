@@ -4,21 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ortgen._files import read_json, read_text
+from ortgen._files import TOKENIZER_FILES, read_json, read_optional_json, read_text
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
 
 GRAPH_FILE = "model.onnx"
 CONFIG_FILE = "genai_config.json"
 
-_TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
 _VOCABULARY_FILES = ("vocab.json", "merges.txt")  # redundant beside tokenizer.json
 
 # transformers' defaults, which generation_config.json overrides.
@@ -44,21 +36,21 @@ def write_json(path: Path, value: object) -> None:
 
 def copy_tokenizer(source: Path, target: Path) -> None:
     """Copy the tokenizer's files and the chat template, as plain UTF-8."""
-    names = _TOKENIZER_FILES if (source / "tokenizer.json").exists() else _TOKENIZER_FILES + _VOCABULARY_FILES
-    for name in names:
-        if (source / name).exists():
+    skipped = _VOCABULARY_FILES if (source / "tokenizer.json").exists() else ()
+    for name in TOKENIZER_FILES:
+        if name not in skipped and (source / name).exists():
             if name.endswith(".json"):
                 read_json(source / name)  # a damaged file is reported here, under the name the user knows
             (target / name).write_bytes(read_text(source / name).encode())
     # onnxruntime-genai needs a tokenizer class, and GPT-2's files name none. This one means "as tokenizer.json says".
-    settings = _read_optional(target / "tokenizer_config.json")
+    settings = read_optional_json(target / "tokenizer_config.json")
     if (target / "tokenizer.json").exists() and not settings.get("tokenizer_class"):
         write_json(target / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
 def genai_config(source: Path, model: Architecture) -> dict[str, Any]:
     """The contents of genai_config.json."""
-    generation = _read_optional(source / "generation_config.json")
+    generation = read_optional_json(source / "generation_config.json")
     inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
     decoder = {
         "filename": GRAPH_FILE,
@@ -109,11 +101,7 @@ def _token_ids(source: Path, model: Architecture, generation: dict[str, Any]) ->
 
 
 def _tokenizer_ids(source: Path, key: str) -> list[int]:
-    token = _read_optional(source / "tokenizer_config.json").get(key)
+    token = read_optional_json(source / "tokenizer_config.json").get(key)
     text = token.get("content") if isinstance(token, dict) else token
-    added = _read_optional(source / "tokenizer.json").get("added_tokens", []) if text else []
+    added = read_optional_json(source / "tokenizer.json").get("added_tokens", []) if text else []
     return [entry["id"] for entry in added if entry.get("content") == text][:1]
-
-
-def _read_optional(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}

@@ -56,6 +56,12 @@ def _describe(details: pydantic_core.ErrorDetails) -> ApiError:
     )
 
 
+def as_batch(given: Any) -> Any:
+    """Text or token ids, or a list of either, as a list of either."""
+    is_batch = isinstance(given, list) and not (given and isinstance(given[0], int))
+    return given if is_batch else [given]
+
+
 def _within_size(schema: dict[str, Any]) -> dict[str, Any]:
     if (size := len(json.dumps(schema))) > limits.MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema has {size} bytes; the limit is {limits.MAX_SCHEMA_BYTES}")

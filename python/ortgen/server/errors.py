@@ -37,6 +37,17 @@ class ApiError(Exception):
         return Response(json.dumps(self.body), self.status, self.headers, "application/json")
 
 
+def shutting_down() -> ApiError:
+    """For a request that comes, or is still running, after the server has stopped."""
+    return ApiError(503, "the server is shutting down")
+
+
+def queue_full(held: int, limit: int, unit: str) -> ApiError:
+    """For a request that should be sent again shortly."""
+    message = f"the queue is full: it holds {held} of {limit} {unit}"
+    return ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
+
+
 def to_api_error(error: Exception) -> ApiError:
     """What to tell the client of an exception. One that is not the client's fault is logged."""
     if isinstance(error, ApiError):

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 
 from prometheus_client import CollectorRegistry
 
-from ortgen.server.errors import ApiError
+from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
 from ortgen.tasks.batcher import Run
 from ortgen.tasks.job import Job, Update
@@ -42,13 +42,12 @@ class TextService:
     def check_room(self, count: int) -> None:
         """Raise ApiError unless `count` more generations fit in the queue."""
         if not self.is_ready():
-            raise ApiError(503, "the server is shutting down")
+            raise shutting_down()
         if count > self._max_requests:
             raise ApiError(400, f"the request asks for {count} generations; the limit is {self._max_requests}")
         if len(self._unfinished) + count > self._max_requests:
             self._metrics.count("refused")
-            message = f"the queue is full: it holds {len(self._unfinished)} of {self._max_requests} generations"
-            raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
+            raise queue_full(len(self._unfinished), self._max_requests, "generations")
 
     async def prepare(self, job: Job) -> Run:
         """Check a job and compile its grammar."""
@@ -83,7 +82,7 @@ class TextService:
         """End every generation with an error, and take no more."""
         self._stopped = True
         self._wake.set()
-        self._post([(run, ApiError(503, "the server is shutting down")) for run in self._unfinished])
+        self._post([(run, shutting_down()) for run in self._unfinished])
 
     def join(self) -> None:
         """Wait, after `stop`, for the step under way."""

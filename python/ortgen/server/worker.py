@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from ortgen.server.errors import ApiError
+from ortgen.server.errors import queue_full, shutting_down
 
 Result = TypeVar("Result")
 Check = Callable[[], None]
@@ -43,7 +43,7 @@ class Worker:
 
         def check() -> None:
             if self._stopped or abandoned.is_set():
-                raise ApiError(503, "the server is shutting down")
+                raise shutting_down()
 
         def start() -> Result:
             check()
@@ -77,5 +77,4 @@ class Worker:
     def _check_room(self) -> None:
         if self._unfinished >= self._max_requests:
             self._outcomes.labels("refused").inc()
-            message = f"the queue is full: it holds {self._unfinished} of {self._max_requests} requests"
-            raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
+            raise queue_full(self._unfinished, self._max_requests, "requests")

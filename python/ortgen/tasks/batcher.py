@@ -12,7 +12,8 @@ from ortgen.api.engine import Engine, Request
 from ortgen.api.events import EngineEvent, EngineEventFlags, FinishReason
 from ortgen.api.tokenizer import Tokenizer
 from ortgen.api.turn_options import TurnOptions
-from ortgen.tasks.job import Job, Transcript, Update
+from ortgen.tasks.job import Job, Update
+from ortgen.tasks.reply_text import ReplyText
 
 Deliver = Callable[[Update | Exception], None]
 """Receives a job's updates on the thread that steps, so it must not block. An exception ends the job."""
@@ -22,7 +23,7 @@ Deliver = Callable[[Update | Exception], None]
 class Run:
     """A job that has been checked and can be submitted."""
 
-    transcript: Transcript
+    reply: ReplyText
     options: TurnOptions
     deliver: Deliver = lambda _: None
     cancelled: bool = False
@@ -55,12 +56,12 @@ class Batcher:
             options.set_guidance(*job.guidance)
         if job.top_logprobs is not None:
             options.set_logprobs(job.top_logprobs, prompt=job.prompt_logprobs)
-        return Run(Transcript(job, self.tokenizer), options)
+        return Run(ReplyText(job, self.tokenizer), options)
 
     def submit(self, run: Run, deliver: Deliver) -> None:
         """Queue a run, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
         run.deliver = deliver
-        run.transcript.start_clock()
+        run.reply.start_clock()
         self._arrivals.append(run)
 
     def is_idle(self) -> bool:
@@ -113,7 +114,7 @@ class Batcher:
         request = self.engine.create_request()
         self._active[request] = run
         try:
-            request.begin_turn(run.transcript.job.prompt.tokens, run.options)
+            request.begin_turn(run.reply.job.prompt.tokens, run.options)
         except Exception as error:
             self._close(request).deliver(error)
         else:
@@ -124,13 +125,13 @@ class Batcher:
             self._close(event.request).deliver(OrtException(event.error))
             return
         run = self._active[event.request]
-        transcript = run.transcript
-        transcript.tokens_cached = event.usage.cached_prompt_tokens
-        text = "" if event.token is None else transcript.add(event.token)
-        if event.flags & EngineEventFlags.TURN_FINISHED or transcript.stop_index is not None:
-            rest, completion = transcript.finish(at_end_token=event.finish_reason == FinishReason.EOS)
+        reply = run.reply
+        reply.tokens_cached = event.usage.cached_prompt_tokens
+        text = "" if event.token is None else reply.add(event.token)
+        if event.flags & EngineEventFlags.TURN_FINISHED or reply.stop_index is not None:
+            rest, completion = reply.finish(at_end_token=event.finish_reason == FinishReason.EOS)
             self._close(event.request)
-            run.deliver(Update(text + rest, event.logprobs, event.prompt_logprobs, completion, transcript.stop_index))
+            run.deliver(Update(text + rest, event.logprobs, event.prompt_logprobs, completion, reply.stop_index))
         elif event.token is not None or event.prompt_logprobs is not None:
             run.deliver(Update(text, event.logprobs, event.prompt_logprobs))
 

@@ -8,12 +8,13 @@ from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
 from ortgen.tasks.completion import Completion
-from ortgen.tasks.job import Job, Transcript
+from ortgen.tasks.job import Job
+from ortgen.tasks.reply_text import ReplyText
 
 
 def search_beams(model: Model, tokenizer: Tokenizer, job: Job) -> Completion:
     """The best beam, cut at the first stop string."""
-    transcript = Transcript(job, tokenizer)
+    reply = ReplyText(job, tokenizer)
     params = GeneratorParams(model)
     params.set_search_options(**job.search)
     if params.get_search_options()["num_return_sequences"] != 1:
@@ -27,8 +28,8 @@ def search_beams(model: Model, tokenizer: Tokenizer, job: Job) -> Completion:
     at_end_token = False
     for token in generator.get_sequence(0)[len(job.prompt.tokens) :].tolist():
         at_end_token = token in model.eos_token_ids
-        if at_end_token or transcript.stop_index is not None:
+        if at_end_token or reply.stop_index is not None:
             break
-        transcript.add(token)
-    _, completion = transcript.finish(at_end_token=at_end_token)
+        reply.add(token)
+    _, completion = reply.finish(at_end_token=at_end_token)
     return dataclasses.replace(completion, first_token_ms=completion.latency_ms)  # all the tokens come at once

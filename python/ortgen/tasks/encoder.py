@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortgen._errors import ArgumentError
+from ortgen.api.tokenizer import check_text
 from ortgen.loading import Spec
 from ortgen.loading.encoders import LoadedEncoder, load_encoder
 from ortgen.loading.encoders.classes import Classes
@@ -113,12 +114,7 @@ class Encoder:
         return [self._tokenize_one(text, f"text {index}") for index, text in enumerate(given)]
 
     def _tokenize_one(self, text: object, what: str) -> list[int]:
-        if not isinstance(text, str):
-            raise ArgumentError(f"{what} must be a string, not {type(text).__name__}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(f"{what} is not valid Unicode: character {error.start} is a lone surrogate") from None
+        text = check_text(text, what)
         if isinstance(recipe := self._model.head, Recipe):
             text = (recipe.prompt + text).lower() if recipe.lower_case else recipe.prompt + text
         if not (tokens := self._model.tokenizer.encode(text)):

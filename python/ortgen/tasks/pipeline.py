@@ -14,7 +14,7 @@ from ortgen.api import scoring
 from ortgen.api.engine import Engine
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
-from ortgen.loading import is_present
+from ortgen.loading import Spec, is_present
 from ortgen.loading.runtime import load_runtime
 from ortgen.tasks.batcher import Batcher
 from ortgen.tasks.beams import search_beams
@@ -27,8 +27,6 @@ from ortgen.tasks.stream import CompletionStream, follow
 DEFAULT_MAX_NEW_TOKENS = 512
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "min_p"}
 _LOOKUP_NGRAM_SIZE = 2
-
-Spec = str | os.PathLike[str]
 
 
 class Pipeline:

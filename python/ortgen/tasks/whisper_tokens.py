@@ -5,7 +5,7 @@ from typing import Any
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import read_json
+from ortgen._files import read_optional_json
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
 
@@ -24,7 +24,7 @@ class WhisperTokens:
     def __init__(self, model: Model) -> None:
         self._id, self._tokenizer = model._files.id, Tokenizer(model)
         path = model._files.folder / "generation_config.json"
-        settings = read_json(path) if path.exists() else {}
+        settings = read_optional_json(path)
         self.end, self.start = self._find("endoftext"), self._find("startoftranscript")
         self.no_speech = self._find("nospeech", "nocaptions")
         self.first_timestamp = self._find("notimestamps") + 1

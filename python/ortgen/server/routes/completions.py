@@ -2,13 +2,13 @@
 
 import asyncio
 import dataclasses
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
 
 from ortgen.server import limits
-from ortgen.server.bodies import OpenAIBody, TokenCount, read_body
+from ortgen.server.bodies import OpenAIBody, TokenCount, as_batch, read_body
 from ortgen.server.logprobs import CompletionLogprobs
 from ortgen.server.replies import Choice, Json, ReplyKind, Usage, reply
 from ortgen.server.service import TextService
@@ -17,15 +17,10 @@ from ortgen.tasks.job import Job, Update
 from ortgen.tasks.prompts import make_prompt
 
 
-def _as_batch(prompt: Any) -> Any:
-    is_batch = isinstance(prompt, list) and not (prompt and isinstance(prompt[0], int))
-    return prompt if is_batch else [prompt]
-
-
 class CompletionBody(OpenAIBody):
     """A prompt is text or token ids, or a list of either."""
 
-    prompt: Annotated[list[str | list[TokenCount]], Field(min_length=1), BeforeValidator(_as_batch)]
+    prompt: Annotated[list[str | list[TokenCount]], Field(min_length=1), BeforeValidator(as_batch)]
     max_tokens: TokenCount = 16
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=limits.MAX_TOP_LOGPROBS)
@@ -62,7 +57,7 @@ def create_router(service: TextService) -> APIRouter:
 
 async def _choice(service: TextService, body: CompletionBody, run: Run, prompt_index: int, usage: Usage) -> Choice:
     vocabulary = service.tokenizer._files.vocabulary
-    given, tokens = body.prompt[prompt_index], run.transcript.job.prompt.tokens
+    given, tokens = body.prompt[prompt_index], run.reply.job.prompt.tokens
     prompt_text = given if isinstance(given, str) else vocabulary.decode(tokens, skip_special_tokens=False)
     logprobs = None if body.logprobs is None else CompletionLogprobs(vocabulary, prompt_text)
     updates = service.generate(run)

@@ -3,14 +3,14 @@
 import base64
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
 from ortgen.server import limits
-from ortgen.server.bodies import Body, TokenCount, read_body
+from ortgen.server.bodies import Body, TokenCount, as_batch, read_body
 from ortgen.server.errors import ApiError
 from ortgen.server.worker import Check, Worker
 from ortgen.tasks.encoder import Encoder
@@ -20,18 +20,13 @@ from ortgen.tasks.pooling import Floats, unit_length
 _VECTORS_PER_PIECE = 16
 
 
-def _as_batch(given: Any) -> Any:
-    is_batch = isinstance(given, list) and not (given and isinstance(given[0], int))
-    return given if is_batch else [given]
-
-
 class EmbeddingBody(Body):
     """An input is text or token ids, or a list of either."""
 
     input: Annotated[
         list[str | list[TokenCount]],
         Field(min_length=1, max_length=limits.MAX_EMBEDDING_INPUTS),
-        BeforeValidator(_as_batch),
+        BeforeValidator(as_batch),
     ]
     model: str = ""
     encoding_format: Literal["float", "base64"] = "float"
