@@ -54,3 +54,10 @@ def test_the_least_64_bit_integer_in_a_schema(tiny_int4, kind, prefix):
     params = og.GeneratorParams(og.Model(tiny_int4, threads=1))
     with pytest.raises(og.ArgumentError, match="the least integer"):
         params.set_guidance(kind, prefix + '{"enum": [-9223372036854775808]}')
+
+
+def test_a_token_id_that_is_a_float(tiny_int4):
+    config = og.Config(tiny_int4)
+    config.overlay({"model": {"pad_token_id": -0.0}})
+    with pytest.raises(og.ModelError, match="pad_token_id must be a 32-bit integer"):
+        og.Tokenizer(config)

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.api import chat_template
 from ortgen.api.chat_template import Records
 from ortgen.api.config import Config
@@ -31,6 +31,7 @@ class Tokenizer(_core.Tokenizer):
 
     def __init__(self, source: Model | Config | str | os.PathLike[str]) -> None:
         path, config = _locate(source)
+        _check_ids(config, path)
         self._files = load_tokenizer(path)
         self._config = config
         self._template_variables: dict[str, Any] = {}
@@ -38,7 +39,7 @@ class Tokenizer(_core.Tokenizer):
         eos = config.get("eos_token_id", self._files.special_id("eos_token"))
         self._eos_token_ids: list[int] = [] if eos is None else np.ravel(eos).tolist()
         pads = [config.get("pad_token_id"), self._files.special_id("pad_token"), *self._eos_token_ids, 0]
-        vocab_size = max(self._files.vocabulary.size, config.get("vocab_size", 0))
+        vocab_size = max(self._files.vocabulary.size, config.get("vocab_size") or 0)
         super().__init__(self._files.vocabulary, vocab_size, next(pad for pad in pads if pad is not None))
 
     @property
@@ -171,6 +172,14 @@ def _read_variables(value: object) -> dict[str, Any]:
     if not isinstance(variables, dict):
         raise ArgumentError(f"{_VARIABLES} must be a dict, or the same as JSON, not {value!r:.80}")
     return variables
+
+
+def _check_ids(config: dict[str, Any], path: Path) -> None:
+    for key in ("vocab_size", "pad_token_id", "eos_token_id"):
+        given = config.get(key)
+        values = given if key == "eos_token_id" and isinstance(given, list) else [given]
+        if given is not None and not all(isinstance(value, int) and abs(value) < 2**31 for value in values):
+            raise ModelError(f"the config in {path}: {key} must be a 32-bit integer, not {given!r}")
 
 
 def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
