@@ -141,13 +141,14 @@ def test_each_word_is_written_once(sentences, lateness, keeps):
     assert [int(word) for word in re.findall(r"\d+", "".join(p.text for p in phrases))] == list(range(1, 201))
 
 
-def test_a_sentence_that_is_finished_past_the_cut_is_heard_again():
+@pytest.mark.parametrize(("added", "late"), [(1, True), (3, False)])
+def test_words_that_are_made_up_at_a_cut_are_not_doubled(added, late):
     honest = hearer(0, 99)
 
     def hear(window):
         *tokens, word, end = honest(window)
-        guessed = [] if word % 7 == 0 or word == 200 else list(range(word + 1, word // 7 * 7 + 8))
-        return [*tokens, word, *guessed, 1000 + len(window) // 320 + 10 if guessed else end]
+        guessed = [] if word % 7 == 0 or word == 200 else list(range(word + 1, word + 1 + added))
+        return [*tokens, word, *guessed, 1000 + len(window) // 320 + 10 if guessed and late else end]
 
     text = "".join(phrase.text for found, _ in follow(speak(200), hear, Numbers(True)) for phrase in found)
     assert [int(word) for word in re.findall(r"\d+", text)] == list(range(1, 201))

@@ -18,6 +18,7 @@ _HALF_PAUSE = _PAUSE_TICKS // 2 * _TICK
 _CUT_RANGE = 5 * SAMPLE_RATE  # A window ends in the quietest pause of its last five seconds.
 _SLACK = SAMPLE_RATE // 2  # How far a timestamp may be from the pause that it means.
 _RETREAT = 10 * SAMPLE_RATE  # How much is heard again, at most, in order to resume between two clauses.
+_HASTE = 1.5  # How much faster than the rest a last phrase may be.
 _OVERLAP_WORDS = 3  # What can be said within the slack.
 _SILENCE = 1e-3**2  # In power: 60 dB below full scale.
 
@@ -79,19 +80,25 @@ def _settle(
         kept = [phrase for phrase in closed if phrase.end <= len(window) + _SLACK]
         if kept and 2 * _SLACK <= kept[-1].end < len(window) - _SLACK:
             return _stop_early(window, kept)
-    if not is_last and not unclosed and _runs_past_the_cut(closed, len(window)):
+    if not is_last and not unclosed and _may_be_made_up(closed, len(window)):
         return _stop_early(window, closed[:-1])
     return [*closed, *unclosed], len(window)
 
 
-def _runs_past_the_cut(phrases: list[Phrase], cut: int) -> bool:
-    """Whether the last phrase ends beyond the pause that was cut, and can be heard again from the end of a clause.
+def _may_be_made_up(phrases: list[Phrase], cut: int) -> bool:
+    """Whether the last phrase is suspect, and can be heard again from the end of a clause.
 
-    Whisper may finish a cut sentence from what it expects, and then dates its end in audio that it was not given.
+    Whisper may finish a cut sentence from what it expects. The added words need time, so the phrase then either ends
+    beyond the pause that was cut, or is much faster than those before it. A false alarm costs only time.
     """
-    if len(phrases) < 2 or phrases[-1].end <= cut + _HALF_PAUSE:
+    if len(phrases) < 2 or phrases[-2].breaks_off or not cut - _RETREAT <= phrases[-2].end < cut - _SLACK:
         return False
-    return not phrases[-2].breaks_off and cut - _RETREAT <= phrases[-2].end < cut - _SLACK
+    return phrases[-1].end > cut + _HALF_PAUSE or _pace(phrases[-1:]) > _HASTE * _pace(phrases[:-1])
+
+
+def _pace(phrases: list[Phrase]) -> float:
+    """In characters a sample."""
+    return sum(len(one.text) for one in phrases) / max(sum(one.end - one.start for one in phrases), 1)
 
 
 def _stop_early(window: Samples, phrases: list[Phrase]) -> tuple[list[Phrase], int]:
