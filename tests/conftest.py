@@ -4,11 +4,18 @@ import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+import signal
+
 import pytest
 
 from ortgen.convert import convert
 from support.checkpoints import make_checkpoint
 from support.oracle import NumpyLlama
+
+
+def pytest_configure():
+    # A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
