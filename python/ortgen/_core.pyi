@@ -118,6 +118,11 @@ class TunedProgram(metaclass=_Pybind11Type):
     ) -> Projection: ...
     @property
     def instruction_set(self) -> str: ...
+    @property
+    def paged(self) -> bool:
+        """
+        Whether attention is ours too, with a paged cache.
+        """
 
 class WhisperSource(metaclass=_Pybind11Type):
     """

@@ -113,6 +113,15 @@ def test_speculation_changes_nothing(tiny_fp32, tiny_int8):
         assert any(guessing._batcher.engine.get_speculative_stats().values())
 
 
+@pytest.mark.parametrize(
+    ("options", "guesses"), [({}, True), ({"tuned": False}, False), ({"tuned": False, "lookup": True}, True)]
+)
+def test_lookup_is_on_by_default_only_where_it_is_exact(tiny_int8, options, guesses):
+    pipeline = og.Pipeline(tiny_int8, threads=1, **options)
+    pipeline.complete(PROMPT, max_new_tokens=40, logit_bias={70: 100})
+    assert bool(pipeline._batcher.engine.get_speculative_stats()["draft_tokens_proposed"]) == guesses
+
+
 def test_threads_share_one_pipeline_from_its_first_use(tiny_fp32, pipeline):
     def ask(whom, seed):
         return whom.complete(PROMPT * (seed + 1), max_new_tokens=40, temperature=1, random_seed=seed).text

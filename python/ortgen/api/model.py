@@ -87,6 +87,7 @@ class Model(_core.Model):
             raise type(error)(f"cannot load {files.graph}: {error}") from None
         self._files = files
         self._tuned = graph.program is not None
+        self._paged = graph.program is not None and graph.program.paged
         self._reason = graph.reason
         self._mels = graph.mels
 

@@ -49,14 +49,20 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = Tru
     group.add_argument("--device", help="cpu, cuda[:N], dml, webgpu or auto")
     group.add_argument("--threads", type=whole_number(1), metavar="N", help="default: the physical cores available")
     group.add_argument("--tokenizer", metavar="NAME", help="a folder or hub name, for a graph that comes without one")
-    group.add_argument("--stock", action="store_true", help="run the graph as exported, without the tuned kernels")
+    group.add_argument(
+        "--stock", action="store_true", default=None, help="run the graph as exported, without the tuned kernels"
+    )
 
 
 def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     """Speculation and memory."""
     group = parser.add_argument_group("engine")
     group.add_argument("--draft", metavar="MODEL", help="a smaller model with the same vocabulary, to guess tokens")
-    group.add_argument("--no-lookup", action="store_true", help="do not guess tokens from earlier text")
+    group.add_argument(
+        "--lookup",
+        action=argparse.BooleanOptionalAction,
+        help="guess tokens from earlier text (default: if every layer is tuned)",
+    )
     group.add_argument("--kv-cache-mib", type=whole_number(1), metavar="N", help="the KV cache's limit (default: 2048)")
 
 
@@ -91,7 +97,7 @@ def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
     options["tuned"] = False if args.stock else None
     if "draft" in args:
         kv_cache_bytes = args.kv_cache_mib and args.kv_cache_mib << 20
-        options |= {"draft": args.draft, "lookup": not args.no_lookup, "kv_cache_bytes": kv_cache_bytes}
+        options |= {"draft": args.draft, "lookup": args.lookup, "kv_cache_bytes": kv_cache_bytes}
     return options
 
 

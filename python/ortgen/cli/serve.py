@@ -10,7 +10,7 @@ from ortgen.tasks.encoder import Encoder
 from ortgen.tasks.pipeline import Pipeline
 from ortgen.tasks.transcriber import Transcriber
 
-_TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "no_lookup", "kv_cache_mib")
+_TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "lookup", "kv_cache_mib")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +64,7 @@ def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
     """MODEL may be left out beside a model of another kind; $ORTGEN_MODEL then counts for nothing."""
     if args.model or alone:
         return options.open_pipeline(args)
-    if given := [name for name in _TEXT_OPTIONS if getattr(args, name)]:
-        raise ArgumentError(f"--{given[0].replace('_', '-')} applies to the text model, and none was given")
+    if given := [name for name in _TEXT_OPTIONS if getattr(args, name) is not None]:
+        option = "no-lookup" if getattr(args, given[0]) is False else given[0].replace("_", "-")
+        raise ArgumentError(f"--{option} applies to the text model, and none was given")
     return None

@@ -34,7 +34,8 @@ class Pipeline:
 
     It is safe to share between threads, whose requests are then batched together. An empty `spec` means
     `$ORTGEN_MODEL`. `precision`, `threads`, `tuned`, `device` and `tokenizer` are as for `Model`. `lookup` guesses
-    tokens from earlier text and `draft` names a smaller model to guess them; neither changes the result.
+    tokens from earlier text and `draft` names a smaller model to guess them. On a graph that is tuned whole, neither
+    changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
     `kv_cache_bytes` bounds the memory for running requests and remembered prompts.
     """
 
@@ -47,7 +48,7 @@ class Pipeline:
         tuned: bool | None = None,
         device: str | None = None,
         tokenizer: Spec | None = None,
-        lookup: bool = True,
+        lookup: bool | None = None,
         draft: Spec | None = None,
         kv_cache_bytes: int | None = None,
     ) -> None:
@@ -187,7 +188,8 @@ class Pipeline:
     def _create_engine(self, model: Model) -> Engine:
         engine = Engine(model, **self._engine_options)
         draft = Model(self._draft, **self._model_options) if self._draft else None
-        engine.set_speculative_options(ngram_size=_LOOKUP_NGRAM_SIZE if self._lookup else 0, draft_model=draft)
+        lookup = model._paged if self._lookup is None else self._lookup
+        engine.set_speculative_options(ngram_size=_LOOKUP_NGRAM_SIZE if lookup else 0, draft_model=draft)
         return engine
 
 
