@@ -158,6 +158,14 @@ def test_a_link_out_of_the_folder_needs_the_callers_consent(folder, works, monke
     works(folder)
 
 
+def test_a_named_chat_template_cannot_link_outside(folder):
+    (folder.parent / "notes.txt").write_text("private")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "default.jinja").symlink_to(folder.parent / "notes.txt")
+    with pytest.raises(og.ModelError, match="outside the model's folder"):
+        og.Model(folder)
+
+
 @pytest.mark.parametrize("absolute", [False, True])
 def test_a_config_or_graph_cannot_name_a_file_outside(folder, absolute):
     outside = shutil.copytree(folder, folder.parent / "outside")

@@ -10,6 +10,7 @@ from ortgen._errors import ArgumentError
 
 _T = TypeVar("_T")
 _INT64_LIMIT = 2**63
+_MAX_THREADS = 1024
 
 
 def option_value(name: str, value: object) -> bool | int | float:
@@ -38,6 +39,18 @@ def count(name: str, value: object, minimum: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not minimum <= value < _INT64_LIMIT:
         raise ArgumentError(f"{name} must be an integer from {minimum} to 2**63 - 1; got {value!r}")
     return int(value)
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """An integer of any type, within a range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+    return int(value)
+
+
+def thread_count(threads: object) -> int:
+    """A `threads` argument."""
+    return whole_number("threads", threads, 1, _MAX_THREADS)
 
 
 def instance(name: str, value: object, expected: type[_T]) -> _T:

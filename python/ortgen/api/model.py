@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import numbers
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
+from ortgen.api.arguments import thread_count
 from ortgen.api.config import Config
 from ortgen.loading import Spec
 from ortgen.loading.genai_config import provider_options, section
@@ -18,8 +18,6 @@ from ortgen.loading.runtime import default_threads, load_runtime
 if TYPE_CHECKING:
     from ortgen.api.generator_params import GeneratorParams
     from ortgen.api.processor import MultiModalProcessor
-
-_MAX_THREADS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,11 +124,8 @@ class Model(_core.Model):
 
 
 def _check_arguments(threads: object, tuned: object) -> None:
-    is_count = (
-        isinstance(threads, numbers.Integral) and not isinstance(threads, bool) and 1 <= int(threads) <= _MAX_THREADS
-    )
-    if threads is not None and not is_count:
-        raise ArgumentError(f"threads must be an integer from 1 to {_MAX_THREADS}, not {threads!r}")
+    if threads is not None:
+        thread_count(threads)
     if not isinstance(tuned, bool | None):
         raise ArgumentError(f"tuned must be True, False or None, not {tuned!r}")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
-from ortgen._files import read_json
+from ortgen._files import read_optional_json
 from ortgen.loading.graph_file import GraphFacts, Shape, describe, parse
 from ortgen.loading.whisper_config import infer_whisper_config
 
@@ -21,7 +21,7 @@ _USUAL_TOKENS = {
 
 def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str, Any]:
     """A genai config for `graph`, from what it declares and from the Hugging Face files in the two folders."""
-    settings = _optional_json(folder / "config.json")
+    settings = read_optional_json(folder / "config.json")
     if settings.get("model_type") == "whisper":
         return infer_whisper_config(graph, folder, settings)
     facts = describe(parse(graph), graph)
@@ -29,9 +29,9 @@ def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str,
         raise ModelError(f"{graph} belongs to an encoder-decoder model, which Model does not support")
     if isinstance(settings.get("text_config"), dict):
         settings |= settings["text_config"]
-    generation = _optional_json(folder / "generation_config.json")
-    tokenizer = _optional_json(tokenizer_folder / "special_tokens_map.json")
-    tokenizer |= _optional_json(tokenizer_folder / "tokenizer_config.json")
+    generation = read_optional_json(folder / "generation_config.json")
+    tokenizer = read_optional_json(tokenizer_folder / "special_tokens_map.json")
+    tokenizer |= read_optional_json(tokenizer_folder / "tokenizer_config.json")
     vocabulary = _vocabulary(tokenizer_folder / "tokenizer.json")
 
     decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": graph.relative_to(folder).as_posix()}
@@ -117,7 +117,7 @@ def _context_length(settings: dict[str, Any], tokenizer: dict[str, Any]) -> int:
 
 
 def _vocabulary(path: Path) -> dict[str, int]:
-    tokenizer = _optional_json(path)
+    tokenizer = read_optional_json(path)
     try:
         vocab = tokenizer.get("model", {}).get("vocab", {})
         pieces = vocab if isinstance(vocab, dict) else {piece: index for index, (piece, _) in enumerate(vocab)}
@@ -131,10 +131,6 @@ def _tokenizer_ids(role: str, tokenizer: dict[str, Any], vocabulary: dict[str, i
     text = token.get("content") if isinstance(token, dict) else token
     names = [text] if isinstance(text, str) and text in vocabulary else _USUAL_TOKENS[role]
     return [vocabulary[name] for name in names if name in vocabulary]
-
-
-def _optional_json(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}
 
 
 def _first(*values: Any) -> Any:

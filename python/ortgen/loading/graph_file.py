@@ -1,7 +1,5 @@
 """Reading an ONNX file: whether it is whole, what it declares and how it treats its cache."""
 
-import math
-import os
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -92,35 +90,6 @@ def check_heads(model: ModelProto, decoder: dict[str, Any], path: Path) -> None:
             raise ModelError(f"cannot load {path}: the config has {key} {decoder[key]}, but the graph's is {known[0]}")
 
 
-def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | None:
-    """Point `model` straight at external data that links lead to, as ONNX Runtime follows none out of its folder.
-
-    Returns the path to load the edited model as, or None if there are no such links. Call `check_external_data` first.
-    """
-    real = {name: Path(os.path.realpath(path.parent / name)) for name in facts.external_sizes}
-    if all(file.is_relative_to(os.path.realpath(path.parent)) for file in real.values()):
-        return None
-    folder = Path(os.path.commonpath([file.parent for file in real.values()]))
-    for tensor in _tensors(model.graph):
-        for entry in tensor.external_data:
-            if entry.key == "location" and entry.value in real:
-                entry.value = real[entry.value].relative_to(folder).as_posix()
-    return folder / path.name
-
-
-def widen_empty_defaults(model: ModelProto) -> bool:
-    """Turn LoRA defaults of rank 0 into zeros of rank 1, which also add nothing. Returns whether there were any."""
-    graph = model.graph
-    factors = {name for node in graph.node if node.op_type == "MatMul" for name in node.input[1:]}
-    replaceable = factors & {value.name for value in graph.input}
-    sizes: dict[int, int] = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2}
-    empty = [t for t in graph.initializer if t.name in replaceable and 0 in t.dims and t.data_type in sizes]
-    for tensor in empty:
-        tensor.dims[:] = [max(1, size) for size in tensor.dims]
-        tensor.raw_data = bytes(math.prod(tensor.dims) * sizes[tensor.data_type])
-    return bool(empty)
-
-
 def parse(path: Path, data: bytes | None = None) -> ModelProto:
     """The model in the file `path`, or in `data` if that stands in for the file. External data is not read."""
     try:
@@ -139,19 +108,6 @@ def parse(path: Path, data: bytes | None = None) -> ModelProto:
     return model
 
 
-def keep_whole_caches(model: ModelProto) -> bool:
-    """Stop attention nodes evicting what has left their window, which rewinding needs. Returns whether any did."""
-    evicting = [
-        (node, attribute)
-        for node in model.graph.node
-        for attribute in node.attribute
-        if node.op_type == "GroupQueryAttention" and attribute.name == "sliding_window_cache"
-    ]
-    for node, attribute in evicting:
-        node.attribute.remove(attribute)
-    return bool(evicting)
-
-
 def _shape(value: ValueInfoProto) -> Shape:
     return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
 
@@ -164,7 +120,8 @@ def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
                 yield from _graphs(attribute.g)
 
 
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+def tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    """Every constant of a graph and of its subgraphs."""
     for part in _graphs(graph):
         yield from part.initializer
         for sparse in part.sparse_initializer:
@@ -174,7 +131,7 @@ def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 def _external_sizes(graph: GraphProto, path: Path) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for tensor in _tensors(graph):
+    for tensor in tensors(graph):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
         where = {entry.key: entry.value for entry in tensor.external_data}

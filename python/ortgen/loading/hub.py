@@ -10,9 +10,9 @@ from typing import Self
 
 from ortgen import convert
 from ortgen._errors import ModelError
-from ortgen._files import read_json
+from ortgen._files import TOKENIZER_FILES, read_json
 from ortgen.loading import cache, checkpoints, layouts
-from ortgen.loading.model_files import CONFIG_FILES, TOKENIZER_FILES
+from ortgen.loading.model_files import CONFIG_FILES
 from ortgen.loading.whisper_config import optimum_companions, other_graphs
 
 _PART = r"\w[\w.-]*"

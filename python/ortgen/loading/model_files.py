@@ -8,17 +8,8 @@ from typing import Any
 
 from ortgen._errors import ModelError
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-)
 CONFIG_FILES = ("genai_config.json", "config.json", "generation_config.json")
+NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,8 @@ from pathlib import Path
 from ortgen import _core
 from ortgen._errors import ArgumentError
 from ortgen.loading.genai_config import provider_options
-from ortgen.loading.graph_file import (
-    GraphFacts,
-    check_external_data,
-    check_heads,
-    describe,
-    follow_links,
-    keep_whole_caches,
-    parse,
-    widen_empty_defaults,
-)
+from ortgen.loading.graph_edits import follow_links, keep_whole_caches, widen_empty_defaults
+from ortgen.loading.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
 from ortgen.loading.model_files import ModelFiles
 from ortgen.loading.tuning import Tuning, tune
 from ortgen.loading.tuning.lowering import Interface

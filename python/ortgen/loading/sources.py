@@ -5,12 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import read_json
+from ortgen._files import TOKENIZER_FILES, read_json
 from ortgen.loading import checkpoints, download, hub, layouts
 from ortgen.loading.exports import infer_config
 from ortgen.loading.genai_config import read_genai_config
 from ortgen.loading.graph_file import check_external_data, describe, parse
-from ortgen.loading.model_files import CONFIG_FILES, TOKENIZER_FILES, ModelFiles, confine, confine_all
+from ortgen.loading.model_files import CONFIG_FILES, NAMED_TEMPLATES, ModelFiles, confine, confine_all
 
 Spec = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None 
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
     tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(folder)
     confine_all(folder, CONFIG_FILES)
-    confine_all(tokenizer_folder, TOKENIZER_FILES)
+    confine_all(tokenizer_folder, (*TOKENIZER_FILES, NAMED_TEMPLATES))
     if graph is None:
         _check_fixed_precision(folder, precision)
         config = read_genai_config(folder / layouts.GENAI_CONFIG)

@@ -8,7 +8,8 @@ from typing import Any
 import tokenizers
 
 from ortgen._errors import ModelError
-from ortgen._files import read_json, read_text
+from ortgen._files import read_json, read_optional_json, read_text
+from ortgen.loading.model_files import NAMED_TEMPLATES
 
 # Below this many characters, encoding is too quick to be worth `tokenizers` starting its threads and freeing the GIL.
 _LONG_TEXT = 10_000
@@ -91,8 +92,8 @@ class TokenizerFiles:
 def load_tokenizer(path: Path) -> TokenizerFiles:
     """Read a tokenizer.json, or the one in a folder, with the files beside it."""
     file = path / "tokenizer.json" if path.is_dir() else path
-    settings = _optional_json(file.with_name("special_tokens_map.json"))
-    settings |= _optional_json(file.with_name("tokenizer_config.json"))
+    settings = read_optional_json(file.with_name("special_tokens_map.json"))
+    settings |= read_optional_json(file.with_name("tokenizer_config.json"))
     special_tokens = _special_tokens(settings)
     if not file.exists() and _has_gpt2_files(file.parent, settings):
         backend = _load_gpt2_backend(file.parent)
@@ -124,7 +125,7 @@ def _load_backend(file: Path) -> tokenizers.Tokenizer:
 def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
     """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
     is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
-    is_plain = not settings.get("add_prefix_space") and not _optional_json(folder / "added_tokens.json")
+    is_plain = not settings.get("add_prefix_space") and not read_optional_json(folder / "added_tokens.json")
     return is_gpt2 and is_plain and (folder / "vocab.json").exists() and (folder / "merges.txt").exists()
 
 
@@ -139,10 +140,6 @@ def _load_gpt2_backend(folder: Path) -> tokenizers.Tokenizer:
     return backend
 
 
-def _optional_json(file: Path) -> dict[str, Any]:
-    return read_json(file) if file.exists() else {}
-
-
 def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
     """A token is saved as its text, or as an object with a "content"."""
     extra = settings.get("extra_special_tokens")
@@ -153,10 +150,12 @@ def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
 
 def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
     """Template files win over tokenizer_config.json, which holds a string or a list of named ones."""
-    templates = {file.stem: read_text(file) for file in folder.glob("additional_chat_templates/*.jinja")}
+    templates = {file.stem: read_text(file) for file in folder.glob(NAMED_TEMPLATES)}
     if (file := folder / "chat_template.jinja").exists():
         return templates | {"default": read_text(file)}
-    saved = settings.get("chat_template") or _optional_json(folder / "chat_template.json").get("chat_template") or []
+    saved = (
+        settings.get("chat_template") or read_optional_json(folder / "chat_template.json").get("chat_template") or []
+    )
     if isinstance(saved, str):
         return templates | {"default": saved}
     try:

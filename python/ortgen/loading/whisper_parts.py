@@ -10,7 +10,8 @@ from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
 from ortgen._files import read_json
 from ortgen.loading.genai_config import section
-from ortgen.loading.graph_file import GraphFacts, check_external_data, describe, follow_links, parse
+from ortgen.loading.graph_edits import follow_links
+from ortgen.loading.graph_file import GraphFacts, check_external_data, describe, parse
 from ortgen.loading.model_files import ModelFiles, confine
 from ortgen.loading.tuning.whisper import WhisperTuning, tune_whisper
 from ortgen.loading.whisper_config import OPENERS, other_graphs

@@ -1,6 +1,5 @@
 """`Encoder`: texts in, embeddings or classes out."""
 
-import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortgen._errors import ArgumentError
+from ortgen.api.arguments import thread_count, whole_number
 from ortgen.api.tokenizer import check_text
 from ortgen.loading import Spec
 from ortgen.loading.encoders import LoadedEncoder, load_encoder
@@ -17,7 +17,6 @@ from ortgen.loading.runtime import default_threads
 from ortgen.tasks.length_batches import length_batches
 from ortgen.tasks.pooling import Floats, to_embeddings, to_probabilities
 
-_MAX_THREADS = 1024
 # Enough rows to keep the matrix products busy, and few enough for the activations to stay in the cache.
 _BATCH_TOKENS_PER_THREAD = 256
 
@@ -51,7 +50,7 @@ class Encoder:
         max_length: int | None = None,
         precision: str | None = None,
     ) -> None:
-        threads = default_threads() if threads is None else _whole_number("threads", threads, 1, _MAX_THREADS)
+        threads = default_threads() if threads is None else thread_count(threads)
         if not isinstance(spin, bool):
             raise ArgumentError(f"spin must be True or False, not {spin!r}")
         self._model: LoadedEncoder = load_encoder(spec, precision, threads, spin)
@@ -104,7 +103,7 @@ class Encoder:
 
     def _limit_to(self, max_length: int) -> None:
         least, most = len(self._model.tokenizer.frame) + 1, self._model.length_limit or 2**31 - 1
-        self._max_length = _whole_number("max_length", max_length, least, most)
+        self._max_length = whole_number("max_length", max_length, least, most)
         self._model.tokenizer.truncate_at(self._max_length)
 
     def _tokenize(self, texts: str | Iterable[str]) -> list[list[int]]:
@@ -136,9 +135,3 @@ class Encoder:
             else:
                 results[batch] = to_embeddings(output, [len(rows[index]) for index in batch], head)
         return results
-
-
-def _whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {value!r}")
-    return int(value)

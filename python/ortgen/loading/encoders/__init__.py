@@ -7,11 +7,10 @@ from typing import Any
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
-from ortgen._files import read_optional_json
+from ortgen._files import TOKENIZER_FILES, read_optional_json
 from ortgen.loading.encoders.classes import Classes, read_classes
 from ortgen.loading.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.loading.encoders.tokenizer import EncoderTokenizer
-from ortgen.loading.model_files import TOKENIZER_FILES
 from ortgen.loading.runtime import load_runtime
 from ortgen.loading.sources import Spec, find_export
 
@@ -65,12 +64,12 @@ def _tokenizer_folder(folder: Path, graph: Path) -> Path:
 
 def _checked_source(path: Path, folder: Path) -> tuple[bytes, bytes]:
     """The path to load the graph as, and its bytes if they had to be edited."""
-    from ortgen.loading import graph_file  # Imports the graph library, which is slow.
+    from ortgen.loading import graph_edits, graph_file  # Imports the graph library, which is slow.
 
     model = graph_file.parse(path)
     facts = graph_file.describe(model, path)
     graph_file.check_external_data(facts, path, folder)
-    moved = graph_file.follow_links(model, facts, path)
+    moved = graph_edits.follow_links(model, facts, path)
     return os.fsencode(moved or path), model.SerializeToString() if moved else b""
 
 
