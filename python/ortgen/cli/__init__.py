@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ortgen._startup import resume_interrupts
 from ortgen._version import __version__
 from ortgen.cli import batch, bench, cache, chat, convert, embed, info, run, score, serve, transcribe
 from ortgen.cli.terminal import note
@@ -32,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdin is None:  # closed by the caller
         sys.stdin = Path(os.devnull).open()  # noqa: SIM115 (it stays open, as stdin does)
     try:
+        resume_interrupts()
         args = _parse(sys.argv[1:] if argv is None else list(argv))
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
