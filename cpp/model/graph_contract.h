@@ -24,9 +24,7 @@ struct CacheTensor {
   size_t head_size;
 
   Shape shape(size_t rows, size_t columns) const;
-  size_t bytes(size_t rows, size_t columns) const {
-    return planes * rows * heads * columns * head_size * element_size(type);
-  }
+  size_t bytes(size_t rows, size_t columns) const { return element_count(shape(rows, columns)) * element_size(type); }
 };
 
 struct GraphContract {

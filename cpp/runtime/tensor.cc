@@ -56,8 +56,13 @@ size_t element_size(ElementType type) { return facts_of(type).size; }
 const char* element_name(ElementType type) { return facts_of(type).name; }
 
 size_t element_count(std::span<const int64_t> shape) {
+  constexpr size_t kMost = size_t{1} << 56;
   size_t count = 1;
-  for (int64_t size : shape) count *= static_cast<size_t>(size);
+  for (int64_t size : shape) {
+    if (__builtin_mul_overflow(count, static_cast<size_t>(size), &count) || count > kMost) {
+      throw ModelError("the model calls for a tensor of the shape ", shape_text(shape), ", which no memory can hold");
+    }
+  }
   return count;
 }
 

@@ -42,6 +42,7 @@ using Shape = std::vector<int64_t>;
 size_t element_size(ElementType type);
 // NumPy's name for the type, such as "float32".
 const char* element_name(ElementType type);
+// Throws ModelError for a count so large that its size in bytes might overflow.
 size_t element_count(std::span<const int64_t> shape);
 // Such as "[1, 3, ?]", where a negative size is unknown.
 std::string shape_text(std::span<const int64_t> shape);

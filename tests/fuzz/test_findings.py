@@ -6,18 +6,20 @@ import onnx
 import pytest
 
 import ortgen as og
+from support.encoders import make_encoder
+from support.loops import start
 
 
 @pytest.fixture
 def load_edited(tiny_int4, tmp_path):
     """Loads the tiny model after `edit(graph)`."""
 
-    def load(edit):
+    def load(edit, **options):
         folder = shutil.copytree(tiny_int4, tmp_path / "model")
         model = onnx.load(folder / "model.onnx", load_external_data=False)
         edit(model.graph)
         (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return og.Model(folder, threads=1)
+        return og.Model(folder, threads=1, **options)
 
     return load
 
@@ -61,3 +63,36 @@ def test_a_token_id_that_is_a_float(tiny_int4):
     config.overlay({"model": {"pad_token_id": -0.0}})
     with pytest.raises(og.ModelError, match="pad_token_id must be a 32-bit integer"):
         og.Tokenizer(config)
+
+
+def test_a_cache_whose_size_in_bytes_overflows(load_edited):
+    def edit(graph):
+        for value in (*graph.input, *graph.output):
+            if value.name in ("past_key_values.0.key", "present.0.key"):
+                value.type.tensor_type.shape.dim[1].dim_value = 2**62
+
+    with pytest.raises(og.ModelError, match="which no memory can hold"):
+        start(load_edited(edit, tuned=False), [5, 6])
+
+
+@pytest.mark.parametrize("shape", [(2**62, 4), (1, 2**31)])
+def test_an_encoder_fixed_at_an_absurd_size(tmp_path, shape):
+    with pytest.raises(og.ModelError, match="input_ids is fixed at"):
+        og.Encoder(make_encoder(tmp_path, shape=shape), threads=1)
+
+
+@pytest.mark.parametrize("where", ["function", "sparse value"])
+def test_external_data_outside_the_folder_in_an_unusual_place(tiny_int4, tmp_path, where):
+    folder = shutil.copytree(tiny_int4, tmp_path / "model")
+    (tmp_path / "secret").write_bytes(bytes(4))
+    tensor = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=[1], data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="../secret")
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    if where == "function":
+        model.functions.add(node=[onnx.helper.make_node("Constant", [], ["leak"], value=tensor)])
+    else:
+        sparse = onnx.SparseTensorProto(values=tensor)
+        model.graph.node.append(onnx.helper.make_node("Constant", [], ["leak"], sparse_value=sparse))
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(og.ModelError, match="secret, outside the model's folder"):
+        og.Model(folder)

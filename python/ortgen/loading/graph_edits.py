@@ -17,7 +17,7 @@ def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | Non
     if all(file.is_relative_to(os.path.realpath(path.parent)) for file in real.values()):
         return None
     folder = Path(os.path.commonpath([file.parent for file in real.values()]))
-    for tensor in tensors(model.graph):
+    for tensor in tensors(model):
         for entry in tensor.external_data:
             if entry.key == "location" and entry.value in real:
                 entry.value = real[entry.value].relative_to(folder).as_posix()

@@ -1,7 +1,7 @@
 """Reading an ONNX file: whether it is whole, what it declares and how it treats its cache."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def describe(model: ModelProto, path: Path) -> GraphFacts:
     return GraphFacts(
         inputs=inputs,
         outputs={value.name: _shape(value) for value in graph.output},
-        external_sizes=_external_sizes(graph, path),
+        external_sizes=_external_sizes(model, path),
         attends_by_length=attends_by_length,
         cache_in_place=attends_by_length and _cache_is_in_place(graph, inputs),
         rotary_switch_length=_rotary_switch_length(graph),
@@ -120,18 +120,37 @@ def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
                 yield from _graphs(attribute.g)
 
 
-def tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    """Every constant of a graph and of its subgraphs."""
-    for part in _graphs(graph):
-        yield from part.initializer
-        for sparse in part.sparse_initializer:
-            yield from (sparse.values, sparse.indices)
-        yield from (attribute.t for node in part.node for attribute in node.attribute if attribute.HasField("t"))
+def tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every constant, in whatever part of the model."""
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _attribute_tensors(function.attribute_proto)
+        for node in function.node:
+            yield from _attribute_tensors(node.attribute)
 
 
-def _external_sizes(graph: GraphProto, path: Path) -> dict[str, int]:
+def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _attribute_tensors(node.attribute)
+
+
+def _attribute_tensors(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        if attribute.HasField("g"):
+            yield from _graph_tensors(attribute.g)
+        yield from attribute.tensors
+
+
+def _external_sizes(model: ModelProto, path: Path) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for tensor in tensors(graph):
+    for tensor in tensors(model):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
         where = {entry.key: entry.value for entry in tensor.external_data}
