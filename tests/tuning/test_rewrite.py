@@ -175,6 +175,21 @@ def test_an_unknown_node_leaves_the_rest_tuned(request, edited, precision):
     assert_matches_stock(folder, "logits only where they are needed), because the Neg", quantised=precision != "fp32")
 
 
+@pytest.mark.parametrize("bias_first", [False, True])
+def test_a_product_tuned_alone_takes_its_bias_and_gelu(tiny_int8, edited, bias_first):
+    def change(graph):
+        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg")
+        product = nodes(graph, "MatMulNBits")[1]
+        original, product.output[0] = product.output[0], "product"
+        add = helper.make_node("Add", ["product", "product"], ["biased"])
+        width = next(attribute.i for attribute in product.attribute if attribute.name == "N")
+        set_constant(graph, add, 0 if bias_first else 1, np.linspace(-2, 2, width, dtype=np.float32))
+        for node in (helper.make_node("Gelu", ["biased"], [original], domain="com.microsoft"), add):
+            graph.node.insert(list(graph.node).index(product) + 1, node)
+
+    assert_matches_stock(edited(tiny_int8, change), IN_PART, quantised=True)
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ortgen.loading.onnx_messages import (
-    NodeProto,
-)
+from ortgen.loading.onnx_messages import NodeProto
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs
 from ortgen.loading.tuning.operations import Attention, Rotary
 

@@ -29,7 +29,12 @@ class Unsupported(Exception):
 
 
 def describe(node: NodeProto) -> str:
-    return f"the {node.op_type} node {node.name or node.output[0]!r}"
+    return f"the {node.op_type} node {node.name or ', '.join(node.output[:1])!r}"
+
+
+def is_one_of(node: NodeProto, *op_types: str) -> bool:
+    """In another domain, a name may mean anything."""
+    return node.op_type in op_types and node.domain in ("", "ai.onnx", "com.microsoft")
 
 
 def attributes(node: NodeProto, **defaults: Any) -> dict[str, Any]:
@@ -58,6 +63,10 @@ def names_read(node: NodeProto) -> Iterator[str]:
                 yield from names_read(inner)
 
 
+def _is_copy(node: NodeProto) -> bool:
+    return is_one_of(node, "Identity") and len(node.input) == len(node.output) == 1
+
+
 def _constant_nodes(graph: GraphProto) -> dict[str, TensorProto]:
     return {
         node.output[0]: node.attribute[0].t
@@ -82,7 +91,7 @@ class Graph:
     def producer(self, name: str, *op_types: str) -> NodeProto | None:
         """The node that computes `name`, if it has an input and is of one of these types."""
         node = self._producers.get(name)
-        return node if node is not None and node.op_type in op_types and node.input else None
+        return node if node is not None and is_one_of(node, *op_types) and node.input else None
 
     def source(self, name: str, *op_types: str) -> str:
         """What `name` is computed from, going back through nodes of these types."""
@@ -123,7 +132,7 @@ class Graph:
         """What one branch of an If node returns, under names that `constant` then knows if they are constants."""
         branch = next((item.g for item in choice.attribute if item.name == name), GraphProto())
         own = {tensor.name: tensor for tensor in branch.initializer} | _constant_nodes(branch)
-        copies = {node.output[0]: node.input[0] for node in branch.node if node.op_type == "Identity"}
+        copies = {node.output[0]: node.input[0] for node in branch.node if _is_copy(node)}
         prefix = f"{choice.output[0]}/{name}/"
         self._constants.update({prefix + inner: tensor for inner, tensor in own.items()})
         returned = (copies.get(output.name, output.name) for output in branch.output)

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ortgen.loading.onnx_messages import (
-    NodeProto,
-    TensorProto,
-)
+from ortgen.loading.onnx_messages import NodeProto, TensorProto
 from ortgen.loading.tuning import operations as ops
 from ortgen.loading.tuning.attention import Rotation, read_attention, read_rotation, with_rotations
-from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs, names_read
+from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs, is_one_of, names_read
 from ortgen.loading.tuning.matrices import Floats, Matrix, float_matrix, quantised_matrix
 
 
@@ -66,14 +63,13 @@ class _Lowering:
         self._rotations: dict[str, tuple[str, Rotation]] = {}  # Rotated tensors, which only attention may read.
 
     def visit(self, node: NodeProto) -> None:
-        lower_node = _NODES.get(node.op_type) if node.domain in ("", "ai.onnx", "com.microsoft") else None
         if not node.output:
             raise Unsupported(f"a {node.op_type} node has no output")
         if any(name in self._aliases or name in self._rotations for name in names_read(node)):
-            if lower_node is None:
+            if not is_one_of(node, *_NODES):
                 raise Unsupported(f"{describe(node)} has no tuned form")
-            lower_node(self, node)
-        elif node.op_type in ("Gather", "GatherBlockQuantized") and node.input[1:2] in self._lookup_indices:
+            _NODES[node.op_type](self, node)
+        elif is_one_of(node, "Gather", "GatherBlockQuantized") and node.input[1:2] in self._lookup_indices:
             self._embedding(node)
         # Any other node computes a constant or a length. Whoever reads it checks it.
 

@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortgen import _core
-from ortgen.loading.onnx_messages import (
-    NodeProto,
-    TensorProto,
-)
+from ortgen.loading.onnx_messages import NodeProto, TensorProto
 from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, describe, inputs
 
 Floats = NDArray[np.float32]

@@ -3,11 +3,7 @@
 from dataclasses import replace
 
 from ortgen import _core
-from ortgen.loading.onnx_messages import (
-    TensorProto,
-    declare,
-    make_node,
-)
+from ortgen.loading.onnx_messages import TensorProto, declare, make_node
 from ortgen.loading.tuning.fusion import fuse
 from ortgen.loading.tuning.graph import DOMAIN, Graph
 from ortgen.loading.tuning.lowering import Interface

@@ -1,18 +1,12 @@
 """The rewrite for a graph that does not match whole: our products, and logits only where they are asked for."""
 
 from collections import Counter
-from contextlib import suppress
 
 from ortgen import _core
-from ortgen.loading.onnx_messages import (
-    NodeProto,
-    TensorProto,
-    declare,
-    make_node,
-)
-from ortgen.loading.tuning.graph import DOMAIN, Graph, Unsupported, names_read
+from ortgen.loading.onnx_messages import NodeProto, TensorProto, declare, make_node
+from ortgen.loading.tuning.graph import Graph, Unsupported, names_read
 from ortgen.loading.tuning.lowering import Interface
-from ortgen.loading.tuning.matrices import quantised_matrix
+from ortgen.loading.tuning.products import replace_products
 
 # Indices into the flattened [batch, sequence] positions. The stock decoder feeds it, and reads logits as [rows, vocab].
 _LOGIT_ROWS = declare("ortgen.logit_rows", TensorProto.INT64, [None])
@@ -29,22 +23,6 @@ def rewrite_in_part(graph: Graph, interface: Interface, program: _core.TunedProg
     if changes:
         graph.replace_nodes(nodes, [_LOGIT_ROWS] if selects else [])
     return changes
-
-
-def replace_products(graph: Graph, nodes: list[NodeProto], program: _core.TunedProgram) -> int:
-    """Put our operator in place of each MatMulNBits in `nodes` that it can stand for, and count them."""
-    count = 0
-    for index, node in enumerate(nodes):
-        if (node.domain, node.op_type) != ("com.microsoft", "MatMulNBits") or len(node.output) != 1:
-            continue
-        with suppress(Unsupported):
-            matrix = quantised_matrix(graph, node)
-            packed = matrix.pack(graph, program)
-            routine = program.add_routine()
-            routine.linear(routine.input(matrix.inputs), packed, "", None, None)
-            nodes[index] = make_node("Rows", node.input[:1], node.output[0], DOMAIN, routine=count)
-            count += 1
-    return count
 
 
 def _select_logit_rows(graph: Graph, interface: Interface, nodes: list[NodeProto]) -> bool:

@@ -1,14 +1,13 @@
 """The rewrite of one Whisper graph: our quantised products, and one cross-attention cache for many rows."""
 
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ortgen import _core
 from ortgen.loading.onnx_messages import ModelProto, NodeProto, TensorProto, make_node
-from ortgen.loading.tuning.graph import DOMAIN, Graph, Unsupported, attributes, names_read
-from ortgen.loading.tuning.matrices import quantised_matrix
+from ortgen.loading.tuning.graph import Graph, Unsupported, attributes, names_read
+from ortgen.loading.tuning.products import replace_products
 
 
 @dataclass(frozen=True)
@@ -28,57 +27,13 @@ def tune_whisper(model: ModelProto, folder: Path, *, batches: bool) -> WhisperTu
     """
     graph, program = Graph(model, folder), _core.TunedProgram()
     nodes = list(graph.proto.node)
-    products = 0 if _core.instruction_sets() == ["portable"] else _Products(graph, program).replace(nodes)
+    products = 0 if _core.instruction_sets() == ["portable"] else replace_products(graph, nodes, program)
     slices_shapes = any(not opset.domain and opset.version >= 15 for opset in model.opset_import)
     shares_cross = batches and slices_shapes and _share_cross_cache(graph, nodes)
     if not products and not shares_cross:
         return WhisperTuning()
     graph.replace_nodes(nodes)
     return WhisperTuning(model.SerializeToString(), program, products, shares_cross)
-
-
-class _Products:
-    """Puts one node of ours in place of each MatMulNBits, with the bias and the GELU that follow it."""
-
-    def __init__(self, graph: Graph, program: _core.TunedProgram) -> None:
-        self._graph, self._program = graph, program
-        self._outputs = {value.name for value in graph.proto.output}
-        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
-        for node in graph.proto.node:
-            for name in names_read(node):
-                self._readers[name].append(node)
-
-    def replace(self, nodes: list[NodeProto]) -> int:
-        ours: dict[str, NodeProto] = {}  # By output. The nodes that they make needless are pruned later.
-        for node in nodes:
-            if (node.domain, node.op_type) == ("com.microsoft", "MatMulNBits") and len(node.output) == 1:
-                with suppress(Unsupported):
-                    output = self._add_routine(node)
-                    ours[output] = make_node("Rows", node.input[:1], output, DOMAIN, routine=len(ours))
-        nodes[:] = [ours.get(node.output[0], node) if node.output else node for node in nodes]
-        return len(ours)
-
-    def _add_routine(self, node: NodeProto) -> str:
-        """Returns the name of what the routine computes."""
-        graph, output, activation = self._graph, node.output[0], ""
-        matrix = quantised_matrix(graph, node)
-        if matrix.bias is None and (add := self._only_reader(output, "Add")):
-            other = next(name for name in add.input if name != output)
-            if graph.is_row_constant(other) and graph.shape(other) == [matrix.outputs]:
-                matrix, output = replace(matrix, bias=graph.floats(other)), add.output[0]
-        if (gelu := self._only_reader(output, "Gelu")) and attributes(gelu, approximate=b"none")[
-            "approximate"
-        ] == b"none":
-            activation, output = "gelu", gelu.output[0]
-        packed = matrix.pack(graph, self._program)
-        routine = self._program.add_routine()
-        routine.linear(routine.input(matrix.inputs), packed, activation, None, None)
-        return output
-
-    def _only_reader(self, name: str, op_type: str) -> NodeProto | None:
-        readers = self._readers[name]
-        is_private = len(readers) == 1 and name not in self._outputs
-        return readers[0] if is_private and readers[0].op_type == op_type and readers[0].output else None
 
 
 def _share_cross_cache(graph: Graph, nodes: list[NodeProto]) -> bool:
@@ -113,6 +68,7 @@ def _is_plain_cross_attention(node: NodeProto, cross: set[str]) -> bool:
         return (
             (node.domain, node.op_type) == ("com.microsoft", "MultiHeadAttention")
             and len(cross.intersection(node.input[1:3])) == 2
+            and bool(node.output)
             and not any([*node.input[4:], *node.output[1:]])
             and not attributes(node, num_heads=0, scale=0.0, unidirectional=0)["unidirectional"]
         )
