@@ -104,8 +104,25 @@ def test_guidance_can_be_lifted(int4):
         ("json_schema", {"type": "fruit"}, "fruit"),
         ("json_schema", None, "json_schema is not valid"),
         ("lark_grammar", "start: missing", "missing"),
+        ("json_schema", {"$ref": "#"}, "allows no text"),
+        ("json_schema", {"const": 1 - 2**63}, "least integer"),
+        ("json_schema", {"type": "integer", "minimum": -1e19, "maximum": -1e19}, "least integer"),
     ],
 )
 def test_a_bad_grammar_is_refused_at_once(int4, kind, data, message):
     with pytest.raises(og.ArgumentError, match=message):
         og.GeneratorParams(int4).set_guidance(kind, data)
+
+
+def test_a_chain_that_overflows_the_stack_is_refused_and_a_long_list_is_not(int4, tokenizer):
+    chain = "".join(f"r{link}: r{link + 1}\n" for link in range(20_000))
+    with pytest.raises(og.ArgumentError, match="too deep"):
+        og.GeneratorParams(int4).set_guidance("lark_grammar", f'start: <|im_start|> r0\n{chain}r20000: "a"')
+    words = [f"word{number}" for number in range(1000)]
+    assert json.loads(tokenizer.decode(guided(int4, ("json_schema", {"enum": words})))) in words
+
+
+def test_an_error_does_not_quote_a_whole_grammar(int4):
+    with pytest.raises(og.ArgumentError, match="nested parentheses") as refusal:
+        og.GeneratorParams(int4).set_guidance("regex", "(" * 2000 + ")" * 2000)
+    assert len(str(refusal.value)) < 1200

@@ -1,12 +1,14 @@
 """Compiling grammars with llguidance."""
 
 import json
+import re
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ortgen._errors import ArgumentError
 from ortgen._locks import ForkAwareLock
+from ortgen.api.grammar_trial import find_danger
 from ortgen.api.model import Model
 from ortgen.loading.tokenizer import load_tokenizer
 
@@ -14,7 +16,8 @@ if TYPE_CHECKING:
     import llguidance
     from llguidance._lib import JsonCompileOptions
 
-_TYPES = ("json_schema", "regex", "lark_grammar")
+KINDS = ("json_schema", "regex", "lark_grammar")
+_LONG_LINE = re.compile(r"^(.{100}).{5,}(.{100})$", re.MULTILINE)
 
 # Given free whitespace, a small model can spend all its tokens on it. A schema's own "x-guidance" overrides this.
 _JSON_LAYOUT: "JsonCompileOptions" = {
@@ -22,9 +25,6 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
     "item_separator": ", ",
     "key_separator": ": ",
 }
-
-# As a constant in a schema, this overflows llguidance's stack, which ends the process.
-_FATAL_INTEGER = str(-(2**63))
 
 # Indexing a vocabulary takes a few tenths of a second, so it is done once for each model.
 _vocabularies: "weakref.WeakKeyDictionary[Model, llguidance.LLTokenizer]" = weakref.WeakKeyDictionary()
@@ -35,28 +35,40 @@ def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "
     """A matcher at the start of the grammar. Raises `ArgumentError` if the grammar is not valid."""
     import llguidance
 
-    if kind not in _TYPES:
-        raise ArgumentError(f"the guidance type must be one of {', '.join(_TYPES)}; got {kind!r}")
+    if kind not in KINDS:
+        raise ArgumentError(f"the guidance type must be one of {', '.join(KINDS)}; got {kind!r}")
     try:
         grammar = _grammar(kind, data)
     except (ValueError, TypeError, RecursionError) as error:
         raise ArgumentError(f"the {kind} is not valid: {error}") from None
-    if kind != "regex" and _FATAL_INTEGER in grammar:
-        raise ArgumentError(f"the {kind} has {_FATAL_INTEGER}; the least integer it can have is {1 - 2**63}")
-    matcher = llguidance.LLMatcher(_vocabulary(model), grammar, log_level=0)
+    if danger := find_danger(grammar):
+        raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
+    limits = llguidance.LLParserLimits(verbose_errors=False)
+    matcher = llguidance.LLMatcher(_vocabulary(model), grammar, log_level=0, limits=limits)
     if matcher.is_error():
-        raise ArgumentError(f"the {kind} is not valid: {matcher.get_error().strip()}")
+        raise ArgumentError(f"the {kind} is not valid: {_error_of(matcher)}")
+    started = matcher.deep_copy()
+    started.compute_bitmask()
+    if started.is_error():
+        raise ArgumentError(f"the {kind} allows no text, or is too complex to follow: {_error_of(started)}")
     return matcher
+
+
+def _error_of(matcher: "llguidance.LLMatcher") -> str:
+    """Without the middle of long lines, since llguidance quotes the grammar several times over."""
+    return _LONG_LINE.sub(r"\1 ... \2", matcher.get_error().removesuffix("<non-verbose/>").strip())
 
 
 def _grammar(kind: str, data: str | Mapping[str, Any]) -> str:
     from llguidance import LLMatcher
 
-    if kind == "json_schema":
-        schema = data if isinstance(data, str) else json.dumps(dict(data))
-        return LLMatcher.grammar_from_json_schema(schema, defaults=_JSON_LAYOUT)
+    is_schema = kind == "json_schema"
+    if is_schema and isinstance(data, Mapping):
+        data = json.dumps(dict(data))
     if not isinstance(data, str):
-        raise TypeError(f"it must be a string, not a {type(data).__name__}")
+        raise TypeError(f"it must be {'a dict or ' if is_schema else ''}a string, not {type(data).__name__}")
+    if is_schema:
+        return LLMatcher.grammar_from_json_schema(data, defaults=_JSON_LAYOUT)
     return LLMatcher.grammar_from_regex(data) if kind == "regex" else LLMatcher.grammar_from_lark(data)
 
 

@@ -4,9 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ortgen._errors import ArgumentError
 from ortgen.api.events import TokenLogprobs
+from ortgen.api.guidance import KINDS
 from ortgen.tasks.completion import Completion
 from ortgen.tasks.prompts import Prompt
+
+Guidance = tuple[str, str | Mapping[str, Any]]
+"""The arguments of `set_guidance`."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class Job:
     prompt: Prompt
     search: Mapping[str, Any]  # for set_search_options
     stop: str | Sequence[str] = ()
-    guidance: tuple[str, str] | None = None  # for set_guidance
+    guidance: Guidance | None = None
     top_logprobs: int | None = None  # how many alternatives each token reports; None reports nothing
     prompt_logprobs: bool = False
 
@@ -30,3 +35,11 @@ class Update:
     prompt_logprobs: Sequence[TokenLogprobs] | None = None
     completion: Completion | None = None
     stop_index: int | None = None
+
+
+def pop_guidance(options: dict[str, Any]) -> Guidance | None:
+    """Take the one constraint, if any, out of a call's options."""
+    given = {kind: value for kind in KINDS if (value := options.pop(kind, None)) is not None}
+    if len(given) > 1:
+        raise ArgumentError(f"give one of {' and '.join(given)}, not both")
+    return given.popitem() if given else None

@@ -19,8 +19,7 @@ from ortgen.loading.runtime import load_runtime
 from ortgen.tasks.batcher import Batcher
 from ortgen.tasks.beams import search_beams
 from ortgen.tasks.completion import Completion
-from ortgen.tasks.guidance import pop_guidance
-from ortgen.tasks.job import Job, Update
+from ortgen.tasks.job import Job, Update, pop_guidance
 from ortgen.tasks.prompts import Messages, Tokens, make_prompt
 from ortgen.tasks.stream import CompletionStream, follow
 
