@@ -10,6 +10,8 @@ import pytest
 from support.encoders import WIDTH, embeddings, make_encoder, make_texts, token_ids, unit
 from support.server import serve
 
+CHAT = [{"role": "user", "content": "Hi"}]
+
 
 @pytest.fixture(scope="module")
 def embedder(tmp_path_factory):
@@ -73,13 +75,15 @@ def test_the_key_guards_embeddings(alone):
 def test_a_route_without_its_model_says_how_to_get_one(alone):
     assert alone.fetch("GET", "/health")[0] == 200
     with pytest.raises(openai.NotFoundError, match="no text model"):
-        alone.client.completions.create(model="any", prompt="a")
+        alone.client.chat.completions.create(model="any", messages=CHAT)
 
 
 def test_text_and_embeddings_in_one_server(tiny_fp32, embedder):
     with serve(tiny_fp32, "--embedding-model", embedder) as both:
         assert [model.id for model in both.client.models.list()] == [str(tiny_fp32), str(embedder)]
-        reply = both.client.completions.create(model="any", prompt="a", max_tokens=3, extra_body={"min_tokens": 3})
+        reply = both.client.chat.completions.create(
+            model="any", messages=CHAT, max_tokens=3, extra_body={"min_tokens": 3}
+        )
         assert reply.usage.completion_tokens == 3
         reply = both.client.embeddings.create(model="any", input="w7")
         np.testing.assert_allclose(vectors(reply), embeddings(["w7"]), atol=1e-5)

@@ -3,8 +3,12 @@
 import json
 
 import openai
+import pydantic
 import pytest
 
+from ortgen.server.chat_body import ChatBody
+from ortgen.server.routes.completions import CompletionBody
+from ortgen.server.routes.embeddings import EmbeddingBody
 from support.server import LONG_CONTEXT
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
@@ -61,6 +65,7 @@ def test_a_bad_chat_request_is_a_400_that_names_the_cause(server, fields, messag
         ({"prompt": [5, 9999]}, "9999"),
         ({"prompt": [5, -1]}, "-1"),
         ({"prompt": [5] * LONG_CONTEXT}, f"{LONG_CONTEXT} tokens"),
+        ({"prompt": "a", "lark_grammar": 'start: a{2000000000}\na: "a"'}, "the guidance cannot go on"),
         ({"prompt": ["a"] * 25}, "25 generations; the limit is 24"),
     ],
     ids=lambda value: str(value)[:30],
@@ -69,6 +74,23 @@ def test_a_bad_body_is_a_400(server, body, message):
     status, text = server.fetch("POST", "/v1/completions", body)
     assert status == 400
     assert message in json.loads(text)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "kind, make",
+    [
+        (CompletionBody, lambda bad: {"prompt": bad}),
+        (CompletionBody, lambda bad: {"prompt": [bad]}),
+        (CompletionBody, lambda bad: {"prompt": "a", "logit_bias": dict(enumerate(bad))}),
+        (EmbeddingBody, lambda bad: {"input": [bad]}),
+        (ChatBody, lambda bad: {"messages": bad}),
+        (ChatBody, lambda bad: {"messages": [{"role": "assistant", "content": bad, "tool_calls": bad}], "tools": bad}),
+    ],
+)
+def test_a_list_is_given_up_at_its_first_bad_item(kind, make):
+    with pytest.raises(pydantic.ValidationError) as refusal:
+        kind.model_validate(make([{}] * 100))
+    assert refusal.value.error_count() < 10
 
 
 @pytest.mark.parametrize("chunked", [False, True])

@@ -27,6 +27,9 @@ class Body(pydantic.BaseModel):
 
 
 BodyType = TypeVar("BodyType", bound=Body)
+_Item = TypeVar("_Item")
+Items = Annotated[list[_Item], Field(fail_fast=True)]
+"""A list that is given up at its first bad item. Describing each of a million would hold up the event loop."""
 
 
 async def read_body(request: Request, kind: type[BodyType]) -> BodyType:
@@ -40,7 +43,7 @@ async def read_body(request: Request, kind: type[BodyType]) -> BodyType:
         return kind.model_validate(fields)
     except pydantic.ValidationError as error:
         # Of a union's complaints, the deepest is about the form that the client meant.
-        raise _describe(max(error.errors(), key=lambda details: len(details["loc"]))) from None
+        raise _describe(max(error.errors(include_url=False), key=lambda details: len(details["loc"]))) from None
 
 
 def _describe(details: pydantic_core.ErrorDetails) -> ApiError:
@@ -105,7 +108,7 @@ class SamplingBody(Body):
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     repetition_penalty: float = Field(1.0, gt=0)
-    logit_bias: dict[TokenKey, Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: dict[TokenKey, Annotated[float, Field(ge=-100, le=100)]] = Field({}, fail_fast=True)
     min_tokens: TokenCount = 0
     stop: StopStrings = []
     response_format: ResponseFormat | None = None

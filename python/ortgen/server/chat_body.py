@@ -6,7 +6,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from ortgen.server import limits
-from ortgen.server.bodies import Body, OpenAIBody, Schema
+from ortgen.server.bodies import Body, Items, OpenAIBody, Schema
 from ortgen.server.errors import ApiError
 
 
@@ -45,9 +45,9 @@ class Message(Echoed):
     """One turn of the conversation."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[Part], BeforeValidator(_as_parts)] = Field([])
+    content: Annotated[Items[Part], BeforeValidator(_as_parts)] = Field([])
     name: str | None = None
-    tool_calls: list[ToolCall] = Field([])
+    tool_calls: Items[ToolCall] = Field([])
     tool_call_id: str | None = None
 
     @pydantic.model_validator(mode="after")
@@ -76,15 +76,15 @@ class Tool(Body):
 class ChatBody(OpenAIBody):
     """POST /v1/chat/completions."""
 
-    messages: list[Message] = Field(min_length=1)
+    messages: Items[Message] = Field(min_length=1)
     max_tokens: int | None = Field(None, ge=1, lt=2**31)
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=limits.MAX_TOP_LOGPROBS)
-    tools: list[Tool] = Field([], max_length=limits.MAX_TOOLS)
+    tools: Items[Tool] = Field([], max_length=limits.MAX_TOOLS)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[str, bool | int | str] = Field({})
+    chat_template_kwargs: dict[str, bool | int | str] = Field({}, fail_fast=True)
 
     def token_limit(self) -> int | None:
         """The most tokens that one choice may have."""

@@ -24,15 +24,18 @@ _NEXT_CALL_TOKENS = 12  # enough to spell CALL_START, if another call follows
 
 
 class ChatChoice:
-    """One reply to a rendered prompt."""
+    """One reply to the rendered `text`, whose tokens are `prompt`."""
 
-    def __init__(self, service: TextService, body: ChatBody, prompt: str, index: int, usage: Usage) -> None:
+    def __init__(
+        self, service: TextService, body: ChatBody, text: str, prompt: Prompt, index: int, usage: Usage
+    ) -> None:
         self._service = service
         self._body = body
         self._index = index
         self._usage = usage
         self._functions = {function.name: function for function in body.callable_functions()}
-        self._text = prompt  # and the reply so far
+        self._text = text  # and the reply so far
+        self._prompt = prompt
         self._tokens_left = body.token_limit() or service.max_tokens
         self._started = False  # the engine has accepted a job
         self._opened = False  # the role has been sent
@@ -58,7 +61,8 @@ class ChatChoice:
     async def _write_text(self) -> Choice:
         stop = [*self._body.stop, CALL_START] if self._functions else self._body.stop
         vocabulary, end_tokens = self._service.tokenizer._files.vocabulary, self._service.model.eos_token_ids
-        async for update in self._continue(stop, self._text_guidance(), top_logprobs=self._body.alternatives()):
+        guidance, alternatives = self._text_guidance(), self._body.alternatives()
+        async for update in self._continue(stop, guidance, prompt=self._prompt, top_logprobs=alternatives):
             delta = self._opening() | {"content": update.text}
             if update.logprobs and update.logprobs.token not in end_tokens:
                 yield _chunk(delta, logprobs={"content": [chat_logprobs(vocabulary, update.logprobs)]})
@@ -127,11 +131,12 @@ class ChatChoice:
         stop: Sequence[str],
         guidance: tuple[str, str] | None = None,
         *,
+        prompt: Prompt | None = None,
         top_logprobs: int | None = None,
         at_most: int = 2**31,
     ) -> AsyncGenerator[Update, None]:
-        """Generate from the text so far, and add to it."""
-        prompt = await asyncio.to_thread(chat_prompt, self._service.tokenizer, self._text)
+        """Generate from the text so far, and add to it. `prompt` is its tokens, if they are known."""
+        prompt = prompt or await asyncio.to_thread(chat_prompt, self._service.tokenizer, self._text)
         self._stop_index = None
         if self._started and (self._tokens_left == 0 or len(prompt.tokens) >= self._service.max_tokens):
             self._cut_short = True
@@ -142,8 +147,8 @@ class ChatChoice:
         job = Job(prompt, search, stop, guidance, top_logprobs)
         async for update in self._service.generate(await self._service.prepare(job), admitted=self._started):
             self._started = True
-            self._text += update.text
             if update.completion:
+                self._text += update.completion.text
                 self._usage.add(update.completion)
                 self._tokens_left -= update.completion.tokens_out
                 self._cut_short = update.completion.finish_reason == "length"

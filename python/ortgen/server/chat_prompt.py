@@ -58,17 +58,18 @@ def _parsed(arguments: str) -> Any:
 
 def _spell_out(messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The conversation with tools, calls and results as ordinary text."""
-    spelt: list[dict[str, Any]] = []
+    turns: list[tuple[dict[str, Any], list[str]]] = []  # a message, and the lines of its content
     for message in messages:
         calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.pop("tool_calls", [])]
         parts = [message["content"], *(f"{CALL_START}\n{call}\n{CALL_END}" for call in calls)]
         text = "\n".join(filter(None, parts))
         if message["role"] != "tool":
-            spelt.append(message | {"content": text})
-        elif spelt and spelt[-1]["role"] == "user":  # many templates insist that roles alternate
-            spelt[-1]["content"] += f"\n<tool_response>\n{text}\n</tool_response>"
-        else:
-            spelt.append({"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"})
+            turns.append((message, [text]))
+            continue
+        if not turns or turns[-1][0]["role"] != "user":  # many templates insist that roles alternate
+            turns.append(({"role": "user"}, []))
+        turns[-1][1].append(f"<tool_response>\n{text}\n</tool_response>")
+    spelt = [message | {"content": "\n".join(lines)} for message, lines in turns]
     if tools:
         # Into the first message, whatever its role: some templates refuse a system message.
         listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)

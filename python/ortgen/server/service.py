@@ -6,11 +6,13 @@ from collections.abc import AsyncGenerator
 
 from prometheus_client import CollectorRegistry
 
+from ortgen._errors import ArgumentError
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
 from ortgen.tasks.batcher import Run
 from ortgen.tasks.job import Job, Update
 from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.prompts import Prompt
 
 _Inbox = asyncio.Queue[Update | Exception]
 
@@ -49,11 +51,16 @@ class TextService:
             self._metrics.count("refused")
             raise queue_full(len(self._unfinished), self._max_requests, "generations")
 
+    def check_length(self, prompt: Prompt) -> None:
+        """Raise ApiError, with the code that clients look for, unless a reply has room after the prompt."""
+        try:
+            self._batcher.check_length(prompt)
+        except ArgumentError as error:
+            raise ApiError(400, str(error), code="context_length_exceeded") from None
+
     async def prepare(self, job: Job) -> Run:
         """Check a job and compile its grammar."""
-        if (length := len(job.prompt.tokens)) >= self.max_tokens:
-            message = f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}"
-            raise ApiError(400, message, code="context_length_exceeded")
+        self.check_length(job.prompt)
         return await asyncio.to_thread(self._batcher.prepare, job)
 
     async def generate(self, run: Run, *, admitted: bool = False) -> AsyncGenerator[Update, None]:

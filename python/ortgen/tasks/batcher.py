@@ -13,7 +13,10 @@ from ortgen.api.events import EngineEvent, EngineEventFlags, FinishReason
 from ortgen.api.tokenizer import Tokenizer
 from ortgen.api.turn_options import TurnOptions
 from ortgen.tasks.job import Job, Update
+from ortgen.tasks.prompts import Prompt
 from ortgen.tasks.reply_text import ReplyText
+
+_GRAMMAR_FAILURE = "the guidance cannot go on"  # an event has the core's message, but not its exception's type
 
 Deliver = Callable[[Update | Exception], None]
 """Receives a job's updates on the thread that steps, so it must not block. An exception ends the job."""
@@ -43,13 +46,16 @@ class Batcher:
         self._stepper: int | None = None  # the thread inside _step
         self._process = os.getpid()
 
+    def check_length(self, prompt: Prompt) -> None:
+        """Raise ArgumentError unless a reply has room after the prompt."""
+        if (length := len(prompt.tokens)) >= self.max_tokens:
+            raise ArgumentError(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
+
     def prepare(self, job: Job) -> Run:
         """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
-        length = len(job.prompt.tokens)
-        if length == 0:
+        if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
-        if length >= self.max_tokens:
-            raise ArgumentError(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
+        self.check_length(job.prompt)
         options = TurnOptions(self.engine)
         options.set_search_options(**job.search)
         if job.guidance:
@@ -122,7 +128,8 @@ class Batcher:
 
     def _handle(self, event: EngineEvent) -> None:
         if event.flags & EngineEventFlags.FAILED:
-            self._close(event.request).deliver(OrtException(event.error))
+            is_callers_fault = str(event.error).startswith(_GRAMMAR_FAILURE)
+            self._close(event.request).deliver((ArgumentError if is_callers_fault else OrtException)(event.error))
             return
         run = self._active[event.request]
         reply = run.reply

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
 
 from ortgen.server import limits
-from ortgen.server.bodies import OpenAIBody, TokenCount, as_batch, read_body
+from ortgen.server.bodies import Items, OpenAIBody, TokenCount, as_batch, read_body
 from ortgen.server.logprobs import CompletionLogprobs
 from ortgen.server.replies import Choice, Json, ReplyKind, Usage, reply
 from ortgen.server.service import TextService
@@ -20,7 +20,7 @@ from ortgen.tasks.prompts import make_prompt
 class CompletionBody(OpenAIBody):
     """A prompt is text or token ids, or a list of either."""
 
-    prompt: Annotated[list[str | list[TokenCount]], Field(min_length=1), BeforeValidator(as_batch)]
+    prompt: Annotated[Items[str | Items[TokenCount]], Field(min_length=1), BeforeValidator(as_batch)]
     max_tokens: TokenCount = 16
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=limits.MAX_TOP_LOGPROBS)

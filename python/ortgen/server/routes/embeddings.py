@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
 from ortgen.server import limits
-from ortgen.server.bodies import Body, TokenCount, as_batch, read_body
+from ortgen.server.bodies import Body, Items, TokenCount, as_batch, read_body
 from ortgen.server.errors import ApiError
 from ortgen.server.worker import Check, Worker
 from ortgen.tasks.encoder import Encoder
@@ -24,7 +24,7 @@ class EmbeddingBody(Body):
     """An input is text or token ids, or a list of either."""
 
     input: Annotated[
-        list[str | list[TokenCount]],
+        Items[str | Items[TokenCount]],
         Field(min_length=1, max_length=limits.MAX_EMBEDDING_INPUTS),
         BeforeValidator(as_batch),
     ]
