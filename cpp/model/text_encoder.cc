@@ -34,12 +34,7 @@ const TensorInfo& choose_output(const Session& session) {
 }
 
 size_t fixed_size(const TensorInfo& input, size_t axis) {
-  constexpr int64_t kMost = 1 << 17;  // Every run is padded to this size, so a damaged one would exhaust the memory.
-  const int64_t size = input.shape.empty() ? 0 : std::max<int64_t>(input.shape[axis], 0);
-  if (size > kMost) {
-    throw ModelError("its input ", input.name, " is fixed at ", shape_text(input.shape), "; no size may pass ", kMost);
-  }
-  return static_cast<size_t>(size);
+  return input.shape.empty() ? 0 : static_cast<size_t>(std::max<int64_t>(input.shape[axis], 0));
 }
 
 template <class T, class Value>

@@ -7,19 +7,18 @@ import pytest
 
 import ortgen as og
 from support.encoders import make_encoder
-from support.loops import start
 
 
 @pytest.fixture
 def load_edited(tiny_int4, tmp_path):
     """Loads the tiny model after `edit(graph)`."""
 
-    def load(edit, **options):
+    def load(edit):
         folder = shutil.copytree(tiny_int4, tmp_path / "model")
         model = onnx.load(folder / "model.onnx", load_external_data=False)
         edit(model.graph)
         (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return og.Model(folder, threads=1, **options)
+        return og.Model(folder, threads=1)
 
     return load
 
@@ -71,13 +70,13 @@ def test_a_cache_whose_size_in_bytes_overflows(load_edited):
             if value.name in ("past_key_values.0.key", "present.0.key"):
                 value.type.tensor_type.shape.dim[1].dim_value = 2**62
 
-    with pytest.raises(og.ModelError, match="which no memory can hold"):
-        start(load_edited(edit, tuned=False), [5, 6])
+    with pytest.raises(og.ModelError, match="impossible shape"):
+        load_edited(edit)
 
 
 @pytest.mark.parametrize("shape", [(2**62, 4), (1, 2**31)])
 def test_an_encoder_fixed_at_an_absurd_size(tmp_path, shape):
-    with pytest.raises(og.ModelError, match="input_ids is fixed at"):
+    with pytest.raises(og.ModelError, match="'input_ids' has the impossible shape"):
         og.Encoder(make_encoder(tmp_path, shape=shape), threads=1)
 
 

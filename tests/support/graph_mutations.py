@@ -101,4 +101,6 @@ def mutate_graph(graph, rng):
     branches = [item.g for node in graph.node for item in node.attribute if len(item.g.node) > len(graph.node)]
     for mutate in rng.choices(MUTATIONS, k=rng.choice([1, 1, 2])):
         inside = branches and mutate not in (change_constant, change_interface)
-        mutate(rng.choice([graph, *branches]) if inside else graph, rng)
+        target = rng.choice([graph, *branches]) if inside else graph
+        if target.node:
+            mutate(target, rng)

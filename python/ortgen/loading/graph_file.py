@@ -1,5 +1,6 @@
 """Reading an ONNX file: whether it is whole, what it declares and how it treats its cache."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ Shape = tuple[int | None, ...]
 """None where a size is free."""
 
 _LENGTH_ATTENTION = ("GroupQueryAttention", "SparseAttention")
+# ONNX Runtime folds what follows from a fixed shape into constants as it loads, which can exhaust the memory.
+_MOST_FIXED_ELEMENTS = 2**26
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ def describe(model: ModelProto, path: Path) -> GraphFacts:
     graph = model.graph
     defaults = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: _shape(value) for value in graph.input if value.name not in defaults}
+    for name, shape in inputs.items():
+        if math.prod(size or 1 for size in shape) > _MOST_FIXED_ELEMENTS:
+            raise ModelError(f"{path} is damaged: its input {name!r} has the impossible shape {shape}")
     attends_by_length = any(node.op_type in _LENGTH_ATTENTION for part in _graphs(graph) for node in part.node)
     return GraphFacts(
         inputs=inputs,
