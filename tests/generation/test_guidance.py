@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -126,3 +128,28 @@ def test_an_error_does_not_quote_a_whole_grammar(int4):
     with pytest.raises(og.ArgumentError, match="nested parentheses") as refusal:
         og.GeneratorParams(int4).set_guidance("regex", "(" * 2000 + ")" * 2000)
     assert len(str(refusal.value)) < 1200
+
+
+EXITS_INSIDE_A_GRAMMAR = """
+import sys, threading
+import ortgen as og
+
+pipeline = og.Pipeline(sys.argv[1], threads=1)
+started = threading.Semaphore(0)
+
+def for_ever(**guidance):
+    while True:
+        pipeline.complete("a", max_new_tokens=2, **guidance)
+        started.release()
+
+slow_to_compile = {"json_schema": {"properties": {str(name): {} for name in range(200)}}}
+slow_to_follow = {"regex": "x" + "a?" * 250}
+for guidance in [slow_to_compile, slow_to_follow] * 3:
+    threading.Thread(target=for_ever, kwargs=guidance, daemon=True).start()
+started.acquire()
+"""
+
+
+def test_exiting_while_threads_compile_and_follow_grammars(tiny_int4):
+    result = subprocess.run([sys.executable, "-c", EXITS_INSIDE_A_GRAMMAR, tiny_int4], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ortgen._errors import ArgumentError
 from ortgen._locks import ForkAwareLock
+from ortgen.api.grammar_matcher import GrammarMatcher, call_llguidance
 from ortgen.api.grammar_trial import find_danger
 from ortgen.api.model import Model
 from ortgen.loading.tokenizer import load_tokenizer
@@ -31,7 +32,7 @@ _vocabularies: "weakref.WeakKeyDictionary[Model, llguidance.LLTokenizer]" = weak
 _vocabularies_lock = ForkAwareLock()
 
 
-def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "llguidance.LLMatcher":
+def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> GrammarMatcher:
     """A matcher at the start of the grammar. Raises `ArgumentError` if the grammar is not valid."""
     import llguidance
 
@@ -44,7 +45,8 @@ def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "
     if danger := find_danger(grammar):
         raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
     limits = llguidance.LLParserLimits(verbose_errors=False)
-    matcher = llguidance.LLMatcher(_vocabulary(model), grammar, log_level=0, limits=limits)
+    compiled = call_llguidance(llguidance.LLMatcher, _vocabulary(model), grammar, log_level=0, limits=limits)
+    matcher = GrammarMatcher(compiled)
     if matcher.is_error():
         raise ArgumentError(f"the {kind} is not valid: {_error_of(matcher)}")
     started = matcher.deep_copy()
@@ -54,7 +56,7 @@ def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> "
     return matcher
 
 
-def _error_of(matcher: "llguidance.LLMatcher") -> str:
+def _error_of(matcher: GrammarMatcher) -> str:
     """Without the middle of long lines, since llguidance quotes the grammar several times over."""
     return _LONG_LINE.sub(r"\1 ... \2", matcher.get_error().removesuffix("<non-verbose/>").strip())
 
@@ -87,6 +89,8 @@ def _index_vocabulary(model: Model) -> "llguidance.LLTokenizer":
     vocabulary = load_tokenizer(model.info.tokenizer_folder).vocabulary
     size = max(model.vocab_size, vocabulary.size)
     try:
-        return llguidance.LLTokenizer(vocabulary.backend.to_str(), n_vocab=size, eos_token=model.eos_token_ids)
+        return call_llguidance(
+            llguidance.LLTokenizer, vocabulary.backend.to_str(), n_vocab=size, eos_token=model.eos_token_ids
+        )
     except ValueError as error:
         raise ArgumentError(f"guidance cannot use this model's tokenizer: {error}") from None
