@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from support.encoders import WIDTH, embeddings, make_encoder, make_texts, token_ids, unit
+from support.fuzzing import check_cases, mutate_json
 from support.server import serve
 
 CHAT = [{"role": "user", "content": "Hi"}]
@@ -66,6 +67,18 @@ def test_a_bad_request_names_its_cause(alone, body, cause):
     status, text = alone.fetch("POST", "/v1/embeddings", body)
     assert status == 400
     assert cause in json.loads(text)["error"]["message"]
+
+
+def test_mutated_bodies(alone):
+    body = {"input": ["w1 w2", token_ids("w3")], "model": "any", "encoding_format": "base64", "dimensions": 3}
+    assert alone.fetch("POST", "/v1/embeddings", body)[0] == 200
+
+    def check(rng):
+        mutated = mutate_json(body, rng)
+        status, text = alone.fetch("POST", "/v1/embeddings", mutated)
+        assert (status, "data" in json.loads(text)) in ((200, True), (400, False)), (mutated, text)
+
+    check_cases(check, 40)
 
 
 def test_the_key_guards_embeddings(alone):

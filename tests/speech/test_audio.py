@@ -1,5 +1,7 @@
 """Decoding, resampling and the log-mel features."""
 
+import contextlib
+import io
 import os
 import sys
 import wave
@@ -11,6 +13,8 @@ import pytest
 from ortgen import ArgumentError
 from ortgen.api.log_mel import log_mel
 from ortgen.loading.audio import open_audio
+from support.damage import damage_header
+from support.fuzzing import check_cases
 from support.whisper import RATE, tone, write_audio
 
 
@@ -79,6 +83,27 @@ def test_a_pipe_reads_like_a_file(tmp_path):
     with ThreadPoolExecutor(1) as writer:
         writer.submit(pipe.write_bytes, data)
         np.testing.assert_array_equal(read(pipe), read(data))
+
+
+def test_an_open_file_is_read_from_where_it_stands_and_left_open(tmp_path):
+    data = write_audio(tmp_path / "a.wav", tone(440, 1)).read_bytes()
+    for before in (b"", b"something else"):
+        file = io.BytesIO(before + data)
+        file.seek(len(before))
+        np.testing.assert_array_equal(read(file), read(data))
+        assert not file.closed
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "codec"), [("a.wav", "pcm_s16le"), ("a.wav", "pcm_f32le"), ("a.flac", "flac")])
+def test_a_damaged_header_gives_samples_or_an_argument_error(tmp_path, name, codec):
+    data = write_audio(tmp_path / name, tone(440, 0.1), codec=codec).read_bytes()
+
+    def check(rng):
+        with contextlib.suppress(ArgumentError):
+            assert np.isfinite(read(damage_header(data, rng))).all()
+
+    check_cases(check, 30)
 
 
 def test_a_file_that_was_cut_gives_what_it_has(tmp_path):

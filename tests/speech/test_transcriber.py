@@ -187,14 +187,16 @@ def test_subtitles():
     )
 
 
-def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, capsys):
+def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, capsys, monkeypatch):
     def run(*arguments):
         return main(["transcribe", str(whisper_fp32), "--threads", "1", *map(str, arguments)]), *capsys.readouterr()
 
     path = write_audio(tmp_path / "a.wav", SOUND)
     expected = transcriber.transcribe(path)
     assert run(path) == (0, expected.text + "\n", "")
-    assert run(path, "--format", "srt")[1] == expected.to_srt()
+    with path.open() as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert run("-", "--format", "srt")[1] == expected.to_srt()
     assert run(path, "--format", "vtt")[1] == expected.to_vtt()
     other = transcriber.transcribe(path, language="fr", task="translate", num_beams=2)
     printed = run(path, "--format=json", "--language=fr", "--task=translate", "--num-beams=2")[1]

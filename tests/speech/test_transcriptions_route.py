@@ -7,7 +7,9 @@ import openai
 import pytest
 
 import ortgen as og
+from support.damage import damage_header
 from support.encoders import make_encoder
+from support.fuzzing import check_cases
 from support.server import serve
 from support.whisper import tone, write_audio
 
@@ -74,3 +76,27 @@ def test_bad_requests(server, fields, cause):
 @pytest.mark.parametrize("kind", ["application/json", "multipart/form-data", "multipart/form-data; boundary=x"])
 def test_a_body_that_is_no_form(server, kind):
     assert server.fetch("POST", "/v1/audio/transcriptions", b"{}", {"Content-Type": kind})[0] == 400
+
+
+def test_damaged_forms(server, tmp_path):
+    """The `server` fixture fails if anything is logged. The audio is silent, so that the model is seldom run."""
+    wav = write_audio(tmp_path / "a.wav", np.zeros(400, np.float32)).read_bytes()
+    parts = [(b'"file"; filename="a.wav"', wav), (b'"language"', b"de"), (b'"response_format"', b"srt")]
+    parts = [b"--x\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s\r\n" % part for part in parts]
+
+    def post(parts):
+        headers = {"Content-Type": "multipart/form-data; boundary=x"}
+        return server.fetch("POST", "/v1/audio/transcriptions", b"".join(parts) + b"--x--\r\n", headers)
+
+    def check(rng):
+        mutated = rng.choices(parts, k=rng.randint(0, 4)) if rng.random() < 0.2 else list(parts)
+        if mutated and rng.random() < 0.6:
+            index = rng.randrange(len(mutated))
+            mutated[index] = damage_header(mutated[index], rng, 60)
+        else:
+            mutated = [part.replace(wav, damage_header(wav, rng)) for part in mutated]
+        status, text = post(mutated)
+        assert status in (200, 400), (mutated, text)
+
+    assert post(parts)[0] == 200
+    check_cases(check, 40)

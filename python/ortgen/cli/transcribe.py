@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     options.require_extra("audio", "av")
-    audio = sys.stdin.buffer.read() if args.file == "-" else args.file
+    audio = sys.stdin.buffer if args.file == "-" else args.file
     transcriber = Transcriber(model_spec(args.model), **options.pipeline_options(args))
     with terminal.open_ended_bar("Transcribing") as progress:
         transcript = transcriber.transcribe(

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +19,7 @@ from ortgen._errors import ArgumentError
 
 SAMPLE_RATE = 16_000
 Samples = NDArray[np.float32]
-Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[np.floating[Any]]
+Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | NDArray[np.floating[Any]]
 
 _RATES = range(1_000, 768_001)
 _BLOCK = 1 << 16
@@ -38,8 +38,8 @@ class AudioStream:
 
 @contextmanager
 def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioStream]:
-    """A path, a file's bytes or an array of samples. Raises ArgumentError, then or while it is read, if it is bad."""
-    if not isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview):
+    """A path, a binary file, its bytes, or an array of samples. Raises ArgumentError, then or later, if it is bad."""
+    if not isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview | io.RawIOBase | io.BufferedIOBase):
         yield _from_array(audio, SAMPLE_RATE if sample_rate is None else sample_rate)
         return
     if sample_rate is not None:
@@ -49,9 +49,11 @@ def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioSt
         yield stream
 
 
-def _open_file(audio: str | os.PathLike[str] | bytes | bytearray | memoryview) -> BinaryIO:
-    if not isinstance(audio, str | os.PathLike):
+def _open_file(audio: Any) -> AbstractContextManager[BinaryIO]:
+    if isinstance(audio, bytes | bytearray | memoryview):
         return io.BytesIO(audio)
+    if not isinstance(audio, str | os.PathLike):
+        return nullcontext(audio)  # The caller closes it.
     try:
         return Path(audio).open("rb")
     except (OSError, ValueError) as error:
@@ -60,8 +62,8 @@ def _open_file(audio: str | os.PathLike[str] | bytes | bytearray | memoryview) -
 
 @contextmanager
 def _seekable(file: BinaryIO) -> Iterator[BinaryIO]:
-    """A pipe is copied to disk first, since an M4A file may have its index at the end."""
-    if file.seekable():
+    """A pipe, or the rest of a file, is copied to disk first, since an M4A file may have its index at the end."""
+    if file.seekable() and file.tell() == 0:
         yield file
         return
     with tempfile.TemporaryFile() as copy:
@@ -130,7 +132,9 @@ def _from_array(audio: object, rate: object) -> AudioStream:
         samples = np.asarray(None)
     if samples.dtype.kind != "f" or samples.ndim not in (1, 2):
         found = f"{samples.dtype} of shape {samples.shape}" if samples.ndim else type(audio).__name__
-        raise ArgumentError(f"audio must be a path, bytes, or an array of floats from -1 to 1; got {found}")
+        raise ArgumentError(
+            f"audio must be a path, bytes, a binary file, or an array of floats from -1 to 1; got {found}"
+        )
     if samples.ndim == 1 or samples.size == 0:
         samples = samples.reshape(-1, 1)
     elif len(samples) < samples.shape[1]:  # The shorter axis holds the channels.

@@ -50,7 +50,7 @@ class Transcriber:
         sample_rate: int | None = None,
         progress: Callable[[float, float | None], None] | None = None,
     ) -> Transcript:
-        """The speech in a file, in a file's bytes, or in an array of samples from -1 to 1.
+        """The speech in a file, given by path, open or as bytes, or in an array of samples from -1 to 1.
 
         - `language` is a code such as "de". By default it is detected.
         - `task="translate"` writes English, whatever is spoken.
