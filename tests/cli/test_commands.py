@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ortgen.cli import main
 from support.oracle import log_softmax
 from support.server import make_served_model
 
@@ -103,6 +104,8 @@ def test_cache_lists_and_removes(cli, tiny_checkpoint, monkeypatch, tmp_path):
         ("run MODEL Hi --top-p 2", "top_p"),
         ("run MODEL Hi --regex (", "regex"),
         ("run MODEL Hi --json-schema {", "not JSON"),
+        ("run MODEL Hi --json-schema null.json", "must hold a JSON object, not null"),
+        ("serve MODEL --host 127.0.0..1", "not a host name"),
         ("run MODEL Hi --device abacus", "abacus"),
         ("run MODEL Hi --raw --system S", "--raw"),
         ("chat", "ORTGEN_MODEL"),
@@ -113,6 +116,7 @@ def test_cache_lists_and_removes(cli, tiny_checkpoint, monkeypatch, tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line(cli, pipeline, arguments, message):
+    Path("null.json").write_text("null")
     status, out, err = cli(*(pipeline.id if word == "MODEL" else word for word in arguments.split()))
     assert (status > 0, out) == (True, "")
     assert re.fullmatch(f"ortgen: error: .*({message}).*\n", err)
@@ -129,3 +133,19 @@ def test_ctrl_c_and_a_closed_pipe_end_it_quietly(tmp_path):
             assert run.stdout.read(2).decode() in ("é", "è")
             interrupt(run)
             assert (run.stderr.read(), run.wait()) == (b"", status)
+
+
+@pytest.mark.parametrize("name", ["stdin", "stdout", "stderr"])
+def test_a_closed_stream_is_done_without(pipeline, monkeypatch, capsys, name):
+    monkeypatch.setattr(sys, "stdin", None)
+    monkeypatch.setattr(sys, name, None)
+    assert main(["run", pipeline.id, "Hi", "--regex", "ok", "--threads", "1"]) == 0
+    assert capsys.readouterr().out == ("" if name == "stdout" else "ok\n")
+    getattr(sys, name).close()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_output_to_a_full_disk_is_one_error(cli, monkeypatch):
+    with Path("/dev/full").open("w") as full:  # closing it flushes, as Python does at exit
+        monkeypatch.setattr(sys, "stdout", full)
+        assert cli("info") == (1, "", "ortgen: error: No space left on device\n")

@@ -1,18 +1,15 @@
 """The `ortgen` command. Each subcommand is a module with `add_arguments` and `main`; its docstring is its help."""
 
 import argparse
-import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from ortgen._startup import resume_interrupts
 from ortgen._version import __version__
-from ortgen.cli import batch, bench, cache, chat, convert, embed, info, run, score, serve, transcribe
-from ortgen.cli.terminal import note
+from ortgen.cli import batch, bench, cache, chat, convert, embed, info, run, score, serve, terminal, transcribe
 
 _COMMANDS = (run, chat, serve, batch, score, transcribe, embed, convert, info, bench, cache)
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
@@ -27,11 +24,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal gets what it can show; a file or a pipe must lose nothing to the locale.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
-    if sys.stdin is None:  # closed by the caller
-        sys.stdin = Path(os.devnull).open()  # noqa: SIM115 (it stays open, as stdin does)
+    terminal.prepare_streams()
     try:
         resume_interrupts()
         args = _parse(sys.argv[1:] if argv is None else list(argv))
@@ -42,13 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
         return _PIPE_CLOSED
     except (RuntimeError, OSError, MemoryError) as error:
         if os.environ.get("ORTGEN_TRACEBACK") == "1":
             raise
-        note(f"ortgen: error: {_describe(error)}")
+        terminal.note(f"ortgen: error: {_describe(error)}")
         return 1
+    finally:
+        terminal.finish_output()
     return status or 0
 
 
@@ -77,4 +71,4 @@ def _describe(error: BaseException) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note(f"ortgen: warning: {message}")
+    terminal.note(f"ortgen: warning: {message}")

@@ -1,8 +1,10 @@
 """Talk with a model. /clear forgets the conversation, Ctrl-C stops a reply, and /exit or Ctrl-D leaves."""
 
 import argparse
+import bisect
 import codecs
 import contextlib
+import functools
 import io
 import sys
 from collections.abc import Iterator
@@ -70,11 +72,15 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
     """Drop the oldest exchanges until there is room for a reply."""
     limit = pipeline._batcher.max_tokens
     room = limit - min(settings["max_new_tokens"], limit // 4)
-    for start in range(0, len(conversation), 2):
-        length = len(make_prompt(pipeline.tokenizer, conversation[start:], settings.get("system")).tokens)
-        if length <= room:
-            break
-    if length >= limit:
+
+    @functools.cache
+    def length_from(start: int) -> int:
+        return len(make_prompt(pipeline.tokenizer, conversation[start:], settings.get("system")).tokens)
+
+    start = 0
+    if length_from(0) > room:
+        start = 2 * bisect.bisect_left(range(0, len(conversation) - 1, 2), True, key=lambda at: length_from(at) <= room)
+    if (length := length_from(start)) >= limit:
         raise ArgumentError(f"that message makes a prompt of {length} tokens; with its reply it must fit in {limit}")
     if start:
         terminal.note(f"ortgen: warning: the context is full, so the oldest {start} messages are forgotten")

@@ -115,12 +115,19 @@ def generation_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `Pipeline.stream`."""
     options = {name: value for name in _GENERATION_OPTIONS if (value := getattr(args, name)) is not None}
     if args.json_schema is not None:
-        is_inline = args.json_schema.lstrip().startswith("{")
-        try:
-            options["json_schema"] = json.loads(args.json_schema if is_inline else read_input(args.json_schema))
-        except json.JSONDecodeError as error:
-            raise ArgumentError(f"{'--json-schema' if is_inline else args.json_schema} is not JSON: {error}") from None
+        options["json_schema"] = _read_schema(args.json_schema)
     return options
+
+
+def _read_schema(given: str) -> dict[str, Any]:
+    source, text = ("--json-schema", given) if given.lstrip().startswith("{") else (given, read_input(given))
+    try:
+        schema = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{source} is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise ArgumentError(f"{source} must hold a JSON object, not {text.strip():.40}")
+    return schema
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -1,6 +1,8 @@
 """Standard input and output. Results go to stdout, and everything else to stderr."""
 
 import contextlib
+import io
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +17,24 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def prepare_streams() -> None:
+    """Stand in for any that the caller closed, and choose the output's encoding."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (it stays open, as they do)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal gets what it can show; a file or a pipe must lose nothing to the locale.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+
+
+def finish_output() -> None:
+    """Drop what stdout will not take, or Python's last flush would report the failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(text: str) -> None:
