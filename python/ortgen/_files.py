@@ -1,24 +1,17 @@
 """Reading the text files of a model folder, however an editor or Git left them."""
 
 import codecs
+import glob
 import json
+import os
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ortgen._errors import ModelError
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-)
-
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -26,6 +19,21 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def is_file_name(value: object) -> TypeGuard[str]:
+    """Whether a value from a JSON file is text that the system can take as a path."""
+    return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+
+
+def is_listed(path: Path) -> bool:
+    """Whether a folder has this entry. A broken link counts, so that an optional file is not silently passed over."""
+    return os.path.lexists(path)
+
+
+def matching_entries(folder: Path, pattern: str) -> list[Path]:
+    """What `folder` lists under a name or a glob pattern, broken links included."""
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207 (Path.glob skips them)
 
 
 def reject_lfs_pointer(data: bytes, name: str | Path) -> None:
@@ -49,7 +57,8 @@ def read_text(path: str | Path) -> str:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        cause = "it is a broken link" if isinstance(error, FileNotFoundError) and is_listed(Path(path)) else None
+        raise ModelError(f"cannot read {path}: {cause or error.strerror}") from None
     reject_lfs_pointer(data, path)
     return decode_text(data, path)
 
@@ -64,7 +73,7 @@ def read_json(path: str | Path) -> dict[str, Any]:
 
 def read_optional_json(path: Path) -> dict[str, Any]:
     """`read_json`, or an empty object if there is no such file."""
-    return read_json(path) if path.exists() else {}
+    return read_json(path) if is_listed(path) else {}
 
 
 def read_json_list(path: str | Path) -> list[Any]:
@@ -76,7 +85,19 @@ def read_json_list(path: str | Path) -> list[Any]:
 
 
 def _parse_json(path: str | Path) -> object:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        value = json.loads(text)
+        if _SURROGATE_ESCAPE.search(text):
+            json.dumps(value, ensure_ascii=False).encode()
+        return value
+    except UnicodeEncodeError:
+        raise ModelError(f"{path} is not valid JSON: a \\u escape in it is only half of a character") from None
     except json.JSONDecodeError as error:
-        raise ModelError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
+        is_unfinished = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        is_unclosed = text.lstrip()[:1] in "{[" and text.rstrip()[-1:] not in "}]" and error.msg != "Extra data"
+        hint = "; it seems to be truncated" if is_unfinished or is_unclosed else ""
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ModelError(f"{path} is not valid JSON: {error.msg} ({where}){hint}") from None
+    except (ValueError, RecursionError):
+        raise ModelError(f"{path} is not valid JSON: a number is too long, or the nesting too deep") from None

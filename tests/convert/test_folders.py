@@ -1,7 +1,10 @@
 """What a conversion reads, what it writes, and what it refuses."""
 
 import json
+import resource
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -9,9 +12,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import ortgen as og
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION, check_architecture, convert
 from support.checkpoints import EOS_ID, make_checkpoint
+from support.encoders import update_json
 
 LAST_MATRIX = "model.layers.1.mlp.down_proj.weight"
 
@@ -23,10 +28,6 @@ def checkpoint(tiny_checkpoint, tmp_path):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def replace_tensor(checkpoint, name, value):
@@ -60,12 +61,73 @@ def test_progress_goes_to_stderr_and_only_on_request(checkpoint, tmp_path, capfd
 
 
 def test_an_earlier_conversion_is_replaced_even_as_the_working_directory(checkpoint, tiny_int8, tmp_path, monkeypatch):
-    (checkpoint / "chat_template.jinja").write_text("old")
+    (checkpoint / "additional_chat_templates").mkdir()
+    (checkpoint / "additional_chat_templates/rag.jinja").write_text("old")
     convert(checkpoint, tmp_path / "out", precision="fp32", progress=False)
-    (checkpoint / "chat_template.jinja").unlink()
+    shutil.rmtree(checkpoint / "additional_chat_templates")
     monkeypatch.chdir(tmp_path / "out")
     convert(checkpoint, Path(), progress=False)
     assert contents(Path()) == contents(tiny_int8)
+
+
+def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint, tiny_fp32, tmp_path, monkeypatch):
+    target, replace, moved = shutil.copytree(tiny_fp32, tmp_path / "out"), Path.replace, []
+
+    def check_and_replace(path, destination):
+        with pytest.raises(ModelError):
+            og.Model(target, threads=1)
+        moved.append(path.name)
+        return replace(path, destination)
+
+    monkeypatch.setattr(Path, "replace", check_and_replace)
+    convert(checkpoint, target, progress=False)
+    assert sorted(moved) == sorted(contents(target))
+
+
+def test_conversions_into_one_folder_move_in_one_at_a_time(checkpoint, tiny_fp32, tmp_path, monkeypatch):
+    (target := tmp_path / "out").mkdir()
+    replace, rivals = Path.replace, []
+
+    def let_a_rival_in(path, destination):
+        if path.name == "model.onnx" and threading.current_thread() is threading.main_thread():
+            rivals.append(pool.submit(convert, checkpoint, target, precision="fp32", progress=False))
+            wait(rivals, timeout=0.3)
+        return replace(path, destination)
+
+    monkeypatch.setattr(Path, "replace", let_a_rival_in)
+    with ThreadPoolExecutor(1) as pool:
+        convert(checkpoint, target, progress=False)
+    rivals[0].result()
+    assert contents(target) == contents(tiny_fp32)
+
+
+def test_a_full_disk_leaves_the_target_as_it_was(checkpoint, tiny_int8, tmp_path):
+    target, limits = shutil.copytree(tiny_int8, tmp_path / "out"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(ArgumentError, match=r"cannot write .*out: File too large"):
+            convert(checkpoint, target, precision="fp32", progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(target) == contents(tiny_int8)
+
+
+def test_a_link_out_of_the_checkpoint_is_not_followed(checkpoint, tmp_path):
+    (tmp_path / "private").write_text("secret")
+    (checkpoint / "chat_template.jinja").symlink_to(tmp_path / "private")
+    with pytest.raises(ModelError, match=r"chat_template\.jinja leads to .*outside"):
+        convert(checkpoint, tmp_path / "out", progress=False)
+    (checkpoint / "chat_template.jinja").unlink()
+    (checkpoint / "shard").symlink_to((checkpoint / "model.safetensors").rename(tmp_path / "weights"))
+    (checkpoint / "model.safetensors.index.json").write_text('{"weight_map": {"a": "shard"}}')
+    with pytest.raises(ModelError, match=r"shard leads to .*outside"):
+        convert(checkpoint, tmp_path / "out", progress=False)
+
+
+def test_a_config_with_fewer_layers_than_the_weights_is_refused(checkpoint, tmp_path):
+    update_json(checkpoint / "config.json", num_hidden_layers=1)
+    with pytest.raises(ModelError, match=r"config\.json ends at layer 0, but the weights have layers\.1\."):
+        convert(checkpoint, tmp_path / "out", progress=False)
 
 
 def test_other_files_are_never_replaced(checkpoint, tiny_int8, tmp_path):
@@ -108,6 +170,12 @@ def test_a_bad_tensor_is_named_and_the_target_is_untouched(tensor, precision, me
         ({"model_type": "mamba"}, "'mamba'; the known architectures are gemma2, .*llama, .*smollm3"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_hidden_layers": "2"}, "num_hidden_layers must be a whole number of at least 1, not '2'"),
+        ({"num_hidden_layers": 2**31 - 1}, "num_hidden_layers must be at most"),
+        ({"max_position_embeddings": 2**31 - 1}, "max_position_embeddings must be at most"),
+        ({"head_dim": 2**30}, "head_dim must be at most"),
+        ({"rope_scaling": {"type": "yarn", "factor": 1e9}}, "factor gives 512000000000 positions"),
+        ({"rope_scaling": {"type": "yarn"}, "rope_theta": 1}, "rope_theta must be more than 1"),
+        ({"rope_theta": 1e308}, "rope_theta must be a positive number"),
         ({"num_key_value_heads": 3}, r"\(4\) must be a multiple of num_key_value_heads \(3\)"),
         ({"head_dim": 20}, "multiple of 8, not 20"),
         ({"head_dim": 24}, "multiples of 16, not 24"),
@@ -121,7 +189,7 @@ def test_a_bad_tensor_is_named_and_the_target_is_untouched(tensor, precision, me
 )
 def test_a_bad_config_is_refused_without_the_weights(changes, message, checkpoint):
     (checkpoint / "model.safetensors").unlink()
-    edit_json(checkpoint / "config.json", **changes)
+    update_json(checkpoint / "config.json", **changes)
     with pytest.raises(ModelError, match=rf"config\.json: .*{message}"):
         check_architecture(checkpoint)
 
@@ -156,7 +224,7 @@ def test_shards_must_exist_beside_their_index(tmp_path):
     (sharded / "model-00002-of-00002.safetensors").unlink()
     with pytest.raises(ModelError, match=r"cannot read .*00002-of-00002"):
         convert(sharded, tmp_path / "out")
-    edit_json(sharded / "model.safetensors.index.json", weight_map={"lm_head.weight": "../other.safetensors"})
+    update_json(sharded / "model.safetensors.index.json", weight_map={"lm_head.weight": "../other.safetensors"})
     with pytest.raises(ModelError, match="in the same folder"):
         convert(sharded, tmp_path / "out")
 
@@ -164,18 +232,29 @@ def test_shards_must_exist_beside_their_index(tmp_path):
 def test_the_generation_config_sets_token_ids_and_search_defaults(checkpoint):
     generation = {"eos_token_id": [2, 7], "do_sample": True, "temperature": 2, "top_k": None, "max_length": 20}
     (checkpoint / "generation_config.json").write_text(json.dumps(generation), encoding="utf-16")
-    edit_json(checkpoint / "config.json", pad_token_id=-1)
-    edit_json(checkpoint / "tokenizer_config.json", pad_token=None)
+    update_json(checkpoint / "config.json", pad_token_id=-1)
+    update_json(checkpoint / "tokenizer_config.json", pad_token=None)
     config = converted_config(checkpoint)
     assert [config["model"][f"{kind}_token_id"] for kind in ("bos", "eos", "pad")] == [1, [2, 7], 2]
     assert [config["search"][key] for key in ("do_sample", "temperature", "top_k", "max_length")] == [True, 2, 50, 512]
 
 
+def test_unusable_generation_defaults_are_passed_over_with_a_warning(checkpoint):
+    generation = {"temperature": "0.7", "top_p": 7, "top_k": -1, "eos_token_id": "</s>"}
+    (checkpoint / "generation_config.json").write_text(json.dumps(generation))
+    with pytest.warns(
+        UserWarning, match=r"generation_config\.json: ignoring (temperature|top_p|eos_token_id)"
+    ) as caught:
+        config = converted_config(checkpoint)
+    assert (len(caught), config["model"]["eos_token_id"]) == (3, EOS_ID)
+    assert [config["search"][key] for key in ("temperature", "top_p", "top_k")] == [1, 1, 0]
+
+
 def test_the_tokenizer_supplies_a_missing_eos(checkpoint):
-    edit_json(checkpoint / "config.json", eos_token_id=None)
+    update_json(checkpoint / "config.json", eos_token_id=None)
     assert converted_config(checkpoint)["model"]["eos_token_id"] == EOS_ID
 
 
 def test_yarn_extends_the_context(checkpoint):
-    edit_json(checkpoint / "config.json", rope_scaling={"type": "yarn", "factor": 4.0})
+    update_json(checkpoint / "config.json", rope_scaling={"type": "yarn", "factor": 4.0})
     assert converted_config(checkpoint)["model"]["context_length"] == 2048

@@ -100,6 +100,20 @@ def test_builds_at_once_run_one():
     assert len(builds) == 1
 
 
+def test_sweeping_removes_damaged_entries_and_spares_the_rest():
+    damaged = cache.obtain(KEY, write_weights)
+
+    def build(folder):
+        write_weights(folder)
+        (damaged / "weights").write_text("ha")
+        (cache.root() / "notes").mkdir()
+        assert cache.sweep() > 0
+
+    whole = cache.obtain(cache.Key("another"), build)
+    assert {path.name for path in cache.root().iterdir()} == {".locks", "notes", whole.name}
+    assert (cache.sweep(), (whole / "weights").read_text()) == (0, "whole")
+
+
 def test_a_damaged_entry_is_built_again():
     (cache.obtain(KEY, write_weights) / "weights").write_text("ha")
     assert (cache.obtain(KEY, write_weights) / "weights").read_text() == "whole"

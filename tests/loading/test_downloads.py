@@ -10,6 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import onnx
 import pytest
 
 import ortgen as og
@@ -128,6 +129,8 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(server, tiny_che
         write_export(server.root / "owner/variants", "with_past", f"onnx/{name}.onnx")
     for name in ("cpu", "cuda"):
         shutil.copytree(tiny_fp32, server.root / "owner/built" / name)
+    graph = server.root / "owner/variants/onnx/model_q4.onnx"
+    onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="weights[0]")
     requests = [
         {"spec": "owner/both"},
         {"spec": "owner/variants", "precision": "int4"},
@@ -146,6 +149,12 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(server, tiny_che
         "owner/built/cpu/model.onnx.data",
     }
 
+    for model in ("owner/both/", "owner/built/cpu/"):  # So that what an interrupted download leaves cannot load.
+        sent = [name for name in server.sent if name.startswith(model)]
+        assert sent == sorted(sent, key=lambda name: not name.endswith(".json"))
+
     shutil.rmtree(server.root)
     offline = load_from_hub(server, [*requests, {"spec": "owner/both", "precision": "fp32"}], HF_HUB_OFFLINE="1")
     assert offline == [[True, graph] for graph in [*graphs, "model.onnx"]]
+    # Made from whatever the hub's cache held, so it is not filed under the hub's name.
+    assert [entry.precision for entry in cache.entries() if entry.source == "owner/both"] == ["int8"]

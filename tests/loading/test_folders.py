@@ -64,6 +64,8 @@ def test_a_missing_file_is_named(folder, name):
     [
         ([], "is not a model"),
         (["config.json", "pytorch_model.bin"], "safetensors"),
+        (["adapter_config.json", "adapter_model.safetensors"], "PEFT adapter"),
+        (["model.onnx.data"], "weights of model.onnx, but that file is missing"),
         (["a.onnx", "b.onnx"], "name one of its graphs"),
         (["cpu/genai_config.json", "cuda/genai_config.json"], "add one of cpu, cuda"),
     ],

@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
+from ortgen._confinement import confine_all
 from ortgen._errors import ArgumentError
-from ortgen._files import TOKENIZER_FILES
+from ortgen._tokenizer_files import TOKENIZER_PATTERNS
 
-__all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "check_architecture", "convert"]
+__all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "RECORD_FILE", "check_architecture", "convert"]
 
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
 
-CONVERTER_VERSION = 1
+CONVERTER_VERSION = 2
 """Goes up whenever the same checkpoint would convert differently, so that cached conversions are made again."""
+
+RECORD_FILE = "ortgen_conversion.json"
+"""In a converted folder: how it was made, and which files were written."""
 
 CHECKPOINT_PATTERNS = (
     "config.json",
@@ -18,7 +22,7 @@ CHECKPOINT_PATTERNS = (
     "model.safetensors",
     "model.safetensors.index.json",
     "model*-of-*.safetensors",
-    *TOKENIZER_FILES,
+    *TOKENIZER_PATTERNS,
 )
 """The files of a hub repository that `convert` reads."""
 
@@ -28,6 +32,7 @@ def check_architecture(source: Path) -> None:
     from ortgen.convert.architecture import read_architecture
     from ortgen.convert.whisper_weights import read_whisper_shape
 
+    confine_all(Path(source), ["config.json"])
     if read_whisper_shape(Path(source)) is None:
         read_architecture(Path(source))
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortgen._files import read_json
 from ortgen.convert.families import FAMILIES, WRAPPERS, Family, has_rotary
 from ortgen.convert.rotary import Rotary, read_rotary
 from ortgen.convert.settings import Settings
@@ -16,6 +15,10 @@ _ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
 }
+# Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
+_MOST_LAYERS = 1024
+_WIDEST_HEAD = 4096
+_LONGEST_CONTEXT = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def read_architecture(folder: Path) -> Architecture:
     """Read `folder/config.json`. Raises ModelError for whatever cannot be converted faithfully."""
     family, config = _read_config(folder / "config.json")
     hidden_size, heads = config.count("hidden_size"), config.count("num_attention_heads")
-    kv_heads, head_size = config.count("num_key_value_heads", heads), config.count("head_dim", hidden_size // heads)
+    kv_heads = config.count("num_key_value_heads", heads)
+    head_size = config.count("head_dim", hidden_size // heads, most=_WIDEST_HEAD)
     if heads % kv_heads:
         config.refuse(f"num_attention_heads ({heads}) must be a multiple of num_key_value_heads ({kv_heads})")
     if head_size % 8:
@@ -68,8 +72,8 @@ def read_architecture(folder: Path) -> Architecture:
     activation = str(config.get("hidden_act") or "silu")
     if activation not in _ACTIVATIONS:
         config.refuse(f"the activation {activation!r} is not supported; these are: {', '.join(_ACTIVATIONS)}")
-    layers = tuple(_attention(family, config, head_size, layer) for layer in range(config.count("num_hidden_layers")))
-    reaches = [layer.rotary.reach for layer in layers if layer.rotary]
+    depth = config.count("num_hidden_layers", most=_MOST_LAYERS)
+    layers = tuple(_attention(family, config, head_size, layer) for layer in range(depth))
     return Architecture(
         family=family,
         config=config,
@@ -79,7 +83,7 @@ def read_architecture(folder: Path) -> Architecture:
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size,
-        context_length=max([config.count("max_position_embeddings"), *reaches]),
+        context_length=_context_length(config, layers),
         norm_epsilon=config.number("rms_norm_eps", 1e-6),
         activation=_ACTIVATIONS[activation],
         attention_softcap=_softcap(config, "attn_logit_softcapping"),
@@ -89,7 +93,7 @@ def read_architecture(folder: Path) -> Architecture:
 
 
 def _read_config(path: Path) -> tuple[Family, Settings]:
-    config = Settings(read_json(path), path)
+    config = Settings.read(path)
     model_type = str(config.get("model_type"))
     if model_type in WRAPPERS:
         model_type, config = WRAPPERS[model_type], config.section("text_config").with_defaults(config.values)
@@ -128,6 +132,15 @@ def _slides(family: Family, config: Settings, layer: int) -> bool:
         return False
     types = config.per_layer("layer_types", config.count("num_hidden_layers"), ("full_attention", "sliding_attention"))
     return types[layer] == "sliding_attention" if types else family.slides(config, layer)
+
+
+def _context_length(config: Settings, layers: tuple[Attention, ...]) -> int:
+    """The graph holds rotary tables with a row for each of these positions."""
+    reaches = [layer.rotary.reach for layer in layers if layer.rotary]
+    length = max([config.count("max_position_embeddings", most=_LONGEST_CONTEXT), *reaches])
+    if length > _LONGEST_CONTEXT:
+        config.refuse(f"the rotary scaling's factor gives {length} positions, and at most {_LONGEST_CONTEXT} convert")
+    return length
 
 
 def _softcap(config: Settings, key: str) -> float:

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from ortgen._errors import ModelError
 from ortgen.convert.architecture import Architecture
+from ortgen.convert.arrays import Floats
 from ortgen.convert.decoder import TOKENS_SHAPE, DecoderBuilder, Stream
 from ortgen.convert.gptq import quantize_compensated
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import Quantized, quantize
 from ortgen.convert.session import Session
-from ortgen.convert.weights import Floats, Weights
+from ortgen.convert.weights import Weights
 
 _BATCHES = 4
 

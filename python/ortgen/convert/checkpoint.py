@@ -1,56 +1,90 @@
 """Tensors out of one or many safetensors files, read one at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from ortgen._confinement import confine
 from ortgen._errors import ModelError
-from ortgen._files import read_json, reject_lfs_pointer
+from ortgen._files import is_file_name, is_listed, read_json, reject_lfs_pointer
+from ortgen.convert.arrays import strips
 
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 
 
 class Checkpoint:
-    """The weight files of a checkpoint folder."""
+    """The weight files of a folder. A tensor's name may be stored with any of `prefixes` before it."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, prefixes: Sequence[str] = ("",)) -> None:
+        self._folder, self._prefixes = folder, prefixes
+        self._listing, paths = _weight_files(folder)
         self._files: dict[str, Path] = {}
-        for path in _weight_files(folder):
+        for path in paths:
+            confine(path, folder)
             with _opened(path) as file:
                 self._files.update(dict.fromkeys(file.keys(), path))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return self._stored_name(name) in self._files
+
+    def __len__(self) -> int:
+        return len(self._files)
 
     def read(self, name: str) -> NDArray[Any]:
-        """A tensor, in the type that it is stored in."""
+        """A tensor of finite floats, in the type that it is stored in."""
+        name = self._stored_name(name)
+        if name not in self._files:
+            raise ModelError(
+                f"{self._listing} has no tensor ending in {name}: it is incomplete, or config.json is wrong"
+            )
+        path = self._files[name]
         # Opened anew each time: the pages of a file that stays mapped would pile up in this process's memory.
-        with _opened(self._files[name]) as file:
+        with _opened(path) as file:
             stored = file.get_slice(name).get_dtype()
             if stored not in _FLOAT_TYPES:
-                raise ModelError(f"{self._files[name]}: {name} is {stored}, not one of {', '.join(_FLOAT_TYPES)}")
+                raise ModelError(f"{path}: {name} is {stored}, not one of {', '.join(_FLOAT_TYPES)}")
             tensor: NDArray[Any] = file.get_tensor(name)
+        for rows in strips(tensor) if tensor.ndim and tensor.size else ():
+            if not np.isfinite(tensor[rows].astype(np.float32, copy=False)).all():
+                raise ModelError(f"{path}: {name} holds NaN or infinity")
         return tensor
 
+    def refuse_shapes(self, expected: Sequence[int], found: dict[str, tuple[int, ...]]) -> NoReturn:
+        """Raise ModelError for tensors that do not stack to the shape that the config gives them."""
+        parts = " + ".join(f"{self._stored_name(name)} {list(shape)}" for name, shape in found.items())
+        raise ModelError(f"{self._folder / 'config.json'} implies the shape {list(expected)}, but found {parts}")
 
-def _weight_files(folder: Path) -> list[Path]:
+    def check_last_layer(self, layers: int, name: str) -> None:
+        """Raise ModelError if a layer past the config's last has the tensor `name`, in which {} is a layer's index."""
+        if (extra := name.format(layers)) in self:
+            raise ModelError(f"{self._folder / 'config.json'} ends at layer {layers - 1}, but the weights have {extra}")
+
+    def _stored_name(self, name: str) -> str:
+        return next((prefix + name for prefix in self._prefixes if prefix + name in self._files), name)
+
+
+def _weight_files(folder: Path) -> tuple[Path, list[Path]]:
+    """The file that lists the tensors, and those that hold them."""
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.exists():
-        return [single]
-    if not index.exists():
+    if is_listed(single):
+        return single, [single]
+    if not is_listed(index):
         pickled = any(folder.glob("pytorch_model*.bin"))
         hint = "; PyTorch's .bin files can run code when read, so save them as safetensors first" if pickled else ""
         raise ModelError(f"{folder} has no {single.name} or {index.name}{hint}")
     shards = read_json(index).get("weight_map")
-    if not isinstance(shards, dict) or not all(isinstance(n, str) and Path(n).name == n for n in shards.values()):
+    if not isinstance(shards, dict) or not all(is_file_name(n) and Path(n).name == n for n in shards.values()):
         raise ModelError(f"{index}: weight_map must give, for each tensor, the name of a file in the same folder")
-    return [folder / name for name in sorted(set(shards.values()))]
+    paths = [folder / name for name in sorted(set(shards.values()))]
+    if missing := [path for path in paths if not is_listed(path)]:
+        raise ModelError(f"cannot read {missing[0]}: {index.name} lists it, but it is missing")
+    return index, paths
 
 
 @contextmanager

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ortgen._files import TOKENIZER_FILES, read_json, read_optional_json, read_text
+from ortgen._files import is_listed, matching_entries, read_json, read_optional_json, read_text
+from ortgen._tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
+from ortgen.convert.generation_defaults import GenerationDefaults
 
 GRAPH_FILE = "model.onnx"
 CONFIG_FILE = "genai_config.json"
@@ -35,13 +37,15 @@ def write_json(path: Path, value: object) -> None:
 
 
 def copy_tokenizer(source: Path, target: Path) -> None:
-    """Copy the tokenizer's files and the chat template, as plain UTF-8."""
-    skipped = _VOCABULARY_FILES if (source / "tokenizer.json").exists() else ()
-    for name in TOKENIZER_FILES:
-        if name not in skipped and (source / name).exists():
-            if name.endswith(".json"):
-                read_json(source / name)  # a damaged file is reported here, under the name the user knows
-            (target / name).write_bytes(read_text(source / name).encode())
+    """Copy the tokenizer's files and chat templates, as plain UTF-8."""
+    skipped = _VOCABULARY_FILES if is_listed(source / "tokenizer.json") else ()
+    for pattern in TOKENIZER_PATTERNS:
+        for path in () if pattern in skipped else matching_entries(source, pattern):
+            if path.suffix == ".json":
+                read_json(path)  # a damaged file is reported here, under the name the user knows
+            copy = target / path.relative_to(source)
+            copy.parent.mkdir(exist_ok=True)
+            copy.write_bytes(read_text(path).encode())
     # onnxruntime-genai needs a tokenizer class, and GPT-2's files name none. This one means "as tokenizer.json says".
     settings = read_optional_json(target / "tokenizer_config.json")
     if (target / "tokenizer.json").exists() and not settings.get("tokenizer_class"):
@@ -50,7 +54,7 @@ def copy_tokenizer(source: Path, target: Path) -> None:
 
 def genai_config(source: Path, model: Architecture) -> dict[str, Any]:
     """The contents of genai_config.json."""
-    generation = read_optional_json(source / "generation_config.json")
+    defaults = GenerationDefaults(model.config, source)
     inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
     decoder = {
         "filename": GRAPH_FILE,
@@ -65,43 +69,8 @@ def genai_config(source: Path, model: Architecture) -> dict[str, Any]:
         "session_options": {"provider_options": []},
     }
     sizes = {"context_length": model.context_length, "vocab_size": model.vocab_size}
+    search = _SEARCH_DEFAULTS | defaults.search(_SEARCH_DEFAULTS)
     return {
-        "model": {
-            "type": model.family.genai_type,
-            **sizes,
-            **_token_ids(source, model, generation),
-            "decoder": decoder,
-        },
-        "search": {**_search(generation), "max_length": model.context_length, "past_present_share_buffer": True},
+        "model": {"type": model.family.genai_type, **sizes, **defaults.token_ids(model.vocab_size), "decoder": decoder},
+        "search": {**search, "max_length": model.context_length, "past_present_share_buffer": True},
     }
-
-
-def _search(generation: dict[str, Any]) -> dict[str, Any]:
-    search = dict(_SEARCH_DEFAULTS)
-    for key, default in _SEARCH_DEFAULTS.items():
-        value = generation.get(key)
-        if type(value) is type(default) or (type(value) is int and type(default) is float):
-            search[key] = value
-    return search
-
-
-def _token_ids(source: Path, model: Architecture, generation: dict[str, Any]) -> dict[str, Any]:
-    def find(kind: str) -> list[int]:
-        key = f"{kind}_token_id"
-        for value in (generation.get(key), model.config.get(key)):
-            listed = value if isinstance(value, list) else [value]
-            # Configs carry ids such as -1 for "none".
-            if ids := [token for token in listed if type(token) is int and 0 <= token < model.vocab_size]:
-                return ids
-        return [token for token in _tokenizer_ids(source, f"{kind}_token") if token < model.vocab_size]
-
-    bos, eos, pad = find("bos"), find("eos"), find("pad")
-    ids = {"bos_token_id": bos[:1], "eos_token_id": eos, "pad_token_id": (pad or eos)[:1]}
-    return {key: found[0] if len(found) == 1 else found for key, found in ids.items() if found}
-
-
-def _tokenizer_ids(source: Path, key: str) -> list[int]:
-    token = read_optional_json(source / "tokenizer_config.json").get(key)
-    text = token.get("content") if isinstance(token, dict) else token
-    added = read_optional_json(source / "tokenizer.json").get("added_tokens", []) if text else []
-    return [entry["id"] for entry in added if entry.get("content") == text][:1]

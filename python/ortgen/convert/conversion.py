@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 from rich.console import Console
 from rich.progress import Progress
 
+from ortgen._confinement import confine_all
 from ortgen._errors import ModelError
-from ortgen.convert import CONVERTER_VERSION
+from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
-from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
 from ortgen.convert.folder import staged
@@ -21,31 +21,36 @@ from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
 from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.weights import Weights
-from ortgen.convert.whisper import convert_whisper
-from ortgen.convert.whisper_weights import read_whisper_shape
+from ortgen.convert.whisper import write_whisper
+from ortgen.convert.whisper_weights import WhisperShape, read_whisper_shape
 
 
 def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
     """See `ortgen.convert.convert`."""
     if not source.is_dir():
         raise ModelError(f"{source} is not a folder")
-    if whisper := read_whisper_shape(source):
-        convert_whisper(source, target, whisper, precision, show=show)
-        return
-    model = read_architecture(source)
-    weights = Weights(Checkpoint(source), model)
-    config = genai_config(source, model)
+    confine_all(source, CHECKPOINT_PATTERNS)
+    model = read_whisper_shape(source) or read_architecture(source)
     record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
     with staged(target, record) as folder, progress if show else nullcontext():
         copy_tokenizer(source, folder)
-        write_json(folder / CONFIG_FILE, config)
-        writer = _Writer(model, weights, progress)
-        dtype = np.float16 if precision == "fp16" else np.float32
-        with TemporaryDirectory(dir=folder) as scratch:
-            bos = config["model"].get("bos_token_id")
-            matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(precision)
-            writer.write(folder / GRAPH_FILE, matrices, dtype, f"Converting to {precision}")
+        if isinstance(model, WhisperShape):
+            write_whisper(source, folder, model, precision, progress)
+        else:
+            _write_decoder(source, folder, model, precision, progress, calibrated=calibrated)
+
+
+def _write_decoder(
+    source: Path, folder: Path, model: Architecture, precision: str, progress: Progress, *, calibrated: bool
+) -> None:
+    writer, config = _Writer(model, Weights(source, model), progress), genai_config(source, model)
+    write_json(folder / CONFIG_FILE, config)
+    dtype = np.float16 if precision == "fp16" else np.float32
+    with TemporaryDirectory(dir=folder) as scratch:
+        bos = config["model"].get("bos_token_id")
+        matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(precision)
+        writer.write(folder / GRAPH_FILE, matrices, dtype, f"Converting to {precision}")
 
 
 class _Writer:

@@ -10,11 +10,12 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from ortgen.convert.architecture import Architecture
+from ortgen.convert.arrays import Floats
 from ortgen.convert.attention import AttentionBuilder
 from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.operators import Matrix, Table, multiply
 from ortgen.convert.quantize import BLOCK, Quantized
-from ortgen.convert.weights import Floats, Weights
+from ortgen.convert.weights import Weights
 
 # (role, layer) -> that matrix, as it is to be stored. Layers are asked for in order.
 MatrixSource = Callable[[str, int | None], Matrix]

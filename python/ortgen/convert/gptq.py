@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.quantize import BLOCK, Quantized, nearest_levels, pack, search_scales, to_blocks
-from ortgen.convert.weights import Floats, strips
 
 _DAMPING = 0.03  # added to the correlations' diagonal: a few thousand tokens only estimate them
 _PANEL = 64  # columns whose share of all earlier errors comes from one matrix product

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
 from ortgen._errors import ModelError
-from ortgen.convert.weights import strips
+from ortgen.convert.arrays import strips
 
 MICROSOFT = "com.microsoft"
 _OPSETS = {"": 21, MICROSOFT: 1}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortgen.convert.weights import Floats, strips
+from ortgen.convert.arrays import Floats, strips
 
 BLOCK = 32
 _FLOAT16_MAX = float(np.finfo(np.float16).max)

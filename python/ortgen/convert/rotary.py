@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen.convert.arrays import Floats
 from ortgen.convert.settings import Settings
-
-_Frequencies = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,9 @@ def read_rotary(config: Settings, head_size: int, *, sliding: bool, aliases: Map
     if scaling is None:
         config.refuse(f"the rotary scaling {kind!r} is not supported; these are: {', '.join(_SCALINGS)}")
     exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
-    return scaling(1 / np.float32(rope.number("rope_theta", 1e4)) ** exponents, rope)
+    if (theta := rope.number("rope_theta", 1e4)) <= 1:
+        config.refuse(f"rope_theta must be more than 1, not {theta}")
+    return scaling(1 / np.float32(theta) ** exponents, rope)
 
 
 def _parameters(config: Settings, sliding: bool) -> Settings:
@@ -66,22 +66,22 @@ def _parameters(config: Settings, sliding: bool) -> Settings:
     )
 
 
-def _unscaled(base: _Frequencies, rope: Settings) -> Rotary:
+def _unscaled(base: Floats, rope: Settings) -> Rotary:
     return Rotary(tuple(base))
 
 
-def _linear(base: _Frequencies, rope: Settings) -> Rotary:
+def _linear(base: Floats, rope: Settings) -> Rotary:
     return Rotary(tuple(base / rope.number("factor")))
 
 
-def _llama3(base: _Frequencies, rope: Settings) -> Rotary:
+def _llama3(base: Floats, rope: Settings) -> Rotary:
     turns = base * rope.count("original_max_position_embeddings") / (2 * math.pi)
     few, many = rope.number("low_freq_factor"), rope.number("high_freq_factor")
     kept = np.clip((turns - few) / max(many - few, 1e-6), 0, 1)
     return Rotary(tuple(base * (kept + (1 - kept) / rope.number("factor"))))
 
 
-def _yarn(base: _Frequencies, rope: Settings) -> Rotary:
+def _yarn(base: Floats, rope: Settings) -> Rotary:
     trained = rope.count("original_max_position_embeddings")
     factor = rope.number("factor", rope.count("max_position_embeddings") / trained)
 
@@ -103,7 +103,7 @@ def _yarn(base: _Frequencies, rope: Settings) -> Rotary:
     return Rotary(frequencies, rope.number("attention_factor", magnitude), reach=int(trained * factor))
 
 
-def _longrope(base: _Frequencies, rope: Settings) -> Rotary:
+def _longrope(base: Floats, rope: Settings) -> Rotary:
     trained, context = rope.count("original_max_position_embeddings"), rope.count("max_position_embeddings")
     factor = max(rope.number("factor", context / trained), 1)
     magnitude = rope.number("attention_factor", math.sqrt(1 + math.log(factor, max(trained, 2))))
@@ -113,7 +113,7 @@ def _longrope(base: _Frequencies, rope: Settings) -> Rotary:
     return Rotary(short, magnitude, switch_length=trained, long_frequencies=long)
 
 
-_SCALINGS: Mapping[str, Callable[[_Frequencies, Settings], Rotary]] = {
+_SCALINGS: Mapping[str, Callable[[Floats, Settings], Rotary]] = {
     "default": _unscaled,
     "dynamic": _unscaled,  # it only departs from the default past max_position_embeddings, where the context ends
     "linear": _linear,

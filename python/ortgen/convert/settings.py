@@ -1,12 +1,15 @@
-"""Typed access to config.json, with errors that name the key."""
+"""Typed access to config.json and its kin, with errors that name the key."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from ortgen._errors import ModelError
+from ortgen._files import read_json, read_optional_json
+
+_INT32_MAX = 2**31 - 1
+_LARGEST_NUMBER = 1e15  # The product of two still fits float32.
 
 
 @dataclass(frozen=True)
@@ -16,22 +19,36 @@ class Settings:
     values: Mapping[str, Any]
     path: Path
 
+    @classmethod
+    def read(cls, path: Path, *, optional: bool = False) -> Self:
+        """The file's own object. An `optional` file that is not there is empty."""
+        return cls(read_optional_json(path) if optional else read_json(path), path)
+
     def get(self, key: str) -> Any:
         """The raw value, or None."""
         return self.values.get(key)
 
-    def count(self, key: str, default: int | None = None, *, least: int = 1) -> int:
+    def word(self, key: str, default: str) -> str:
+        """A name, such as a model's type."""
+        value = self._value(key, default)
+        if not isinstance(value, str) or not value.isprintable():
+            self.refuse(f"{key} must be a name, not {value!r:.80}")
+        return value
+
+    def count(self, key: str, default: int | None = None, *, least: int = 1, most: int = _INT32_MAX) -> int:
         """A whole number; required unless there is a default."""
         value = self._value(key, default)
         if type(value) is not int or value < least:
-            self.refuse(f"{key} must be a whole number of at least {least}, not {value!r}")
+            self.refuse(f"{key} must be a whole number of at least {least}, not {value!r:.80}")
+        if value > most:
+            self.refuse(f"{key} must be at most {most}, not {value!r:.80}")
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
         """A positive number; required unless there is a default."""
         value = self._value(key, default)
         if not _is_positive(value):
-            self.refuse(f"{key} must be a positive number, not {value!r}")
+            self.refuse(f"{key} must be a positive number, not {value!r:.80} (the range is 1e-15 to 1e15)")
         return float(value)
 
     def numbers(self, key: str, length: int) -> tuple[float, ...]:
@@ -73,4 +90,4 @@ class Settings:
 
 
 def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return type(value) in (int, float) and 1 / _LARGEST_NUMBER <= value <= _LARGEST_NUMBER

@@ -1,33 +1,25 @@
 """A checkpoint's tensors by their role in the graph, in one layout for every family."""
 
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ortgen._errors import ModelError
 from ortgen.convert.architecture import Architecture
+from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.checkpoint import Checkpoint
-
-Floats = NDArray[np.floating[Any]]  # float32; NumPy's type stubs do not keep the width through arithmetic
 
 # What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
 _PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_model.", "model.language_model.")
-_STRIP_VALUES = 1 << 16  # small enough to stay in the processor's cache
-
-
-def strips(matrix: NDArray[Any]) -> Iterator[slice]:
-    """Ranges of rows that cover `matrix`, for work whose temporaries must stay small."""
-    step = max(1, _STRIP_VALUES * len(matrix) // matrix.size)
-    return (slice(start, start + step) for start in range(0, len(matrix), step))
 
 
 class Weights:
     """Reads weights on demand and keeps none. Every tensor is checked against the config."""
 
-    def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, folder: Path, architecture: Architecture) -> None:
+        self._checkpoint = Checkpoint(folder, _PREFIXES)
+        self._checkpoint.check_last_layer(len(architecture.layers), f"{architecture.family.modules['qkv'][0]}.weight")
         self._architecture = architecture
         self.tied = self._shares_embedding()
 
@@ -74,8 +66,7 @@ class Weights:
         return shapes.get(role, (model.hidden_size,))
 
     def _names(self, role: str, layer: int | None, kind: str) -> list[str]:
-        names = [f"{module.format(layer)}.{kind}" for module in self._architecture.family.modules[role]]
-        return [next((p + name for p in _PREFIXES if p + name in self._checkpoint), name) for name in names]
+        return [f"{module.format(layer)}.{kind}" for module in self._architecture.family.modules[role]]
 
     def _has(self, role: str, layer: int | None = None, kind: str = "weight") -> bool:
         return any(name in self._checkpoint for name in self._names(role, layer, kind))
@@ -84,24 +75,11 @@ class Weights:
         self, role: str, layer: int | None, kind: str, shape: tuple[int, ...], transposed: bool = False
     ) -> NDArray[Any]:
         names = self._names(role, layer, kind)
-        parts = [self._read(name).T if transposed else self._read(name) for name in names]
+        parts = [tensor.T if transposed else tensor for tensor in map(self._checkpoint.read, names)]
         stackable = all(part.ndim == len(shape) and part.shape[1:] == shape[1:] for part in parts)
         if not stackable or sum(map(len, parts)) != shape[0]:
-            found = " + ".join(f"{name} {list(part.shape)}" for name, part in zip(names, parts, strict=True))
-            raise ModelError(
-                f"{self._checkpoint.folder}: config.json implies the shape {list(shape)}, but found {found}"
-            )
+            self._checkpoint.refuse_shapes(shape, {name: part.shape for name, part in zip(names, parts, strict=True)})
         if len(parts) == 1:
             return parts[0]
         mixed = len({part.dtype for part in parts}) > 1
         return np.concatenate([part.astype(np.float32) for part in parts] if mixed else parts)
-
-    def _read(self, name: str) -> NDArray[Any]:
-        if name not in self._checkpoint:
-            raise ModelError(f"{self._checkpoint.folder}: the checkpoint has no tensor ending in {name}")
-        tensor = self._checkpoint.read(name)
-        if tensor.ndim and tensor.size:
-            for rows in strips(tensor):
-                if not np.isfinite(tensor[rows].astype(np.float32, copy=False)).all():
-                    raise ModelError(f"{self._checkpoint.folder}: {name} holds NaN or infinity")
-        return tensor

@@ -1,17 +1,13 @@
 """The conversion of a Whisper checkpoint, into the folder that onnxruntime-genai's builder would write."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.progress import Progress
 
 from ortgen._errors import ArgumentError
-from ortgen._files import read_json
-from ortgen.convert import CONVERTER_VERSION
-from ortgen.convert.companions import CONFIG_FILE, copy_tokenizer, write_json
-from ortgen.convert.folder import staged
+from ortgen._files import is_listed, read_json
+from ortgen.convert.companions import CONFIG_FILE, write_json
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
 from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
@@ -19,23 +15,19 @@ from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
 _PRECISIONS = ("fp32", "fp16", "int8")
 
 
-def convert_whisper(source: Path, target: Path, shape: WhisperShape, precision: str, *, show: bool) -> None:
-    """See `ortgen.convert.convert`."""
+def write_whisper(source: Path, folder: Path, shape: WhisperShape, precision: str, progress: Progress) -> None:
+    """Write all but the tokenizer into `folder`."""
     if precision not in _PRECISIONS:
         raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {precision}")
     weights = WhisperWeights(source, shape)
-    record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": False}
-    progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
+    if is_listed(generation := source / "generation_config.json"):  # It lists the tokens to suppress.
+        write_json(folder / generation.name, read_json(generation))
+    write_json(folder / CONFIG_FILE, _genai_config(shape))
+    write_json(folder / "audio_processor_config.json", _processor_config(shape))
     task = progress.add_task(f"Converting to {precision}", total=shape.encoder.layers + shape.decoder.layers)
-    with staged(target, record) as folder, progress if show else nullcontext():
-        copy_tokenizer(source, folder)
-        if (source / "generation_config.json").exists():  # It lists the tokens to suppress.
-            write_json(folder / "generation_config.json", read_json(source / "generation_config.json"))
-        write_json(folder / CONFIG_FILE, _genai_config(shape))
-        write_json(folder / "audio_processor_config.json", _processor_config(shape))
-        for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
-            with GraphWriter(folder / f"{name}.onnx") as graph:
-                write(WhisperBuilder(graph, shape, weights, precision, lambda: progress.advance(task)))
+    for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
+        with GraphWriter(folder / f"{name}.onnx") as graph:
+            write(WhisperBuilder(graph, shape, weights, precision, lambda: progress.advance(task)))
 
 
 def _genai_config(shape: WhisperShape) -> dict[str, Any]:

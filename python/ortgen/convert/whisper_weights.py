@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortgen._errors import ModelError
-from ortgen._files import read_json
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.settings import Settings
 
@@ -46,7 +44,7 @@ class WhisperShape:
 
 def read_whisper_shape(folder: Path) -> WhisperShape | None:
     """None if `folder/config.json` describes something else. Raises ModelError for a Whisper that cannot convert."""
-    config = Settings(read_json(folder / "config.json"), folder / "config.json")
+    config = Settings.read(folder / "config.json")
     if config.get("model_type") != "whisper":
         return None
     for key, only in (("activation_function", "gelu"), ("max_source_positions", POSITIONS), ("scale_embedding", False)):
@@ -77,19 +75,14 @@ class WhisperWeights:
     """Reads tensors on demand and keeps none."""
 
     def __init__(self, folder: Path, shape: WhisperShape) -> None:
-        self._checkpoint = Checkpoint(folder)
+        self._checkpoint = Checkpoint(folder, ("model.", ""))
+        for stack in (shape.encoder, shape.decoder):
+            self._checkpoint.check_last_layer(stack.layers, stack.name + ".layers.{}.fc1.weight")
         self.tied = shape.config.get("tie_word_embeddings") is not False or "proj_out.weight" not in self._checkpoint
 
     def read(self, name: str, *shape: int) -> NDArray[Any]:
         """The tensor of this name, less the "model." in front, as float32."""
-        folder = self._checkpoint.folder
-        stored = next((full for full in (f"model.{name}", name) if full in self._checkpoint), None)
-        if stored is None:
-            raise ModelError(f"{folder}: the checkpoint has no tensor ending in {name}")
-        tensor = self._checkpoint.read(stored).astype(np.float32, copy=False)
+        tensor = self._checkpoint.read(name)
         if tensor.shape != shape:
-            found = f"{stored} {list(tensor.shape)}"
-            raise ModelError(f"{folder}: config.json implies the shape {list(shape)}, but found {found}")
-        if not np.isfinite(tensor).all():
-            raise ModelError(f"{folder}: {stored} holds NaN or infinity")
-        return tensor
+            self._checkpoint.refuse_shapes(shape, {name: tensor.shape})
+        return tensor.astype(np.float32, copy=False)

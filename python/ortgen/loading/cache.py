@@ -9,12 +9,12 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ortgen._errors import ModelError
-from ortgen._files import read_json
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _FORMAT_VERSION = 1
 _MANIFEST = "ortgen_cache.json"
 _STAGING = ".partial"
+_ENTRY_NAME = re.compile(r"(.+-)?[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,20 @@ def remove(entry: CacheEntry) -> None:
     """Delete an entry. A model already loaded from it goes on working."""
     with _lock(entry.name):
         _discard(entry.path)
-    _sweep()
+    sweep()
+
+
+def sweep() -> int:
+    """Delete what killed builds left behind, and entries that are no longer whole. Returns the bytes freed."""
+    freed = 0
+    for folder in root().glob("*"):
+        if not _ENTRY_NAME.fullmatch(name := folder.name.removesuffix(_STAGING)) or _read_entry(folder):
+            continue
+        with suppress(TimeoutError), _lock(name).acquire(blocking=False):
+            if not _read_entry(folder):  # Its build may have ended just now.
+                freed += sum(path.stat().st_size for path in _files_in(folder))
+                shutil.rmtree(folder, ignore_errors=True)
+    return freed
 
 
 def find(key: Key) -> Path | None:
@@ -86,7 +100,7 @@ def obtain(key: Key, build: Callable[[Path], None]) -> Path:
         return found
     try:
         root().mkdir(parents=True, exist_ok=True)
-        _sweep()
+        sweep()
         with _lock(key.name):
             return find(key) or _build(key, build)
     except OSError as error:
@@ -100,9 +114,9 @@ def _build(key: Key, build: Callable[[Path], None]) -> Path:
         shutil.rmtree(staging, ignore_errors=True)
         folder.mkdir(parents=True)
         build(folder)
-        sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in _files_in(folder)}
         (folder / _MANIFEST).write_text(json.dumps(asdict(key) | {"files": sizes}, indent=2))
-        for path in folder.iterdir():
+        for path in _files_in(folder):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         _discard(final)
@@ -112,30 +126,24 @@ def _build(key: Key, build: Callable[[Path], None]) -> Path:
     return final
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
 def _read_entry(folder: Path) -> CacheEntry | None:
     try:
-        manifest = read_json(folder / _MANIFEST)
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
         sizes = manifest.pop("files")
         if any((folder / name).stat().st_size != size for name, size in sizes.items()):
             return None
         return CacheEntry(name=folder.name, path=folder, bytes=sum(sizes.values()), **manifest)
-    except (ModelError, OSError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
 def _discard(folder: Path) -> None:
     (folder / _MANIFEST).unlink(missing_ok=True)  # First, so that no one finds the rest half gone.
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _sweep() -> None:
-    """Delete what killed builds left behind."""
-    for staging in root().glob(f"*{_STAGING}"):
-        try:
-            with _lock(staging.name.removesuffix(_STAGING)).acquire(blocking=False):
-                shutil.rmtree(staging, ignore_errors=True)
-        except TimeoutError:
-            continue
 
 
 def _lock(name: str) -> "BaseFileLock":

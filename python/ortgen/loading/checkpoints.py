@@ -6,15 +6,14 @@ from pathlib import Path
 
 from ortgen import convert
 from ortgen._errors import ModelError
+from ortgen._files import matching_entries
 from ortgen.loading import cache
-from ortgen.loading.model_files import confine_all
 
 DEFAULT_PRECISION = "int8"
 
 
 def converted(folder: Path, precision: str | None, *, source: str = "", revision: str = "") -> Path:
     """The model folder made from the checkpoint in `folder`. A hub checkpoint gives its name and commit."""
-    confine_all(folder, convert.CHECKPOINT_PATTERNS)
     precision = precision or DEFAULT_PRECISION
     key = cache.Key(
         source or str(folder.resolve()), precision, revision or _fingerprint(folder), convert.CONVERTER_VERSION
@@ -34,6 +33,8 @@ def why_not_convertible(folder: Path) -> ModelError | None:
 
 def _fingerprint(folder: Path) -> str:
     """Changes when a file does, without reading the weights."""
-    files = sorted({path for pattern in convert.CHECKPOINT_PATTERNS for path in folder.glob(pattern) if path.exists()})
-    facts = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    patterns = (*convert.CHECKPOINT_PATTERNS, "*.safetensors")  # An index may give its shards any name.
+    files = sorted({path for pattern in patterns for path in matching_entries(folder, pattern)})
+    stats = {path.name: path.stat() if path.exists() else path.lstat() for path in files}
+    facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

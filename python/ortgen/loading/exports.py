@@ -5,53 +5,47 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
-from ortgen._files import read_optional_json
+from ortgen._tokenizer_files import read_tokenizer_settings
+from ortgen.convert.generation_defaults import GenerationDefaults
+from ortgen.convert.settings import Settings
 from ortgen.loading.graph_file import GraphFacts, Shape, describe, parse
 from ortgen.loading.whisper_config import infer_whisper_config
 
 _DEFAULT_CONTEXT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
+_HEADS_KEYS = ("num_attention_heads", "n_head")
 _SEARCH_KEYS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")
-_USUAL_TOKENS = {
-    "eos": ("</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "<|im_end|>", "<|eot_id|>", "<end_of_turn>", "[EOS]"),
-    "bos": ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]"),
-    "pad": ("<pad>", "[PAD]"),
-}
 
 
 def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str, Any]:
     """A genai config for `graph`, from what it declares and from the Hugging Face files in the two folders."""
-    settings = read_optional_json(folder / "config.json")
+    settings = Settings.read(folder / "config.json", optional=True)
     if settings.get("model_type") == "whisper":
-        return infer_whisper_config(graph, folder, settings)
+        return infer_whisper_config(graph, folder, settings, tokenizer_folder)
     facts = describe(parse(graph), graph)
     if settings.get("is_encoder_decoder") or "encoder_hidden_states" in facts.inputs:
-        raise ModelError(f"{graph} belongs to an encoder-decoder model, which Model does not support")
-    if isinstance(settings.get("text_config"), dict):
-        settings |= settings["text_config"]
-    generation = read_optional_json(folder / "generation_config.json")
-    tokenizer = read_optional_json(tokenizer_folder / "special_tokens_map.json")
-    tokenizer |= read_optional_json(tokenizer_folder / "tokenizer_config.json")
-    vocabulary = _vocabulary(tokenizer_folder / "tokenizer.json")
+        found = f"has the model_type {settings.get('model_type')!r:.80}" if settings.values else "is missing"
+        raise ModelError(
+            f"{graph} belongs to an encoder-decoder model: of those Model runs only Whisper, and config.json {found}"
+        )
+    settings = settings.section("text_config").with_defaults(settings.values)
+    defaults = GenerationDefaults(settings, tokenizer_folder)
 
     decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": graph.relative_to(folder).as_posix()}
+    vocab_size = _vocab_size(facts, decoder["outputs"]["logits"], settings, len(defaults.vocabulary), graph)
     model = {
-        "type": settings.get("model_type", "decoder"),
-        "vocab_size": _vocab_size(facts, decoder["outputs"]["logits"], settings, len(vocabulary), graph),
-        "context_length": _context_length(settings, tokenizer),
+        "type": settings.word("model_type", "decoder"),
+        "vocab_size": vocab_size,
+        "context_length": _context_length(settings, read_tokenizer_settings(tokenizer_folder)),
+        "eos_token_id": [],  # If it were absent, the pad token would end a sequence.
+        **defaults.token_ids(vocab_size),
         "decoder": decoder,
     }
-    for role in _USUAL_TOKENS:
-        key = f"{role}_token_id"
-        ids = _first(generation.get(key), settings.get(key), _tokenizer_ids(role, tokenizer, vocabulary))
-        ids = ids if isinstance(ids, list) else [ids]
-        model[key] = ids if role == "eos" else next(iter(ids), None)
-    search = {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}
     # transformers' default. With onnxruntime-genai's, which is 0, top_k=0 would turn sampling off.
-    return {"model": model, "search": {"top_p": 1.0} | search}
+    return {"model": model, "search": {"top_p": 1.0} | defaults.search(_SEARCH_KEYS)}
 
 
-def _decoder(facts: GraphFacts, settings: dict[str, Any], graph: Path) -> dict[str, Any]:
+def _decoder(facts: GraphFacts, settings: Settings, graph: Path) -> dict[str, Any]:
     if "input_ids" not in facts.inputs and len(facts.inputs) != 1:
         raise ModelError(f"{graph} is not a text decoder: none of its inputs ({', '.join(facts.inputs)}) is input_ids")
     inputs = {"input_ids": "input_ids" if "input_ids" in facts.inputs else next(iter(facts.inputs))}
@@ -70,16 +64,18 @@ def _decoder(facts: GraphFacts, settings: dict[str, Any], graph: Path) -> dict[s
         raise ModelError(
             f"{graph} has a cache of rank {len(shape)}, as old Bloom and BigCode exports do: export it again"
         )
-    query_heads = _first(settings.get("num_attention_heads"), settings.get("n_head"))
-    width = _first(settings.get("hidden_size"), settings.get("n_embd"))
-    derived = width // query_heads if isinstance(width, int) and isinstance(query_heads, int) and query_heads else None
     return {
         "inputs": inputs | {f"past_{part}names": name for part, name in pasts.items()},
         "outputs": outputs | {f"present_{part}names": name for part, name in presents.items()},
         "num_hidden_layers": layers,
-        "num_key_value_heads": _first(shape[-3], settings.get("num_key_value_heads"), query_heads),
-        "head_size": _first(shape[-1], settings.get("head_dim"), derived),
+        "num_key_value_heads": shape[-3] or _count(settings, "num_key_value_heads", *_HEADS_KEYS),
+        "head_size": shape[-1] or _head_size(settings),
     }
+
+
+def _head_size(settings: Settings) -> int | None:
+    width, heads = _count(settings, "hidden_size", "n_embd"), _count(settings, *_HEADS_KEYS)
+    return _count(settings, "head_dim") or (width // heads if width and heads else None)
 
 
 def _cache_patterns(tensors: dict[str, Shape], prefix: str) -> dict[str, str]:
@@ -93,7 +89,7 @@ def _cache_patterns(tensors: dict[str, Shape], prefix: str) -> dict[str, str]:
     return patterns
 
 
-def _vocab_size(facts: GraphFacts, logits: str, settings: dict[str, Any], tokens: int, graph: Path) -> Any:
+def _vocab_size(facts: GraphFacts, logits: str, settings: Settings, tokens: int, graph: Path) -> int | None:
     shape = facts.outputs.get(logits, ())
     width = shape[-1] if shape else None
     hidden_sizes = {(cache[-3] or 0) * (cache[-1] or 0) for cache in facts.outputs.values() if len(cache) > 3}
@@ -107,31 +103,15 @@ def _vocab_size(facts: GraphFacts, logits: str, settings: dict[str, Any], tokens
             "logit for each token. Use the variant with the head, such as gpt2-lm-head-10.onnx for gpt2-10.onnx. "
             "An embedding model is for ortgen.Encoder, `ortgen embed` or `ortgen serve --embedding-model`"
         )
-    return _first(width, settings.get("vocab_size"), tokens or None)
+    return width or _count(settings, "vocab_size") or tokens or None
 
 
-def _context_length(settings: dict[str, Any], tokenizer: dict[str, Any]) -> int:
+def _context_length(settings: Settings, tokenizer: dict[str, Any]) -> int:
     candidates = (*(settings.get(key) for key in _CONTEXT_KEYS), tokenizer.get("model_max_length"))
     # A tokenizer with no limit says 1e30.
-    return next((n for n in candidates if isinstance(n, int) and 0 < n < 2**31), _DEFAULT_CONTEXT_LENGTH)
+    return next((n for n in candidates if type(n) is int and 0 < n < 2**31), _DEFAULT_CONTEXT_LENGTH)
 
 
-def _vocabulary(path: Path) -> dict[str, int]:
-    tokenizer = read_optional_json(path)
-    try:
-        vocab = tokenizer.get("model", {}).get("vocab", {})
-        pieces = vocab if isinstance(vocab, dict) else {piece: index for index, (piece, _) in enumerate(vocab)}
-        return pieces | {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise ModelError(f"{path} is not a Hugging Face tokenizer: its vocabulary cannot be read") from None
-
-
-def _tokenizer_ids(role: str, tokenizer: dict[str, Any], vocabulary: dict[str, int]) -> list[int]:
-    token = tokenizer.get(f"{role}_token")
-    text = token.get("content") if isinstance(token, dict) else token
-    names = [text] if isinstance(text, str) and text in vocabulary else _USUAL_TOKENS[role]
-    return [vocabulary[name] for name in names if name in vocabulary]
-
-
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
+def _count(settings: Settings, *keys: str) -> int | None:
+    """The first of these that the config has."""
+    return next((settings.count(key) for key in keys if settings.get(key) is not None), None)

@@ -1,12 +1,11 @@
 """Reading genai_config.json, which may come from a stranger or from a newer onnxruntime-genai."""
 
-import re
 import warnings
 from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
-from ortgen._files import read_json
+from ortgen._files import is_file_name, read_json
 from ortgen.loading.whisper_config import WHISPER_KEYS, is_whisper
 
 _CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
@@ -88,7 +87,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
             warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
     _check_sliding_window(config, origin)
     filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
-    if not isinstance(filename, str) or re.search("[\0\ud800-\udfff]", filename):
+    if not is_file_name(filename):
         raise ModelError(f"{origin}: model.decoder.filename must be a file name, not {filename!r}")
     provider_options(config, origin)
 

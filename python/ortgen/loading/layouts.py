@@ -1,10 +1,11 @@
 """Telling from a list of file names, local or on the hub, what kind of model they are and which graph to run."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.convert import PRECISIONS
+from ortgen.convert import PRECISIONS, RECORD_FILE
 
 GENAI_CONFIG = "genai_config.json"
 
@@ -28,6 +29,11 @@ def check_precision(precision: str | None) -> None:
 def list_files(folder: Path) -> set[str]:
     """The names in a folder that a layout could use."""
     return {path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("onnx/*"))}
+
+
+def is_built(files: Collection[str]) -> bool:
+    """Whether the files have a genai_config.json, or are a conversion that has lost its own."""
+    return GENAI_CONFIG in files or (RECORD_FILE in files and "config.json" not in files)
 
 
 def is_checkpoint(files: Collection[str], precision: str | None) -> bool:
@@ -54,7 +60,7 @@ def require_export(where: object, files: Collection[str], precision: str | None)
         return graph
     if any(name.endswith(".onnx") for name in files):
         raise no_model_error(where, [name for name in files if name.endswith(".onnx")], precision)
-    raise ModelError(f"{where} has no ONNX graph: make one with `optimum-cli export onnx --model {where} FOLDER`")
+    raise ModelError(f"{where} has no model.onnx: make one with `optimum-cli export onnx --model {where} FOLDER`")
 
 
 def no_model_error(where: object, files: Collection[str], precision: str | None) -> ModelError:
@@ -65,6 +71,19 @@ def no_model_error(where: object, files: Collection[str], precision: str | None)
         return ModelError(f"{where} holds several models: add one of {', '.join(nested)} to its name")
     if graphs := sorted(name for name in files if name.endswith(".onnx")):
         return ModelError(f"{where} has no model.onnx: name one of its graphs ({', '.join(graphs)})")
+    return ModelError(f"{where} is not a model: {_what_is_missing(files)}")
+
+
+def _what_is_missing(files: Collection[str]) -> str:
+    if "adapter_config.json" in files:
+        return "it is a PEFT adapter. Merge it into its base model, or export it as an .onnx_adapter for Adapters"
+    if graphs := sorted(re.sub("[._]data$", "", name) for name in files if re.search(r"\.onnx[._]data$", name)):
+        return f"it has the weights of {graphs[0]}, but that file is missing"
+    if any(name.startswith("model") and name.endswith(".safetensors") for name in files):
+        absent = "model.safetensors.index.json" if "config.json" in files else "config.json"
+        return f"it has safetensors weights, but {absent} is missing"
     if any(name.startswith("pytorch_model") for name in files):
-        return ModelError(f"{where} has only pickled PyTorch weights, which can run code: save them as safetensors")
-    return ModelError(f"{where} is not a model: it has no {GENAI_CONFIG}, .onnx file, or config.json with safetensors")
+        return "it has only pickled PyTorch weights, which can run code: save them as safetensors"
+    if "config.json" in files:
+        return "it has a config.json, but model.safetensors or model.onnx is missing"
+    return f"it has no {GENAI_CONFIG}, .onnx file, or config.json with safetensors"

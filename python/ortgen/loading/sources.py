@@ -4,13 +4,17 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from ortgen._confinement import confine, confine_all
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import TOKENIZER_FILES, read_json
+from ortgen._files import matching_entries, read_optional_json
+from ortgen._tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.convert import RECORD_FILE
 from ortgen.loading import checkpoints, download, hub, layouts
 from ortgen.loading.exports import infer_config
 from ortgen.loading.genai_config import read_genai_config
 from ortgen.loading.graph_file import check_external_data, describe, parse
-from ortgen.loading.model_files import CONFIG_FILES, NAMED_TEMPLATES, ModelFiles, confine, confine_all
+from ortgen.loading.hub_repository import HubName, local_snapshot
+from ortgen.loading.model_files import CONFIG_FILES, ModelFiles
 
 Spec = str | os.PathLike[str]
 
@@ -26,9 +30,11 @@ def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None 
         folder, graph = _locate(text, precision)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
-    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(folder)
+    # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
+    is_local_folder = not _hub_name(text) and _path(text).is_dir()
+    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(_path(text) if is_local_folder else folder)
     confine_all(folder, CONFIG_FILES)
-    confine_all(tokenizer_folder, (*TOKENIZER_FILES, NAMED_TEMPLATES))
+    confine_all(tokenizer_folder, TOKENIZER_PATTERNS)
     if graph is None:
         _check_fixed_precision(folder, precision)
         config = read_genai_config(folder / layouts.GENAI_CONFIG)
@@ -48,7 +54,7 @@ def is_present(spec: Spec, *, precision: str | None = None) -> bool:
             return download.find_download(text) is not None
         path = _path(text)
         if name := _hub_name(text):
-            snapshot = hub.local_snapshot(name)
+            snapshot = local_snapshot(name)
             return bool(hub.find_model(name, precision) or (snapshot and _holds_model(snapshot, precision)))
         return (
             _is_whole(path, path.parent)
@@ -69,9 +75,25 @@ def find_checkpoint(spec: Spec) -> Path:
     return _path(text)
 
 
+def find_export(spec: Spec, precision: str | None, companions: Collection[str]) -> tuple[Path, Path]:
+    """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
+    graph: str | None
+    if name := _hub_name(text):
+        folder, graph = hub.fetch_export(name, precision, companions)
+    else:
+        folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
+        graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
+    confine_all(folder, companions)
+    confine(folder / graph, folder)
+    return folder, folder / graph
+
+
 def _holds_model(folder: Path, precision: str | None) -> bool:
     files = layouts.list_files(folder)
-    if layouts.GENAI_CONFIG in files:
+    if layouts.is_built(files):
+        confine_all(folder, CONFIG_FILES)
         _check_fixed_precision(folder, precision)
         return _is_whole(ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph, folder)
     if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder) is None:
@@ -88,21 +110,6 @@ def _is_whole(graph: Path, folder: Path) -> bool:
     return graph.is_file()
 
 
-def find_export(spec: Spec, precision: str | None, companions: Collection[str]) -> tuple[Path, Path]:
-    """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
-    text = _text(spec, "model")
-    layouts.check_precision(precision)
-    graph: str | None
-    if name := _hub_name(text):
-        folder, graph = hub.fetch_export(name, precision, companions)
-    else:
-        folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
-        graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
-    confine_all(folder, companions)
-    confine(folder / graph, folder)
-    return folder, folder / graph
-
-
 def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
     """The model's folder and, unless its genai_config.json says, the graph in it."""
     if name := _hub_name(text):
@@ -117,28 +124,37 @@ def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
     if precision:
         raise ArgumentError(f"precision={precision!r} cannot apply to {text}, which is one file")
     path = download.download(text) if download.is_url(text) else path
-    nested = path.parent.name == "onnx" and not (path.parent / "config.json").exists()
-    folder = path.parent.parent if nested else path.parent
+    folder = _folder_of_graph(path)
     return folder, path.relative_to(folder).as_posix()
+
+
+def _folder_of_graph(graph: Path) -> Path:
+    """A graph under onnx/ belongs to the folder above, but only if that is a model's: the graph may read all of it."""
+    own, above = graph.parent, graph.parent.parent
+    is_nested = own.name == "onnx" and not (own / "config.json").exists()
+    marks = ("config.json",) if (own / "tokenizer.json").exists() else ("config.json", "tokenizer.json", "vocab.json")
+    return above if is_nested and any((above / name).exists() for name in marks) else own
 
 
 def _locate_in_folder(folder: Path, precision: str | None) -> tuple[Path, str | None]:
     files = layouts.list_files(folder)
-    if layouts.GENAI_CONFIG in files:
+    if layouts.is_built(files):
         return folder, None
     graph = layouts.find_graph(files, precision)
     if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):
         return checkpoints.converted(folder, precision), None
     if graph is None:
-        nested = {path.relative_to(folder).as_posix() for path in folder.glob(f"*/{layouts.GENAI_CONFIG}")}
+        nested = {path.relative_to(folder).as_posix() for path in matching_entries(folder, f"*/{layouts.GENAI_CONFIG}")}
         raise layouts.no_model_error(folder, files | nested, precision)
     confine(folder / graph, folder)
     return folder, graph
 
 
 def _check_fixed_precision(folder: Path, precision: str | None) -> None:
-    record = folder / "ortgen_conversion.json"
-    if precision and not (record.exists() and read_json(record).get("precision") == precision):
+    if not precision:
+        return
+    confine(folder / RECORD_FILE, folder)
+    if read_optional_json(folder / RECORD_FILE).get("precision") != precision:
         raise ArgumentError(f"precision={precision!r} cannot apply to {folder}, which is already converted")
 
 
@@ -157,10 +173,10 @@ def _own_tokenizer_folder(folder: Path) -> Path:
     return folder / "tokenizer"
 
 
-def _hub_name(text: str) -> hub.HubName | None:
+def _hub_name(text: str) -> HubName | None:
     """A path wins over a hub name, and so does a mistyped path in a folder that exists."""
     first = text.partition("/")[0]
-    return None if text.endswith(".onnx") or os.path.lexists(first) else hub.HubName.parse(text)
+    return None if text.endswith(".onnx") or os.path.lexists(first) else HubName.parse(text)
 
 
 def _path(text: str) -> Path:

@@ -1,78 +1,18 @@
 """Reading a folder's tokenizer files: the vocabulary, the names of its special tokens, and its chat templates."""
 
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
+from ortgen._confinement import confine_all
 from ortgen._errors import ModelError
-from ortgen._files import read_json, read_optional_json, read_text
-from ortgen.loading.model_files import NAMED_TEMPLATES
+from ortgen._files import is_listed, matching_entries, read_json, read_optional_json, read_text
+from ortgen._tokenizer_files import NAMED_TEMPLATES, TOKENIZER_PATTERNS, read_tokenizer_settings, special_token_names
+from ortgen.loading.vocabulary import Vocabulary as Vocabulary
 
-# Below this many characters, encoding is too quick to be worth `tokenizers` starting its threads and freeing the GIL.
-_LONG_TEXT = 10_000
-# Byte-level vocabularies spell a printable byte as itself, and the others as the letters from U+0100 on.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(0x100 + rank): byte for rank, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
-}
-
-
-class Vocabulary:
-    """A Hugging Face tokenizer, as the core's codec calls it."""
-
-    def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self.backend = backend
-        added = backend.get_added_tokens_decoder()
-        self.size: int = max(backend.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)
-        self.special_ids: list[int] = [token for token, details in added.items() if details.special]
-        # SentencePiece-style vocabularies spell a rare character as one <0xNN> token for each of its bytes.
-        byte_tokens = [backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
-        self._token_of_byte = {byte: token for byte, token in enumerate(byte_tokens) if token is not None}
-        self._byte_of_token: dict[int, int] = {token: byte for byte, token in self._token_of_byte.items()}
-
-    def encode(self, texts: list[str], add_special_tokens: bool) -> list[list[int]]:
-        """The token ids of each text."""
-        if sum(map(len, texts)) < _LONG_TEXT:
-            return [self.backend.encode(text, add_special_tokens=add_special_tokens).ids for text in texts]
-        return [row.ids for row in self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)]
-
-    def decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
-        """The text of the tokens, with U+FFFD for bytes that form no character."""
-        text: str = self.backend.decode(tokens, skip_special_tokens=skip_special_tokens)
-        if "\ufffd" in text and self._byte_of_token:
-            skipped = set(self.special_ids if skip_special_tokens else ())
-            kept = [token for token in tokens if token < self.size and token not in skipped]
-            text = self.backend.decode(self._repair_bytes(kept), skip_special_tokens=False)
-        return text
-
-    def token_bytes(self, token: int) -> bytes:
-        """What one token adds in the middle of a text, even if that is part of a character."""
-        if token in self._byte_of_token:
-            return bytes([self._byte_of_token[token]])
-        # Doubled, because the first token of a text may lose its leading space.
-        first = self.backend.decode([token], skip_special_tokens=False)
-        text: str = self.backend.decode([token, token], skip_special_tokens=False)[len(first) :]
-        if "\ufffd" in first and set(spelling := self.backend.id_to_token(token) or "") <= _BYTE_OF_LETTER.keys():
-            return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
-        return text.encode()
-
-    def _repair_bytes(self, tokens: list[int]) -> list[int]:
-        """Respell each run of byte tokens as valid UTF-8.
-
-        `tokenizers` replaces a whole run when one byte of it is bad, which would take back characters that a stream
-        has already given out.
-        """
-        repaired: list[int] = []
-        for is_bytes, run in itertools.groupby(tokens, self._byte_of_token.__contains__):
-            if is_bytes:
-                valid = bytes(self._byte_of_token[token] for token in run).decode(errors="replace").encode()
-                repaired += [self._token_of_byte[byte] for byte in valid if byte in self._token_of_byte]
-            else:
-                repaired += run
-        return repaired
+_MOST_TOKENS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -82,6 +22,7 @@ class TokenizerFiles:
     vocabulary: Vocabulary
     special_tokens: dict[str, str]  # by role, such as {"eos_token": "</s>"}
     chat_templates: dict[str, str]  # by name; a lone template is "default"
+    template_files: dict[str, Path]  # by the same names
 
     def special_id(self, role: str) -> int | None:
         """The id of the token that has a role such as "bos_token", if there is one."""
@@ -89,14 +30,14 @@ class TokenizerFiles:
         return None if name is None else self.vocabulary.backend.token_to_id(name)
 
 
-def load_tokenizer(path: Path) -> TokenizerFiles:
-    """Read a tokenizer.json, or the one in a folder, with the files beside it."""
+def load_tokenizer(path: Path, within: Path | None = None) -> TokenizerFiles:
+    """Read a tokenizer.json, or the one in a folder, with the files beside it. They may link to others `within`."""
     file = path / "tokenizer.json" if path.is_dir() else path
-    settings = read_optional_json(file.with_name("special_tokens_map.json"))
-    settings |= read_optional_json(file.with_name("tokenizer_config.json"))
-    special_tokens = _special_tokens(settings)
-    if not file.exists() and _has_gpt2_files(file.parent, settings):
-        backend = _load_gpt2_backend(file.parent)
+    confine_all(file.parent, TOKENIZER_PATTERNS, within)
+    settings = read_tokenizer_settings(file.parent)
+    special_tokens = special_token_names(settings)
+    if not is_listed(file) and _has_gpt2_files(file.parent, settings):
+        backend = _load_gpt2_backend(file.with_name("vocab.json"), file.with_name("merges.txt"))
         special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
     else:
         backend = _load_backend(file)
@@ -105,16 +46,20 @@ def load_tokenizer(path: Path) -> TokenizerFiles:
     backend.add_special_tokens(
         [name for name in special_tokens.values() if name not in added and backend.token_to_id(name) is not None]
     )
-    return TokenizerFiles(Vocabulary(backend), special_tokens, _chat_templates(file.parent, settings))
+    templates = _chat_templates(file.parent, settings)
+    texts = {name: text for name, (_, text) in templates.items()}
+    return TokenizerFiles(Vocabulary(backend), special_tokens, texts, {name: templates[name][0] for name in templates})
 
 
 def _load_backend(file: Path) -> tokenizers.Tokenizer:
-    if not file.exists():
+    if not is_listed(file):
         raise ModelError(f"{file} is missing; transformers writes one with `tokenizer.save_pretrained(folder)`")
     text = read_text(file)
     try:
         backend = tokenizers.Tokenizer.from_str(text)
-    except Exception as error:  # `tokenizers` raises nothing narrower
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # `tokenizers` raises a plain Exception, or a Rust panic, which is not even that
         raise ModelError(f"{file} is damaged, cut short or not a tokenizer: {error}") from None
     # Whatever was switched on when the file was saved would silently cut or pad every prompt.
     backend.no_truncation()
@@ -126,39 +71,43 @@ def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
     """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
     is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
     is_plain = not settings.get("add_prefix_space") and not read_optional_json(folder / "added_tokens.json")
-    return is_gpt2 and is_plain and (folder / "vocab.json").exists() and (folder / "merges.txt").exists()
+    return is_gpt2 and is_plain and (is_listed(folder / "vocab.json") or is_listed(folder / "merges.txt"))
 
 
-def _load_gpt2_backend(folder: Path) -> tokenizers.Tokenizer:
-    vocab, lines = read_json(folder / "vocab.json"), read_text(folder / "merges.txt").split("\n")
+def _load_gpt2_backend(vocab_file: Path, merges_file: Path) -> tokenizers.Tokenizer:
+    vocab, lines = read_json(vocab_file), read_text(merges_file).split("\n")
+    if not vocab or not all(type(token) is int and 0 <= token < _MOST_TOKENS for token in vocab.values()):
+        raise ModelError(f"{vocab_file} must give each token an id from 0 to {_MOST_TOKENS - 1}")
     merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
     if damaged := [pair for pair in merges if any(part not in vocab for part in (*pair, "".join(pair)))]:
-        raise ModelError(f"{folder / 'merges.txt'} does not belong to vocab.json, which cannot merge {damaged[0]}")
+        raise ModelError(f"{merges_file} does not belong to vocab.json, which cannot merge {damaged[0]}")
+    # Tokens are numbered in the order of their merges, so a list that ends early leaves the last ones unmade.
+    last = max((vocab[left + right] for left, right in merges), default=-1)
+    for piece in (piece for piece, token in vocab.items() if token > last):
+        if any(piece[:cut] in vocab and piece[cut:] in vocab for cut in range(1, len(piece))):
+            raise ModelError(f"{merges_file} is truncated: none of its merges makes {piece!r}, which vocab.json has")
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
     return backend
 
 
-def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
-    """A token is saved as its text, or as an object with a "content"."""
-    extra = settings.get("extra_special_tokens")
-    named = settings | extra if isinstance(extra, dict) else settings
-    names = {role: value.get("content") if isinstance(value, dict) else value for role, value in named.items()}
-    return {role: name for role, name in names.items() if role.endswith("_token") and name and isinstance(name, str)}
-
-
-def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    """Template files win over tokenizer_config.json, which holds a string or a list of named ones."""
-    templates = {file.stem: read_text(file) for file in folder.glob(NAMED_TEMPLATES)}
-    if (file := folder / "chat_template.jinja").exists():
-        return templates | {"default": read_text(file)}
-    saved = (
-        settings.get("chat_template") or read_optional_json(folder / "chat_template.json").get("chat_template") or []
-    )
-    if isinstance(saved, str):
-        return templates | {"default": saved}
-    try:
-        return templates | {entry["name"]: entry["template"] for entry in saved}
-    except (KeyError, TypeError):
-        raise ModelError(f"chat_template in {folder} must be a string or a list of names and templates") from None
+def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, tuple[Path, str]]:
+    """By name, the file and the text. Template files win over the JSON files, which hold a string or a list."""
+    files = {file.stem: file for file in matching_entries(folder, NAMED_TEMPLATES)}
+    if is_listed(default := folder / "chat_template.jinja"):
+        files["default"] = default
+    templates = {name: (file, read_text(file)) for name, file in files.items()}
+    if empty := [file for file, text in templates.values() if not text.strip()]:
+        raise ModelError(f"{empty[0]} is empty: fetch it again, or remove it")
+    if is_listed(default):
+        return templates
+    file, saved = folder / "tokenizer_config.json", settings.get("chat_template")
+    if not saved:
+        file = folder / "chat_template.json"
+        saved = read_optional_json(file).get("chat_template") or []
+    entries = saved if isinstance(saved, list) else [{"name": "default", "template": saved}]
+    for entry in entries:
+        if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("name", "template")):
+            raise ModelError(f"chat_template in {file} must be a string or a list of names and templates")
+    return templates | {entry["name"]: (file, entry["template"]) for entry in entries}

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen._files import is_file_name, is_listed
+from ortgen.convert.generation_defaults import GenerationDefaults
+from ortgen.convert.settings import Settings
 
 ENCODERS = ("encoder",)
 OPENERS = ("encoder_decoder_init", "decoder_init")
@@ -32,7 +35,7 @@ def other_graphs(config: dict[str, Any]) -> dict[str, str]:
     for key in (*ENCODERS, *OPENERS):
         if is_whisper(config) and (part := config["model"].get(key)):
             filename = part.get("filename") if isinstance(part, dict) else None
-            if not isinstance(filename, str) or "\0" in filename:
+            if not is_file_name(filename):
                 raise ModelError(f"the config's model.{key}.filename must be a file name, not {filename!r}")
             graphs[key] = filename
     return graphs
@@ -56,19 +59,13 @@ def optimum_companions(decoder: str, files: Collection[str]) -> list[str]:
     return list(graphs.values()) if graphs.get("encoder") in files else []
 
 
-def infer_whisper_config(graph: Path, folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def infer_whisper_config(graph: Path, folder: Path, settings: Settings, tokenizer_folder: Path) -> dict[str, Any]:
     """A genai config for the Optimum export that has `graph`. `settings` is its config.json."""
     graphs = optimum_graphs(graph.relative_to(folder).as_posix())
     if not graphs:
         raise ModelError(f"{graph} is one part of a Whisper model: name its folder, or decoder_model_merged.onnx")
-    if missing := [name for name in graphs.values() if not (folder / name).is_file()]:
+    if missing := [name for name in graphs.values() if not is_listed(folder / name)]:
         raise ModelError(f"{folder} has no {missing[0]}: export with --task automatic-speech-recognition-with-past")
-
-    def size(key: str) -> int:
-        value = settings.get(key)
-        if type(value) is not int or value < 1:
-            raise ModelError(f"{folder / 'config.json'}: {key} must be a positive whole number, not {value!r}")
-        return value
 
     def caches(when: str, tensor: str) -> dict[str, str]:
         sides = {"": "decoder", "cross_": "encoder"}.items()
@@ -81,12 +78,12 @@ def infer_whisper_config(graph: Path, folder: Path, settings: dict[str, Any]) ->
         "outputs": {"encoder_hidden_states": "last_hidden_state"},
     }
     model["decoder"] |= {
-        "num_hidden_layers": size("decoder_layers"),
-        "num_key_value_heads": size("decoder_attention_heads"),
-        "head_size": size("d_model") // size("decoder_attention_heads"),
+        "num_hidden_layers": settings.count("decoder_layers"),
+        "num_key_value_heads": settings.count("decoder_attention_heads"),
+        "head_size": settings.count("d_model") // settings.count("decoder_attention_heads"),
         "inputs": caches("past", "past_key_values"),
         "outputs": caches("present", "present"),
     }
-    model |= {key: settings.get(key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
-    sizes = {"vocab_size": size("vocab_size"), "context_length": size("max_target_positions")}
+    sizes = {"vocab_size": settings.count("vocab_size"), "context_length": settings.count("max_target_positions")}
+    model |= GenerationDefaults(settings, tokenizer_folder).token_ids(sizes["vocab_size"])
     return {"model": {"type": "whisper", **sizes, **model}, "search": {}}

@@ -7,7 +7,8 @@ from typing import Any
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
-from ortgen._files import TOKENIZER_FILES, read_optional_json
+from ortgen._files import read_optional_json
+from ortgen._tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.loading.encoders.classes import Classes, read_classes
 from ortgen.loading.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.loading.encoders.tokenizer import EncoderTokenizer
@@ -17,7 +18,7 @@ from ortgen.loading.sources import Spec, find_export
 _COMPANIONS = (
     "config.json",
     *RECIPE_FILES,
-    *(f"{place}{name}" for place in ("", "onnx/", "tokenizer/") for name in TOKENIZER_FILES),
+    *(f"{place}{name}" for place in ("", "onnx/", "tokenizer/") for name in TOKENIZER_PATTERNS),
 )
 # These number their positions from just after the padding's, which is 1, so two of the table's rows are never a text's.
 _OFFSET_FAMILIES = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
@@ -43,7 +44,7 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     load_runtime()
     folder, path = find_export(spec, precision, _COMPANIONS)
     config = read_optional_json(folder / "config.json")
-    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path))
+    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path), folder)
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
     source = _checked_source(path, folder)
     try:
@@ -54,7 +55,11 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     head = _read_head(folder, config, graph.contract)
     limit = _least(_least(config.get("max_position_embeddings"), less=first_position), graph.contract.fixed_length)
     meant = _least(head.max_length) if isinstance(head, Recipe) else None
-    return LoadedEncoder(graph, tokenizer, head, _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH, limit)
+    length = _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH
+    if length <= len(tokenizer.frame):
+        file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
+        raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
+    return LoadedEncoder(graph, tokenizer, head, length, limit)
 
 
 def _tokenizer_folder(folder: Path, graph: Path) -> Path:
@@ -97,4 +102,4 @@ def _read_head(folder: Path, config: dict[str, Any], contract: _core.EncoderCont
 
 def _least(*lengths: object, less: int = 0) -> int | None:
     """The least of those that are real lengths. transformers writes 1e30 for none."""
-    return min((n - less for n in lengths if isinstance(n, int) and less < n < 2**31), default=None)
+    return min((n - less for n in lengths if type(n) is int and less < n < 2**31), default=None)

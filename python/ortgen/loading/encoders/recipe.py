@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._confinement import confine
 from ortgen._errors import ModelError
-from ortgen._files import read_json, read_json_list, read_optional_json
-from ortgen.loading.model_files import confine
+from ortgen._files import is_file_name, is_listed, matching_entries, read_json, read_json_list, read_optional_json
 
 RECIPE_FILES = (
     "modules.json",
@@ -64,11 +64,13 @@ def read_recipe(folder: Path, contract: _core.EncoderContract) -> Recipe:
     prompt = _default_prompt(folder / "config_sentence_transformers.json")
     if contract.output == "sentence_embedding":  # The modules are in the graph.
         recipe = Recipe(contract.width, (), ())
-    elif contract.per_token and (folder / "modules.json").exists():
+    elif contract.per_token and is_listed(folder / "modules.json"):
         recipe = _read_modules(folder, contract.width, prompt)
+    elif contract.per_token and (dense := matching_entries(folder, "[0-9]_Dense")):
+        raise ModelError(f"{folder / 'modules.json'} is missing, and without it {dense[0].name} cannot be applied")
     else:
         pooling: tuple[str, ...] = ("mean",) if contract.per_token else ()
-        if pooling and (alone := folder / "1_Pooling/config.json").exists():
+        if pooling and is_listed(alone := folder / "1_Pooling/config.json"):
             pooling = _pooling_modes(alone, prompt)
         recipe = Recipe(contract.width * max(len(pooling), 1), pooling, (Normalize(),))
     settings = read_optional_json(folder / "sentence_bert_config.json")
@@ -96,11 +98,14 @@ def _read_modules(folder: Path, width: int, prompt: str) -> Recipe:
 def _describe_module(entry: Any, listing: Path) -> tuple[str, Path]:
     """A module's class name and its folder."""
     kind, place = (entry.get("type"), entry.get("path")) if isinstance(entry, dict) else (None, None)
-    if not isinstance(kind, str) or not isinstance(place, str) or "\0" in place:
+    if not isinstance(kind, str) or not is_file_name(place):
         raise ModelError(f"each module in {listing} needs a type and a path, but one is {entry!r:.200}")
-    for name in ("config.json", "model.safetensors"):
-        confine(listing.parent / place / name, listing.parent)
-    return kind.rpartition(".")[2], listing.parent / place
+    for path in (listing.parent / place, listing.parent / place / "config.json"):
+        confine(path, listing.parent)
+    kind, settings = kind.rpartition(".")[2], listing.parent / place / "config.json"
+    if kind in ("Pooling", "Dense") and not is_listed(settings):
+        raise ModelError(f"cannot read {settings}: {listing.name} lists that module, but the file is missing")
+    return kind, settings.parent
 
 
 def _pooling_modes(path: Path, prompt: str) -> tuple[str, ...]:
@@ -115,20 +120,19 @@ def _pooling_modes(path: Path, prompt: str) -> tuple[str, ...]:
 
 
 def _read_dense(folder: Path, inputs: int) -> Dense:
-    import safetensors.numpy
+    from ortgen.convert.checkpoint import Checkpoint  # Slow to import, and few models have such a layer.
 
     activation = str(read_json(folder / "config.json").get("activation_function", "Tanh")).rpartition(".")[2]
     if activation not in ("Tanh", "Identity"):
-        raise ModelError(f"{folder} has the activation {activation}; ortgen runs Tanh and Identity")
-    path = folder / "model.safetensors"
-    try:
-        tensors = {name: tensor.astype(np.float32) for name, tensor in safetensors.numpy.load_file(path).items()}
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"cannot read {path}: {error}") from None
-    weight = tensors.pop("linear.weight", np.zeros(0, np.float32))
-    bias = tensors.pop("linear.bias", np.zeros(weight.shape[:1], np.float32))
-    if tensors or weight.shape[1:] != (inputs,) or bias.shape != weight.shape[:1]:
-        raise ModelError(f"{path} must hold only linear.weight, with {inputs} columns, and perhaps linear.bias")
+        raise ModelError(f"{folder / 'config.json'} has the activation {activation}; ortgen runs Tanh and Identity")
+    stored = Checkpoint(folder)
+    tensors = {name: stored.read(f"linear.{name}") for name in ("weight", "bias") if f"linear.{name}" in stored}
+    weight = tensors.get("weight", np.zeros(0)).astype(np.float32)
+    bias = tensors.get("bias", np.zeros(weight.shape[:1])).astype(np.float32)
+    if len(stored) > len(tensors) or weight.shape[1:] != (inputs,) or bias.shape != weight.shape[:1]:
+        raise ModelError(
+            f"{folder}/model.safetensors must hold only linear.weight, with {inputs} columns, and perhaps linear.bias"
+        )
     return Dense(weight, bias, tanh=activation == "Tanh")
 
 

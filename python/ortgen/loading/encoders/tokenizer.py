@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen._files import read_optional_json
+from ortgen.convert.settings import Settings
 from ortgen.loading.tokenizer import load_tokenizer
 
 # Far more than a token's usual length, so that this many for each token nearly always fill a row.
@@ -15,8 +16,8 @@ _END_OF_WORD = re.compile(r"\S(?= )")
 class EncoderTokenizer:
     """Reads a folder's tokenizer. Raises ModelError if it pads on the left or has no pad token."""
 
-    def __init__(self, folder: Path) -> None:
-        files = load_tokenizer(folder)
+    def __init__(self, folder: Path, model_folder: Path) -> None:
+        files = load_tokenizer(folder, model_folder)
         self._backend = files.vocabulary.backend
         self.size = files.vocabulary.size
         settings = read_optional_json(folder / "tokenizer_config.json")
@@ -24,7 +25,7 @@ class EncoderTokenizer:
         # An empty text, which is only the special tokens that frame every text.
         self.frame: list[int] = self._backend.encode("").ids
 
-        padding = read_optional_json(folder / "tokenizer.json").get("padding") or {}
+        padding = Settings.read(folder / "tokenizer.json", optional=True).section("padding")
         if str(settings.get("padding_side") or padding.get("direction")).lower() == "left":
             raise ModelError(
                 f"the tokenizer in {folder} pads on the left; encoders are run with padding on the right, "
@@ -34,7 +35,9 @@ class EncoderTokenizer:
         pad_id = self._backend.token_to_id(pad_token) if pad_token else None
         if pad_id is None:
             problem = f"lacks its pad token {pad_token!r}" if pad_token else "has no pad token"
-            raise ModelError(f"the tokenizer in {folder} {problem}, which batches need: set pad_token in its config")
+            raise ModelError(
+                f"the tokenizer in {folder} {problem}, which batches need: set pad_token in tokenizer_config.json"
+            )
         self.pad_id: int = pad_id
         self._enough_characters = 0
 
