@@ -63,7 +63,7 @@ def make_checkpoint(folder, family="llama", *, seed=0, dtype=np.float32, shards=
     folder.mkdir(parents=True, exist_ok=True)
     config = {"model_type": family} | _COMMON | FAMILY_CONFIGS[family] | overrides
     (folder / "config.json").write_text(json.dumps(config))
-    random = _RandomTensors(seed)
+    random = RandomTensors(seed)
     (_gpt2_tensors if family == "gpt2" else _llama_tensors)(random, config)
     _save(folder, {name: tensor.astype(dtype) for name, tensor in random.tensors.items()}, shards)
     write_tokenizer(folder)
@@ -78,21 +78,27 @@ def write_tokenizer(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
-@cache
-def _tokenizer_json():
+def train_byte_level(corpus, vocab_size, special_tokens):
+    """A BPE tokenizer of GPT-2's kind."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB_SIZE, special_tokens=SPECIAL_TOKENS, initial_alphabet=alphabet, show_progress=False
+        vocab_size=vocab_size, special_tokens=special_tokens, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator([_CORPUS], trainer)
+    tokenizer.train_from_iterator(corpus, trainer)
+    return tokenizer
+
+
+@cache
+def _tokenizer_json():
+    tokenizer = train_byte_level([_CORPUS], VOCAB_SIZE, SPECIAL_TOKENS)
     assert tokenizer.get_vocab_size() == VOCAB_SIZE
     return tokenizer.to_str()
 
 
-class _RandomTensors:
+class RandomTensors:
     """Weights that keep activations near unit size, so that the context matters as much as the last token."""
 
     def __init__(self, seed):

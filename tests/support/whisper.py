@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from support.checkpoints import _RandomTensors
+from support.checkpoints import RandomTensors
 
 RATE = 16000
 LANGUAGES = ("en", "de", "fr")
@@ -51,7 +51,7 @@ def write_whisper_tokenizer(folder):
 
 
 def _tensors(config):
-    width, random = config["d_model"], _RandomTensors(0)
+    width, random = config["d_model"], RandomTensors(0)
     for name, channels in (("conv1", config["num_mel_bins"]), ("conv2", width)):
         random.add(f"encoder.{name}.weight", (width, channels, 3), channels**-0.5)
         random.add(f"encoder.{name}.bias", width, 0.1)

@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, processors
+
+from support.checkpoints import train_byte_level
 
 CORPUS = ["the quick brown fox jumps over the lazy dog", "naïve café, 日本語のテキスト 😀😀 and the end"] * 4
 SPECIAL = ["<unk>", "<s>", "</s>"]
@@ -11,15 +13,7 @@ SPECIAL = ["<unk>", "<s>", "</s>"]
 
 def byte_level():
     """GPT-2's kind. Training on this corpus gives tokens that end inside one character and begin inside another."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=340, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
-    )
-    tokenizer.train_from_iterator(CORPUS, trainer)
-    return tokenizer
+    return train_byte_level(CORPUS, 340, SPECIAL)
 
 
 def sentencepiece():
