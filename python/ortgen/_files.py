@@ -84,10 +84,16 @@ def read_json_list(path: str | Path) -> list[Any]:
     return value
 
 
+def _number(text: str) -> int | float:
+    """JSON has one kind of number, so 64.0 serves as a count."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
 def _parse_json(path: str | Path) -> object:
     text = read_text(path)
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_float=_number)
         if _SURROGATE_ESCAPE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
         return value

@@ -230,7 +230,7 @@ def test_shards_must_exist_beside_their_index(tmp_path):
 
 
 def test_the_generation_config_sets_token_ids_and_search_defaults(checkpoint):
-    generation = {"eos_token_id": [2, 7], "do_sample": True, "temperature": 2, "top_k": None, "max_length": 20}
+    generation = {"eos_token_id": [2, 7.0], "do_sample": True, "temperature": 2, "top_k": None, "max_length": 20}
     (checkpoint / "generation_config.json").write_text(json.dumps(generation), encoding="utf-16")
     update_json(checkpoint / "config.json", pad_token_id=-1)
     update_json(checkpoint / "tokenizer_config.json", pad_token=None)

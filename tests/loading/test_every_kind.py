@@ -53,7 +53,7 @@ def test_a_damaged_or_escaping_file_is_named_with_the_cause(kind, copy, tmp_path
 def test_files_saved_on_windows_give_the_same_result(kind, copy, made):
     folder, run = copy(kind), KINDS[kind][1]
     for index, path in enumerate(path for path in files_read(folder) if path.suffix in (".json", ".jinja", ".txt")):
-        text = path.read_text().replace("\n", "\r\n") + ("" if path.suffix == ".jinja" else "\r\n\r\n")
+        text = path.read_text().replace("\n", "\r\n") + ("" if path.suffix == ".jinja" else "\r\n \r\n")
         path.write_bytes(text.encode("utf-16") if index % 2 else codecs.BOM_UTF8 + text.encode())
     assert run(folder) == run(made[kind])
 
@@ -80,6 +80,15 @@ def test_a_missing_file_is_named(kind, name, copy):
     (folder / name).unlink()
     with pytest.raises(og.ModelError, match=rf"{re.escape(str(folder))}.*\b{name.rpartition('/')[2]}"):
         KINDS[kind][1](folder)
+
+
+def test_a_length_may_have_a_decimal_point_but_not_quotes(copy):
+    path = copy("embedder") / "sentence_bert_config.json"
+    path.write_text('{"max_seq_length": 7.0}')
+    assert og.Encoder(path.parent, threads=1).max_length == 7
+    path.write_text('{"max_seq_length": "7"}')
+    with pytest.raises(og.ModelError, match=r"sentence_bert_config\.json: max_seq_length must be a number"):
+        og.Encoder(path.parent, threads=1)
 
 
 def test_merges_cut_at_the_end_of_a_line_are_noticed(copy):

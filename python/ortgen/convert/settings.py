@@ -44,6 +44,13 @@ class Settings:
             self.refuse(f"{key} must be at most {most}, not {value!r:.80}")
         return value
 
+    def limit(self, key: str) -> int | None:
+        """A length in tokens, or None if there is no limit, which files also spell as 1e30 or -1."""
+        value = self.get(key)
+        if value is not None and type(value) not in (int, float):
+            self.refuse(f"{key} must be a number of tokens, not {value!r:.80}")
+        return int(value) if value is not None and 1 <= value <= _INT32_MAX else None
+
     def number(self, key: str, default: float | None = None) -> float:
         """A positive number; required unless there is a default."""
         value = self._value(key, default)

@@ -81,7 +81,7 @@ def sweep() -> int:
     for folder in root().glob("*"):
         if not _ENTRY_NAME.fullmatch(name := folder.name.removesuffix(_STAGING)) or _read_entry(folder):
             continue
-        with suppress(TimeoutError), _lock(name).acquire(blocking=False):
+        with suppress(OSError), _lock(name).acquire(blocking=False):  # It is being built, or is another user's.
             if not _read_entry(folder):  # Its build may have ended just now.
                 freed += sum(path.stat().st_size for path in _files_in(folder))
                 shutil.rmtree(folder, ignore_errors=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
-from ortgen._tokenizer_files import read_tokenizer_settings
 from ortgen.convert.generation_defaults import GenerationDefaults
 from ortgen.convert.settings import Settings
 from ortgen.loading.graph_file import GraphFacts, Shape, describe, parse
@@ -36,7 +35,7 @@ def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str,
     model = {
         "type": settings.word("model_type", "decoder"),
         "vocab_size": vocab_size,
-        "context_length": _context_length(settings, read_tokenizer_settings(tokenizer_folder)),
+        "context_length": _context_length(settings, tokenizer_folder),
         "eos_token_id": [],  # If it were absent, the pad token would end a sequence.
         **defaults.token_ids(vocab_size),
         "decoder": decoder,
@@ -106,10 +105,10 @@ def _vocab_size(facts: GraphFacts, logits: str, settings: Settings, tokens: int,
     return width or _count(settings, "vocab_size") or tokens or None
 
 
-def _context_length(settings: Settings, tokenizer: dict[str, Any]) -> int:
-    candidates = (*(settings.get(key) for key in _CONTEXT_KEYS), tokenizer.get("model_max_length"))
-    # A tokenizer with no limit says 1e30.
-    return next((n for n in candidates if type(n) is int and 0 < n < 2**31), _DEFAULT_CONTEXT_LENGTH)
+def _context_length(settings: Settings, tokenizer_folder: Path) -> int:
+    tokenizer = Settings.read(tokenizer_folder / "tokenizer_config.json", optional=True)
+    own = next(filter(None, map(settings.limit, _CONTEXT_KEYS)), None)
+    return own or tokenizer.limit("model_max_length") or _DEFAULT_CONTEXT_LENGTH
 
 
 def _count(settings: Settings, *keys: str) -> int | None:

@@ -75,7 +75,7 @@ def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
 
 
 def _load_gpt2_backend(vocab_file: Path, merges_file: Path) -> tokenizers.Tokenizer:
-    vocab, lines = read_json(vocab_file), read_text(merges_file).split("\n")
+    vocab, lines = read_json(vocab_file), map(str.strip, read_text(merges_file).splitlines())
     if not vocab or not all(type(token) is int and 0 <= token < _MOST_TOKENS for token in vocab.values()):
         raise ModelError(f"{vocab_file} must give each token an id from 0 to {_MOST_TOKENS - 1}")
     merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]

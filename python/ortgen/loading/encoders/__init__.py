@@ -3,12 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
-from ortgen._files import read_optional_json
 from ortgen._tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.convert.settings import Settings
 from ortgen.loading.encoders.classes import Classes, read_classes
 from ortgen.loading.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.loading.encoders.tokenizer import EncoderTokenizer
@@ -43,7 +42,7 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     """Fetch a model if need be, check its files and make its session."""
     load_runtime()
     folder, path = find_export(spec, precision, _COMPANIONS)
-    config = read_optional_json(folder / "config.json")
+    config = Settings.read(folder / "config.json", optional=True)
     tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path), folder)
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
     source = _checked_source(path, folder)
@@ -53,8 +52,9 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
         raise type(error)(f"cannot load {path}: {error}") from None
 
     head = _read_head(folder, config, graph.contract)
-    limit = _least(_least(config.get("max_position_embeddings"), less=first_position), graph.contract.fixed_length)
-    meant = _least(head.max_length) if isinstance(head, Recipe) else None
+    positions = config.limit("max_position_embeddings") or 0
+    limit = _least(positions - first_position, graph.contract.fixed_length)
+    meant = head.max_length if isinstance(head, Recipe) else None
     length = _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH
     if length <= len(tokenizer.frame):
         file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
@@ -88,7 +88,7 @@ def _session_options(spin: bool) -> dict[str, str]:
     }
 
 
-def _read_head(folder: Path, config: dict[str, Any], contract: _core.EncoderContract) -> Recipe | Classes:
+def _read_head(folder: Path, config: Settings, contract: _core.EncoderContract) -> Recipe | Classes:
     architectures = str(config.get("architectures"))
     if contract.output == "start_logits" or (contract.output == "logits" and contract.per_token):
         raise ModelError(
@@ -96,10 +96,9 @@ def _read_head(folder: Path, config: dict[str, Any], contract: _core.EncoderCont
             "or text-classification to classify"
         )
     if contract.output == "logits" or (not contract.per_token and "ForSequenceClassification" in architectures):
-        return read_classes(folder / "config.json", config, contract.width)
+        return read_classes(config, contract.width)
     return read_recipe(folder, contract)
 
 
-def _least(*lengths: object, less: int = 0) -> int | None:
-    """The least of those that are real lengths. transformers writes 1e30 for none."""
-    return min((n - less for n in lengths if type(n) is int and less < n < 2**31), default=None)
+def _least(*lengths: int | None) -> int | None:
+    return min((length for length in lengths if length is not None and length > 0), default=None)

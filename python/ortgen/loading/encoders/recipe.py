@@ -11,6 +11,7 @@ from ortgen import _core
 from ortgen._confinement import confine
 from ortgen._errors import ModelError
 from ortgen._files import is_file_name, is_listed, matching_entries, read_json, read_json_list, read_optional_json
+from ortgen.convert.settings import Settings
 
 RECIPE_FILES = (
     "modules.json",
@@ -56,7 +57,7 @@ class Recipe:
     prompt: str = ""
     """Goes before every text."""
     lower_case: bool = False
-    max_length: object = None
+    max_length: int | None = None
 
 
 def read_recipe(folder: Path, contract: _core.EncoderContract) -> Recipe:
@@ -73,8 +74,8 @@ def read_recipe(folder: Path, contract: _core.EncoderContract) -> Recipe:
         if pooling and is_listed(alone := folder / "1_Pooling/config.json"):
             pooling = _pooling_modes(alone, prompt)
         recipe = Recipe(contract.width * max(len(pooling), 1), pooling, (Normalize(),))
-    settings = read_optional_json(folder / "sentence_bert_config.json")
-    lower_case, max_length = bool(settings.get("do_lower_case")), settings.get("max_seq_length")
+    settings = Settings.read(folder / "sentence_bert_config.json", optional=True)
+    lower_case, max_length = bool(settings.get("do_lower_case")), settings.limit("max_seq_length")
     return replace(recipe, prompt=prompt, lower_case=lower_case, max_length=max_length)
 
 

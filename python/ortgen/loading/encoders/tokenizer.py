@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from ortgen._errors import ModelError
-from ortgen._files import read_optional_json
 from ortgen.convert.settings import Settings
 from ortgen.loading.tokenizer import load_tokenizer
 
@@ -20,8 +19,8 @@ class EncoderTokenizer:
         files = load_tokenizer(folder, model_folder)
         self._backend = files.vocabulary.backend
         self.size = files.vocabulary.size
-        settings = read_optional_json(folder / "tokenizer_config.json")
-        self.max_length: object = settings.get("model_max_length")
+        settings = Settings.read(folder / "tokenizer_config.json", optional=True)
+        self.max_length = settings.limit("model_max_length")
         # An empty text, which is only the special tokens that frame every text.
         self.frame: list[int] = self._backend.encode("").ids
 
