@@ -66,9 +66,9 @@ py::dict to_python(const EngineEvent& event) {
   return fields;
 }
 
-py::typing::List<py::typing::Dict<py::str, py::object>> run(SharedEngine& self, size_t capacity) {
+py::typing::List<py::typing::Dict<py::str, py::object>> take_events(SharedEngine& self, size_t capacity) {
   py::list events;
-  for (const auto& event : self.slow([&](Engine& engine) { return engine.run(capacity); })) {
+  for (const auto& event : self.quick([&](Engine& engine) { return engine.take_events(capacity); })) {
     events.append(to_python(event));
   }
   return events;
@@ -127,7 +127,8 @@ void bind_engine(py::module_& module) {
       .def("rewind_to_start_of_turn", &engine_method<&Engine::rewind_to_start_of_turn, uint64_t, uint64_t>, "request"_a,
            "turn"_a)
       .def("offer_draft", &offer_draft, "request"_a, "tokens"_a)
-      .def("run", &run, "capacity"_a)
+      .def("step", [](SharedEngine& self) { self.slow([](Engine& engine) { engine.step(); }); })
+      .def("take_events", &take_events, "capacity"_a)
       .def("has_pending_requests", &engine_method<&Engine::has_pending_requests>)
       .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
       .def("stats", &get_stats)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/model.h"
+
 namespace ortgen {
 
 Continuation::Continuation(const GeneratorParams& params, size_t index, SpeculativeStats& stats)
@@ -47,6 +49,9 @@ std::vector<int32_t> Continuation::propose(size_t room, size_t batch_size) {
   const DraftLimits limits = DraftLimits::of(options, room, batch_size);
   std::vector<int32_t> draft;
   if (params_->fast_forward) draft = picker_.forced_tokens(history());
+  // A tokenizer may know more tokens than the model.
+  const auto is_unknown = [&](size_t token) { return token >= params_->model->config().vocab_size; };
+  draft.erase(std::ranges::find_if(draft, is_unknown), draft.end());
   draft.resize(std::min({draft.size(), room, kMaxDraftTokens}));
   if (draft.empty() && options.ngram_size > 0) draft = lookup_.propose(row_.tokens(), options, limits, *stats_);
   if (draft.empty() && model_drafter_) draft = model_drafter_->propose(history(), picker_, limits, *stats_);

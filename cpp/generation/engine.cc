@@ -2,8 +2,8 @@
 #include "generation/engine.h"
 
 #include <algorithm>
-#include <iterator>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "model/model.h"
@@ -49,14 +49,13 @@ void Engine::close_request(uint64_t request) {
   const auto found = requests_.find(request);
   if (found == requests_.end()) return;
   cancel_turn(request, found->second.turn_count);
-  std::erase_if(events_, [&](const EngineEvent& event) { return event.request == request; });
   prefixes_.erase(request);
   requests_.erase(found);
+  skip_closed_events();
 }
 
 uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSettings settings) {
-  Request& request = find(id);
-  if (request.turn) throw ArgumentError("turn ", request.turn_count, " is still under way; finish or cancel it first");
+  Request& request = find_idle(id);
   if (settings.params.model != model_) throw ArgumentError("these turn options were made for another model");
   SearchOptions& search = settings.params.rules.options;
   if (search.num_beams > 1 || search.batch_size > 1) {
@@ -80,22 +79,20 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   request.seed = search.random_seed;
   const Turn::Ids ids{id, ++request.turn_count};
   const size_t start = request.turn_starts[ids.turn] = request.tokens.size();
-  request.turn =
-      turns_.emplace_back(std::make_unique<Turn>(ids, std::move(settings), all, start, speculative_stats_)).get();
+  request.place = turns_.emplace(turns_.end(), ids, std::move(settings), all, start, speculative_stats_);
   totals_.prompt_tokens += tokens.size();
   return ids.turn;
 }
 
 bool Engine::cancel_turn(uint64_t request, uint64_t turn) {
-  Turn* current = find(request).turn;
+  Turn* current = find(request).turn();
   if (!current || current->ids().turn != turn) return false;
   finish(*current, current->event(FinishReason::kCancelled));
   return true;
 }
 
 void Engine::rewind_to_start_of_turn(uint64_t id, uint64_t turn) {
-  Request& request = find(id);
-  if (request.turn) throw ArgumentError("turn ", request.turn_count, " is still under way; finish or cancel it first");
+  Request& request = find_idle(id);
   const auto start = request.turn_starts.find(turn);
   if (start == request.turn_starts.end()) throw ArgumentError("this request has no turn ", turn, " to rewind to");
   request.tokens.resize(start->second);
@@ -103,7 +100,7 @@ void Engine::rewind_to_start_of_turn(uint64_t id, uint64_t turn) {
 }
 
 void Engine::offer_draft(uint64_t request, std::vector<int32_t> draft) {
-  Turn* turn = find(request).turn;
+  Turn* turn = find(request).turn();
   if (!turn) throw ArgumentError("draft tokens need a turn that is under way");
   if (draft.size() > kMaxDraftTokens) {
     throw ArgumentError("a draft may have at most ", kMaxDraftTokens, " tokens; got ", draft.size());
@@ -112,11 +109,14 @@ void Engine::offer_draft(uint64_t request, std::vector<int32_t> draft) {
   turn->offer_draft(std::move(draft));
 }
 
-std::vector<EngineEvent> Engine::run(size_t capacity) {
-  if (events_.empty() && !turns_.empty()) step();
-  const auto end = events_.begin() + static_cast<std::ptrdiff_t>(std::min(capacity, events_.size()));
-  std::vector<EngineEvent> events(std::make_move_iterator(events_.begin()), std::make_move_iterator(end));
-  events_.erase(events_.begin(), end);
+std::vector<EngineEvent> Engine::take_events(size_t capacity) {
+  std::vector<EngineEvent> events;
+  events.reserve(std::min(capacity, events_.size()));
+  while (events.size() < capacity && !events_.empty()) {
+    events.push_back(std::move(events_.front()));
+    events_.pop_front();
+    skip_closed_events();
+  }
   return events;
 }
 
@@ -131,12 +131,10 @@ size_t Engine::max_request_length() const {
 
 EngineStats Engine::stats() const {
   EngineStats stats = totals_;
-  std::vector<size_t> lengths;
-  for (const auto& turn : turns_) {
-    lengths.push_back(turn->cache_needed());
-    stats.kv_bytes_used += round_up(turn->row().cached(), scheduler_.block_size) * costs_.bytes_per_token;
+  for (const Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
+    stats.kv_bytes_used += round_up(turn.row().cached(), scheduler_.block_size) * costs_.bytes_per_token;
   }
-  stats.running = scheduler_.admit(lengths).count;
+  stats.running = admission().count;
   stats.waiting = turns_.size() - stats.running;
   stats.kv_bytes_cached = prefixes_.tokens() * costs_.bytes_per_token;
   stats.kv_bytes_budget = options_.kv_cache_bytes;
@@ -149,6 +147,12 @@ Engine::Request& Engine::find(uint64_t request) {
   return found->second;
 }
 
+Engine::Request& Engine::find_idle(uint64_t id) {
+  Request& request = find(id);
+  if (request.place) throw ArgumentError("turn ", request.turn_count, " is still under way; finish or cancel it first");
+  return request;
+}
+
 // No request has the id 0.
 uint64_t Engine::cache_owner(const Turn& turn) const { return options_.prefix_cache ? 0 : turn.ids().request; }
 
@@ -158,8 +162,11 @@ void Engine::finish(Turn& turn, EngineEvent event) {
   request.tokens.assign(turn.row().tokens().begin(), turn.row().tokens().end());
   if (event.finish_reason != FinishReason::kFailed) prefixes_.store(turn.row(), cache_owner(turn));
   events_.push_back(std::move(event));
-  request.turn = nullptr;
-  std::erase_if(turns_, [&](const auto& other) { return other.get() == &turn; });
+  turns_.erase(*std::exchange(request.place, std::nullopt));
+}
+
+void Engine::skip_closed_events() {
+  while (!events_.empty() && !requests_.contains(events_.front().request)) events_.pop_front();
 }
 
 }  // namespace ortgen

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -58,8 +60,10 @@ class Engine {
   void rewind_to_start_of_turn(uint64_t request, uint64_t turn);
   void offer_draft(uint64_t request, std::vector<int32_t> draft);
 
-  // Returns up to `capacity` events. Takes one step first, unless events are left over.
-  std::vector<EngineEvent> run(size_t capacity);
+  // Runs one pass, unless events are left over from the last.
+  void step();
+  // Returns up to `capacity` events, oldest first.
+  std::vector<EngineEvent> take_events(size_t capacity);
   bool has_pending_requests() const { return !turns_.empty() || !events_.empty(); }
 
   // For the turns that begin from now on.
@@ -74,15 +78,19 @@ class Engine {
     std::vector<int32_t> tokens;             // As of the last turn's end.
     std::map<uint64_t, size_t> turn_starts;  // By turn id, for those not rewound.
     uint64_t turn_count = 0;
-    int64_t seed = -1;     // Stays from turn to turn.
-    Turn* turn = nullptr;  // The one under way.
+    int64_t seed = -1;                               // Stays from turn to turn.
+    std::optional<std::list<Turn>::iterator> place;  // In turns_, of the turn that is under way.
+
+    Turn* turn() const { return place ? &**place : nullptr; }
   };
 
   Request& find(uint64_t request);
+  Request& find_idle(uint64_t request);
   uint64_t cache_owner(const Turn& turn) const;
   void finish(Turn& turn, EngineEvent event);
+  void skip_closed_events();
 
-  void step();
+  Scheduler::Admission admission() const;
   std::vector<Turn*> admit();
   void reuse_prefix(Turn& turn, std::span<Turn* const> running);
   void feed(std::span<Turn* const> running);
@@ -102,8 +110,9 @@ class Engine {
   EngineStats totals_;
   std::map<uint64_t, Request> requests_;
   uint64_t request_count_ = 0;
-  std::vector<std::unique_ptr<Turn>> turns_;  // Under way, oldest first.
-  std::deque<EngineEvent> events_;
+  // Under way, oldest first. They only move up, so those past the first max_batch_size have never run.
+  std::list<Turn> turns_;
+  std::deque<EngineEvent> events_;  // The first is of an open request. Those of closed ones go when they get there.
 };
 
 }  // namespace ortgen

@@ -1,5 +1,6 @@
 // The Engine's step: admit, reuse prefixes, draft, run one pass, and turn the logits into events.
 #include <exception>
+#include <ranges>
 #include <utility>
 
 #include "generation/engine.h"
@@ -7,6 +8,7 @@
 namespace ortgen {
 
 void Engine::step() {
+  if (!events_.empty() || turns_.empty()) return;
   const std::vector<Turn*> admitted = admit();
   const size_t room = scheduler_.draft_room(admitted.size());
   std::vector<uint64_t> requests;
@@ -15,7 +17,7 @@ void Engine::step() {
   const auto still_running = [&] {
     std::vector<Turn*> turns;
     for (const uint64_t request : requests) {
-      if (Turn* turn = find(request).turn) turns.push_back(turn);
+      if (Turn* turn = find(request).turn()) turns.push_back(turn);
     }
     return turns;
   };
@@ -25,23 +27,26 @@ void Engine::step() {
   for (Turn* turn : still_running()) isolate(*turn, [&] { deliver(*turn); });
 }
 
-std::vector<Turn*> Engine::admit() {
+Scheduler::Admission Engine::admission() const {
   std::vector<size_t> lengths;
-  for (const auto& turn : turns_) lengths.push_back(turn->cache_needed());
-  const Scheduler::Admission admission = scheduler_.admit(lengths);
+  for (const Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) lengths.push_back(turn.cache_needed());
+  return scheduler_.admit(lengths);
+}
 
+std::vector<Turn*> Engine::admit() {
+  const auto [count, cache_tokens] = admission();
   std::vector<Turn*> running;
-  for (const auto& turn : turns_) {
-    if (running.size() < admission.count) {
-      running.push_back(turn.get());
-    } else if (turn->row().cached() > 0) {
+  for (Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
+    if (running.size() < count) {
+      running.push_back(&turn);
+    } else if (turn.row().cached() > 0) {
       // A pre-empted turn finds its cache here when it runs again, unless the memory was needed meanwhile.
-      prefixes_.store(turn->row(), cache_owner(*turn));
+      prefixes_.store(turn.row(), cache_owner(turn));
       ++totals_.preemptions;
     }
   }
   for (Turn* turn : running) reuse_prefix(*turn, running);
-  prefixes_.shrink_to(scheduler_.max_cache_tokens - admission.cache_tokens);
+  prefixes_.shrink_to(scheduler_.max_cache_tokens - cache_tokens);
   return running;
 }
 
@@ -70,7 +75,8 @@ void Engine::feed(std::span<Turn* const> running) {
   }
   try {
     if (!works.empty()) run_pass(*model_, context_, works);
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    if (is_interruption_(error)) throw;
     // A failed pass changes nothing, so each turn can try alone, and only those at fault fail.
     for (size_t i = 0; i < fed.size(); ++i) {
       works[i].tokens = std::min(works[i].tokens, works[i].row->unfed().size());

@@ -86,7 +86,17 @@ RoamingArray<int32_t> Generator::sequence(size_t index) const {
   }
   if (entries_.empty()) return {};
   if (beams_.empty()) return RoamingArray<int32_t>(entries_[index / options().num_return_sequences].shown);
-  return RoamingArray<int32_t>(beam_sequences()[index]);
+  if (beam_results_.empty()) beam_results_ = beam_sequences();
+  return RoamingArray<int32_t>(beam_results_[index]);
+}
+
+void Generator::set_input(const std::string& name, HostTensor tensor) {
+  context_.set_input(name, std::move(tensor));
+  // Speculation may have fed tokens, under the old input, that the caller has not yet seen fed.
+  for (Entry& entry : entries_) {
+    Row& row = entry.continuation.row();
+    pass_end_ < length_ ? row.drop_logits() : row.drop_draft();
+  }
 }
 
 HostTensor Generator::input(const std::string& name) {
@@ -157,6 +167,7 @@ void Generator::adopt_prompt(const PromptBatch& batch) {
 
 void Generator::clear() {
   beams_.clear();
+  beam_results_.clear();
   entries_.clear();
   next_tokens_.assign(options().batch_size * options().num_beams, 0);
   length_ = prompt_width_ = pass_begin_ = pass_end_ = 0;

@@ -42,6 +42,7 @@ class Generator {
   RoamingArray<float> logits();
   void set_logits(std::span<const float> logits);
 
+  void set_input(const std::string& name, HostTensor tensor);
   HostTensor input(const std::string& name);
   HostTensor output(const std::string& name);
   void activate_adapter(const Adapters& adapters, const std::string& name);
@@ -61,7 +62,8 @@ class Generator {
   bool keeps_eos() const { return params_.input_ids.has_value(); }
   size_t limit() const { return params_.length_limit(prompt_width_); }
   bool all_finished() const;
-  bool is_idle(size_t entry) const;
+  // An idle row is left out of the passes. `finished` is all_finished(), which is too slow to ask for each row.
+  bool is_idle(size_t entry, bool finished) const { return entries_[entry].finished && !finished; }
   void check_running() const;
   void check_prompted(const char* call) const;
 
@@ -87,6 +89,7 @@ class Generator {
   std::vector<std::shared_ptr<Clip>> clips_;
   std::vector<Entry> entries_;        // One for each prompt.
   std::vector<BeamGroup> beams_;      // Likewise, from a beam search's first step on. They take over the rows.
+  mutable TokenGrid beam_results_;    // beam_sequences(), from when one is read until the next step.
   std::vector<int32_t> next_tokens_;  // [batch * beams]
   size_t length_ = 0;
   size_t prompt_width_ = 0;

@@ -61,10 +61,11 @@ RoamingArray<float> Generator::logits() {
   check_prompted("get_logits");
   ensure_logits();
   const size_t vocab_size = model().config().vocab_size;
+  const bool finished = all_finished();
   RoamingArray<float> all(next_tokens_.size() * vocab_size);
   for (size_t i = 0; i < next_tokens_.size(); ++i) {
     const auto row = all.host().subspan(i * vocab_size, vocab_size);
-    if (is_idle(i / options().num_beams)) {
+    if (is_idle(i / options().num_beams, finished)) {
       std::ranges::fill(row, 0.f);
     } else {
       std::ranges::copy(slot(i).logits(), row.begin());
@@ -84,15 +85,13 @@ void Generator::set_logits(std::span<const float> logits) {
     throw ArgumentError("set_logits got NaN at index ", nan - logits.begin());
   }
   ensure_logits();
+  const bool finished = all_finished();
   // Backwards: where several slots stand for one beam, the first one counts.
   for (size_t i = next_tokens_.size(); i-- > 0;) {
-    if (is_idle(i / options().num_beams)) continue;
+    if (is_idle(i / options().num_beams, finished)) continue;
     std::ranges::copy(logits.subspan(i * vocab_size, vocab_size), slot(i).logits().begin());
   }
 }
-
-// An idle row is left out of the passes.
-bool Generator::is_idle(size_t entry) const { return entries_[entry].finished && !all_finished(); }
 
 std::vector<Row*> Generator::rows_of(size_t entry) {
   if (beams_.empty()) return {&entries_[entry].continuation.row()};
@@ -108,10 +107,11 @@ Row& Generator::slot(size_t index) {
 }
 
 void Generator::ensure_logits() {
+  const bool finished = all_finished(), done = is_done();
   std::vector<Work> works;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
-    if (is_idle(entry)) continue;
-    if (!is_done()) entries_[entry].continuation.draft(limit() - length_ - 1, entries_.size());
+    if (is_idle(entry, finished)) continue;
+    if (!done) entries_[entry].continuation.draft(limit() - length_ - 1, entries_.size());
     for (Row* row : rows_of(entry)) works.push_back({row});
   }
   feed(works);
@@ -153,6 +153,7 @@ void Generator::advance_rows() {
 }
 
 void Generator::advance_beams() {
+  beam_results_.clear();
   for (size_t i = beams_.size(); i < entries_.size(); ++i) {
     beams_.emplace_back(params_.rules, std::exchange(entries_[i].continuation.row(), Row()));
   }

@@ -57,7 +57,7 @@ size_t ModelDrafter::choose_length(DraftLimits limits) {
 }
 
 void ModelDrafter::follow(std::span<const int32_t> tokens) {
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(tokens, row_.tokens()).in1 - tokens.begin());
+  const size_t shared = shared_length(tokens, row_.tokens());
   row_.truncate(shared);
   row_.append(tokens.subspan(shared));
 }

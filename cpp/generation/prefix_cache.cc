@@ -14,10 +14,6 @@ constexpr size_t kTokensCopiedPerComputed = 64;
 
 }  // namespace
 
-size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b) {
-  return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
-}
-
 bool reuse_cache(Row& row, const Row& source, size_t max_length) {
   const size_t length = std::min({shared_length(row.tokens(), source.tokens()), source.cached(), max_length});
   if (length <= row.cached() || (length - row.cached()) * kTokensCopiedPerComputed < source.cached()) return false;

@@ -10,9 +10,6 @@
 
 namespace ortgen {
 
-// The number of leading tokens that two rows have in common.
-size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b);
-
 // Gives `row` a fork of `source`'s cache, up to `max_length` tokens, if that gains on what it has. Returns whether so.
 bool reuse_cache(Row& row, const Row& source, size_t max_length);
 

@@ -4,6 +4,10 @@
 
 namespace ortgen {
 
+size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b) {
+  return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
+
 void Row::append(std::span<const int32_t> tokens) {
   drop_logits();
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
@@ -39,6 +43,11 @@ Row Row::branch(size_t length, size_t max_cached) const {
 void Row::drop_logits() {
   logits_ = {};
   logit_rows_ = 0;
+  drop_draft();
+}
+
+void Row::drop_draft() {
+  logit_rows_ = std::min<size_t>(logit_rows_, 1);
   tokens_.resize(length_);
   if (cache_ && cache_->length() > length_) cache_->truncate(length_);
 }

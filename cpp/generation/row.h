@@ -13,6 +13,9 @@
 
 namespace ortgen {
 
+// The number of leading tokens that two rows have in common.
+size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b);
+
 // The tokens are the truth; the cache and the logits are derived from them, and a pass recomputes whatever is missing.
 //
 // A draft is a guess at the next tokens. It is fed with the last real token, and as long as push() then agrees with it,
@@ -36,6 +39,8 @@ class Row {
   std::span<float> logits() const { return logits_.host().subspan(logits_offset_, vocab_size_); }
   // Drops the draft too.
   void drop_logits();
+  // Keeps the logits after the last real token.
+  void drop_draft();
 
   // Only the last token has yet to be fed, so a draft may be set.
   bool is_decoding() const { return length_ > 0 && !has_logits() && cached() + 1 >= length_; }

@@ -52,11 +52,11 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
   }
 }
 
-size_t catch_up(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
-                const InterruptCheck& check_interrupt) {
+void catch_up(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
+              const InterruptCheck& check_interrupt) {
   for (size_t passes = 0;; ++passes) {
     const std::vector<Work> chunk = next_chunk(works, chunk_size);
-    if (chunk.empty()) return passes;
+    if (chunk.empty()) return;
     if (passes > 0 && check_interrupt) check_interrupt();
     run_pass(model, context, chunk);
   }

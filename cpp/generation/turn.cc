@@ -18,11 +18,11 @@ Turn::Turn(Ids ids, TurnSettings settings, std::span<const int32_t> tokens, size
 
 size_t Turn::cache_needed() const {
   const size_t draft = settings_.params.drafts() ? kMaxDraftTokens : offered_draft_.size();
-  return std::min(continuation_.row().length() + draft, limit_);
+  return std::min(row().length() + draft, limit_);
 }
 
 size_t Turn::reusable_length() const {
-  return (scores_prompt() ? first_scored_ + prompt_logprobs_.size() : continuation_.row().length()) - 1;
+  return (scores_prompt() ? first_scored_ + prompt_logprobs_.size() : row().length()) - 1;
 }
 
 size_t Turn::count_reuse(size_t cached_before) {
@@ -76,7 +76,7 @@ EngineEvent Turn::event(FinishReason reason) const {
 
 bool Turn::scores_prompt() const {
   return settings_.prompt_logprobs && usage_.generated_tokens == 0 &&
-         first_scored_ + prompt_logprobs_.size() < continuation_.row().length();
+         first_scored_ + prompt_logprobs_.size() < row().length();
 }
 
 FinishReason Turn::reason_after(int32_t token) {

@@ -57,7 +57,7 @@ class Turn {
 
   Ids ids() const { return ids_; }
   Row& row() { return continuation_.row(); }
-  const TurnUsage& usage() const { return usage_; }
+  const Row& row() const { return continuation_.row(); }
 
   // What its cache may hold after the next step that gives it logits.
   size_t cache_needed() const;

@@ -45,10 +45,7 @@ void apply_penalties(std::span<float> logits, const SearchOptions& options, Hist
 void apply_min_length(std::span<float> logits, const SearchOptions& options, History history,
                       std::span<const int32_t> eos_tokens) {
   if (history.tokens.size() >= options.min_length && history.generated().size() >= options.min_new_tokens) return;
-  for (const int32_t token : eos_tokens) {
-    // Some configs name an EOS that the model cannot produce.
-    if (static_cast<size_t>(token) < logits.size()) logits[token] = kBanned;
-  }
+  for (const int32_t token : eos_tokens) logits[token] = kBanned;
 }
 
 void apply_mask(std::span<float> logits, std::span<const uint32_t> allowed) {

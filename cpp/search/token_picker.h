@@ -17,7 +17,7 @@ namespace ortgen {
 // What all the rows of one request share.
 struct SearchRules {
   SearchOptions options;
-  std::vector<int32_t> eos_tokens;
+  std::vector<int32_t> eos_tokens;              // Inside the vocabulary.
   std::shared_ptr<const Grammar> grammar;       // May be null.
   std::shared_ptr<const WhisperRules> whisper;  // Likewise.
 

@@ -2,14 +2,17 @@
 
 import gc
 import threading
+import timeit
 
 import numpy as np
+import onnx
 import pytest
 
 import ortgen as og
 from ortgen import EngineEventFlags as Flags
 from ortgen import FinishReason
 from support.checkpoints import EOS_ID, VOCAB_SIZE
+from support.exports import rewire, write_export
 from support.generation import NO_EOS, begin, continuation, drain, random_tokens, step, tokens_of
 from support.oracle import log_softmax
 
@@ -162,6 +165,52 @@ def test_one_turns_failure_touches_no_other(model):
     assert failure.error_code == og.EngineErrorCode.REQUEST_UNSERVICEABLE
     assert "no token can come next" in failure.error
     assert tokens_of(events, other) == continuation(model, PROMPT, 9)
+
+
+def test_a_failed_pass_is_tried_again_turn_by_turn(tmp_path):
+    """The graph itself fails on the last token id, and so does any pass that it is in."""
+    graph = write_export(tmp_path, "with_past") / "model.onnx"
+    ids = ", ".join(map(str, range(VOCAB_SIZE - 1)))
+    lookup = f"""(int64[B, S] input_ids) => () <int64[{VOCAB_SIZE - 1}] ids = {{{ids}}}> {{
+        inner_input_ids = Gather(ids, input_ids)
+    }}"""
+    onnx.save(rewire(onnx.load(graph), lookup), graph)
+    model, options = og.Model(tmp_path, threads=1), {"logit_bias": {VOCAB_SIZE - 1: -np.inf}, **NO_EOS}
+    engine = og.Engine(model)
+    decoding = begin(engine, [5, 6], 6, **options)
+    events = step(engine)
+    failing, arriving = (begin(engine, prompt, 6, **options) for prompt in ([8, VOCAB_SIZE - 1], [7, 8, 9]))
+
+    failure, *others = shared = step(engine)
+    assert (failure.request, failure.finish_reason) == (failing, FinishReason.FAILED)
+    assert "Gather" in failure.error
+    assert [event.request for event in others] == [decoding, arriving]
+    failing.rewind_to_start_of_turn(1)
+    begin(engine, [8], 6, request=failing, **options)
+    events += shared + drain(engine)
+    for request, prompt in ((decoding, [5, 6]), (arriving, [7, 8, 9]), (failing, [8])):
+        assert tokens_of(events, request) == continuation(model, prompt, 6, **options)
+
+
+def test_a_turn_may_begin_before_the_last_ones_end_is_read(int4):
+    engine = og.Engine(int4)
+    request = begin(engine, PROMPT, 3)
+    request.cancel_turn(1)
+    begin(engine, [5], 2, request=request, **NO_EOS)
+    del request
+    assert [event.turn_id for event in drain(engine)] == [1, 2, 2]
+
+
+def test_a_long_queue_does_not_slow_a_step(int4):
+    def seconds(queued):
+        engine = og.Engine(int4, max_batch_size=1)
+        begin(engine, [5], 400, **NO_EOS)
+        turn = og.TurnOptions(engine)
+        for _ in range(queued):
+            engine.create_request().begin_turn([5], turn)
+        return min(timeit.repeat(lambda: (step(engine), engine.get_stats()), number=1, repeat=50))
+
+    assert seconds(10_000) < 2.5 * seconds(0)
 
 
 def test_a_request_that_nobody_holds_finishes_and_is_then_freed(int4):

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._locks import ForkAwareLock
 from ortgen.api.arguments import count, instance
-from ortgen.api.events import EngineEventBuffer, FinishReason, event_from_core
+from ortgen.api.events import EngineEvent, EngineEventBuffer, FinishReason, event_from_core
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
@@ -60,8 +60,8 @@ class Engine:
         self._core = _core.Engine(model, batch, tokens, count("kv_cache_bytes", kv_cache_bytes), bool(prefix_cache))
         self._capabilities = EngineCapabilities(batch, tokens, self._core.max_request_length())
         self._speculation = GeneratorParams(model)
-        # Keeps a request alive until its turn's last event is out, by (request id, turn id).
-        self._unfinished: dict[tuple[int, int], Request] = {}
+        # Keeps a request alive until the last event of its last turn is out.
+        self._unfinished: dict[int, Request] = {}
         self._unfinished_lock = ForkAwareLock()
         # The garbage collector may run inside a step, so a request that it finds is only noted, and closed later.
         self._abandoned: collections.deque[int] = collections.deque()
@@ -74,21 +74,15 @@ class Engine:
 
     def create_event_buffer(self, capacity: int) -> EngineEventBuffer:
         """A buffer for `run` to fill with up to `capacity` events."""
-        return EngineEventBuffer(count("capacity", capacity, 1))
+        return EngineEventBuffer(capacity)
 
     def run(self, buffer: EngineEventBuffer) -> EngineEventBuffer:
         """Takes one step, unless events are left over from the last, and returns `buffer` filled. It may be empty."""
         instance("buffer", buffer, EngineEventBuffer)
         self._close_abandoned()
-        described = self._core.run(buffer._capacity)
-        buffer._events = []
-        with self._unfinished_lock:
-            for fields in described:
-                key = fields["request"], fields["turn_id"]
-                if request := self._unfinished.get(key):  # Another thread may have closed it since the step.
-                    buffer._events.append(event_from_core(request, fields))
-                    if buffer._events[-1].finish_reason is not FinishReason.NONE:
-                        del self._unfinished[key]
+        # Two calls: a Ctrl-C that came during the step is raised between them, while the core still has the events.
+        self._core.step()
+        buffer._events = self._take_events(buffer._capacity)
         return buffer
 
     def has_pending_requests(self) -> bool:
@@ -120,6 +114,16 @@ class Engine:
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(self._model)
 
+    def _take_events(self, capacity: int) -> list[EngineEvent]:
+        events = []
+        with self._unfinished_lock:
+            for fields in self._core.take_events(capacity):
+                if request := self._unfinished.get(fields["request"]):  # A finaliser may have closed it just now.
+                    events.append(event := event_from_core(request, fields))
+                    if event.finish_reason is not FinishReason.NONE and event.turn_id == request._last_turn:
+                        self._unfinished.pop(request._number, None)
+        return events
+
     def _close_abandoned(self) -> None:
         with self._unfinished_lock:
             while self._abandoned:
@@ -132,6 +136,7 @@ class Request:
     def __init__(self, engine: Engine, number: int) -> None:
         self._engine = engine
         self._number = number
+        self._last_turn = 0
         weakref.finalize(self, engine._abandoned.append, number)
 
     def begin_turn(self, tokens: npt.ArrayLike, turn_options: TurnOptions | None = None) -> int:
@@ -146,7 +151,8 @@ class Request:
                 options._top_logprobs,
                 options._prompt_logprobs,
             )
-            self._engine._unfinished[self._number, turn_id] = self
+            self._last_turn = turn_id
+            self._engine._unfinished[self._number] = self
         return turn_id
 
     def cancel_turn(self, turn_id: int) -> bool:
@@ -165,5 +171,4 @@ class Request:
         """Ends any turn at once, and drops the events that `run` has yet to return for it."""
         with self._engine._unfinished_lock:
             self._engine._core.close_request(self._number)
-            for key in [key for key in self._engine._unfinished if key[0] == self._number]:
-                del self._engine._unfinished[key]
+            self._engine._unfinished.pop(self._number, None)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
+from ortgen.api.arguments import count
+
 if TYPE_CHECKING:
     from ortgen.api.engine import Request
 
@@ -111,7 +113,7 @@ class EngineEventBuffer(Sequence[EngineEvent]):
     """The events of the last `Engine.run` that was given this buffer. They stay valid after it is filled again."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self._capacity = count("capacity", capacity, 1)
         self._events: list[EngineEvent] = []
 
     def __len__(self) -> int:
