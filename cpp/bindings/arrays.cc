@@ -1,5 +1,6 @@
 #include "bindings/arrays.h"
 
+#include <new>
 #include <string>
 #include <utility>
 
@@ -69,6 +70,7 @@ TokenRows to_token_rows(py::handle tokens, std::string_view what) {
   std::vector<int32_t> flat = flat_tokens(array, what);
   if (array.ndim() < 2) return {{std::move(flat)}, false};
   TokenRows result{.is_batch = true};
+  result.rows.reserve(array.shape(0));  // Empty rows cost the caller nothing, so there may be more than memory holds.
   for (py::ssize_t row = 0, width = array.shape(1); row < array.shape(0); ++row) {
     result.rows.emplace_back(flat.begin() + row * width, flat.begin() + (row + 1) * width);
   }
@@ -100,6 +102,7 @@ size_t to_count(py::handle value, std::string_view what) {
 
 HostTensor to_host_tensor(py::handle values, std::string_view what) {
   const py::array array = py::array::ensure(to_array(values, what), py::array::c_style);
+  if (!array) throw std::bad_alloc();  // It was a view of more elements than memory holds.
   const std::string type_name = text_of(array.dtype());
   for (const ElementType type : kElementTypes) {
     if (type_name != element_name(type)) continue;
@@ -111,10 +114,8 @@ HostTensor to_host_tensor(py::handle values, std::string_view what) {
 
 py::array to_numpy(HostTensor tensor) {
   if (tensor.type == ElementType::kBfloat16) py::module_::import("ml_dtypes");  // It teaches NumPy the name.
-  auto owned = std::make_unique<HostTensor>(std::move(tensor));
-  const py::capsule owner(owned.get(), [](void* held) { delete static_cast<HostTensor*>(held); });
-  const HostTensor& held = *owned.release();
-  return {py::dtype(element_name(held.type)), held.shape, held.bytes.data(), owner};
+  const std::byte* data = tensor.bytes.data();
+  return {py::dtype(element_name(tensor.type)), tensor.shape, data, keep_in_capsule(std::move(tensor.bytes))};
 }
 
 }  // namespace ortgen::bindings

@@ -36,6 +36,15 @@ size_t to_count(py::handle value, std::string_view what);
 HostTensor to_host_tensor(py::handle values, std::string_view what);
 py::array to_numpy(HostTensor tensor);
 
+// What a NumPy array holds to keep `buffer` alive. Moving a buffer must leave its data where it is.
+template <class Buffer>
+py::capsule keep_in_capsule(Buffer buffer) {
+  auto owned = std::make_unique<Buffer>(std::move(buffer));
+  py::capsule capsule(owned.get(), [](void* held) { delete static_cast<Buffer*>(held); });
+  owned.release();
+  return capsule;
+}
+
 // A new array holding a copy of `values`; flat unless `shape` is given.
 template <class T>
 py::array_t<T> copy_to_numpy(std::span<const T> values, std::vector<size_t> shape = {}) {
@@ -47,9 +56,8 @@ py::array_t<T> copy_to_numpy(std::span<const T> values, std::vector<size_t> shap
 template <class T>
 py::array_t<T> move_to_numpy(std::vector<T> values, std::vector<size_t> shape = {}) {
   if (shape.empty()) shape = {values.size()};
-  auto owned = std::make_unique<std::vector<T>>(std::move(values));
-  const py::capsule owner(owned.get(), [](void* vector) { delete static_cast<std::vector<T>*>(vector); });
-  return py::array_t<T>(shape, owned.release()->data(), owner);
+  const T* data = values.data();
+  return py::array_t<T>(shape, data, keep_in_capsule(std::move(values)));
 }
 
 }  // namespace ortgen::bindings

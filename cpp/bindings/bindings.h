@@ -1,4 +1,5 @@
-// One function per area of the extension module.
+// One function per area of the extension module. Bind a method that has no arguments through a lambda: given a pointer
+// to such a member, pybind11 takes None for `self` and calls it on null.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -20,5 +21,9 @@ void bind_tokenizer(py::module_& module);
 void bind_generator_params(py::module_& module);
 void bind_generator(py::module_& module);
 void bind_engine(py::module_& module);
+void bind_scoring(py::module_& module);
+
+// Makes the misuses of a class that would crash in pybind11 raise instead. Call it after binding them all.
+void guard_classes(py::module_& module);
 
 }  // namespace ortgen::bindings

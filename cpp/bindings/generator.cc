@@ -6,7 +6,6 @@
 #include "bindings/bindings.h"
 #include "bindings/guarded.h"
 #include "bindings/speculative_stats.h"
-#include "generation/scoring.h"
 #include "model/adapters.h"
 #include "model/model.h"
 #include "model/whisper_clip.h"
@@ -25,10 +24,7 @@ struct DeviceArray {
   // Hands the buffer over.
   py::array_t<T> to_numpy() && {
     const T* data = values.host().data();
-    auto owned = std::make_unique<RoamingArray<T>>(std::move(values));
-    const py::capsule owner(owned.get(), [](void* array) { delete static_cast<RoamingArray<T>*>(array); });
-    owned.release();
-    return py::array_t<T>(shape, data, owner);
+    return py::array_t<T>(shape, data, keep_in_capsule(std::move(values)));
   }
 };
 
@@ -84,7 +80,7 @@ void set_logits(Self& self, py::handle logits) {
 
 void set_model_input(Self& self, const std::string& name, py::handle value) {
   HostTensor tensor = to_host_tensor(value, name);
-  self.quick([&](Generator& generator) { generator.context().set_input(name, std::move(tensor)); });
+  self.quick([&](Generator& generator) { generator.set_input(name, std::move(tensor)); });
 }
 
 void set_clips(Self& self, std::vector<std::shared_ptr<Clip>> clips) {
@@ -116,36 +112,11 @@ py::array named_tensor(Self& self, const std::string& name) {
   return to_numpy(self.slow([&](Generator& generator) { return (generator.*method)(name); }));
 }
 
-py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::typing::List<py::object>& texts) {
-  TokenGrid rows;
-  for (const py::handle text : texts) rows.push_back(to_tokens(text, "tokens"));
-  std::vector<std::vector<float>> scores;
-  {
-    const WithoutGil released;
-    scores = score(model, rows, raise_if_interrupted);
-  }
-  py::list arrays;
-  for (auto& row : scores) arrays.append(move_to_numpy(std::move(row)));
-  return arrays;
-}
-
-py::array_t<float> logits_of_positions(const Model& model, py::handle text) {
-  const std::vector<int32_t> tokens = to_tokens(text, "tokens");
-  std::vector<float> logits;
-  {
-    const WithoutGil released;
-    logits = position_logits(model, tokens, raise_if_interrupted);
-  }
-  return move_to_numpy(std::move(logits), {tokens.size(), model.config().vocab_size});
-}
-
 }  // namespace
 
 void bind_generator(py::module_& module) {
   bind_device_array<float>(module, "DeviceArray_float");
   bind_device_array<int32_t>(module, "DeviceArray_int32");
-  module.def("score", &score_rows, "model"_a, "texts"_a, "The core of `ortgen.score`, for one batch.");
-  module.def("position_logits", &logits_of_positions, "model"_a, "tokens"_a, "The core of `ortgen.position_logits`.");
 
   py::class_<Self>(module, "Generator", "The core of `ortgen.Generator`.")
       .def(py::init(&create_generator), "model"_a.none(false), "params"_a)

@@ -1,7 +1,5 @@
 #include "bindings/gil.h"
 
-#include <pybind11/pybind11.h>
-
 #include <chrono>
 #include <thread>
 
@@ -39,6 +37,13 @@ WithGil::WithGil(bool mid_pass) : paused_(std::in_place, mid_pass) {
 WithGil::~WithGil() {
   paused_.reset();
   PyGILState_Release(state_);
+}
+
+pybind11::object call_with_tuple(pybind11::handle function, const pybind11::tuple& arguments) {
+  PyObject* result = nullptr;
+  acquire_or_sleep([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (!result) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
 }
 
 void raise_if_interrupted() {

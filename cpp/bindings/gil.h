@@ -2,7 +2,7 @@
 // asks for the GIL while the interpreter exits.
 #pragma once
 
-#include <Python.h>
+#include <pybind11/pybind11.h>
 
 #include <optional>
 
@@ -35,6 +35,14 @@ class WithGil {
   std::optional<MayHoldLocks> paused_;
   PyGILState_STATE state_{};
 };
+
+// Calls Python under WithGil. The callee may let the GIL go, so the call needs the same care as taking it.
+pybind11::object call_with_tuple(pybind11::handle function, const pybind11::tuple& arguments);
+
+template <class... Arguments>
+pybind11::object call_python(pybind11::handle function, const Arguments&... arguments) {
+  return call_with_tuple(function, pybind11::make_tuple(arguments...));
+}
 
 // Runs pending signal handlers and throws what they raise, such as KeyboardInterrupt. Takes the GIL itself.
 void raise_if_interrupted();

@@ -25,18 +25,18 @@ class LlguidanceMatcher final : public Grammar, public GrammarMatcher {
 
   std::unique_ptr<GrammarMatcher> start() const override {
     const WithGil gil;
-    return std::make_unique<LlguidanceMatcher>(matcher_.attr("deep_copy")());
+    return std::make_unique<LlguidanceMatcher>(call_python(matcher_.attr("deep_copy")));
   }
 
   void advance(std::span<const int32_t> tokens) override {
     const WithGil gil;
-    matcher_.attr("consume_tokens")(std::vector(tokens.begin(), tokens.end()));
+    call_python(matcher_.attr("consume_tokens"), std::vector(tokens.begin(), tokens.end()));
     check();
   }
 
   void write_allowed(std::span<uint32_t> bits) override {
     const WithGil gil;
-    const py::bytes mask = matcher_.attr("compute_bitmask")();
+    const py::bytes mask = call_python(matcher_.attr("compute_bitmask"));
     check();
     const std::string_view bytes = mask;  // The tokenizer may know more tokens than the model, or fewer.
     std::ranges::fill(bits, 0);
@@ -45,7 +45,7 @@ class LlguidanceMatcher final : public Grammar, public GrammarMatcher {
 
   std::vector<int32_t> forced_tokens() override {
     const WithGil gil;
-    return matcher_.attr("compute_ff_tokens")().cast<std::vector<int32_t>>();
+    return call_python(matcher_.attr("compute_ff_tokens")).cast<std::vector<int32_t>>();
   }
 
  private:

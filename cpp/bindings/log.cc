@@ -29,7 +29,7 @@ void set_callback(const py::object& callback) {
   set_log_callback([function](const std::string& entry) {
     const WithGil gil(/*mid_pass=*/true);
     try {
-      (*function)(py::bytes(entry).attr("decode")("utf-8", "replace"));
+      call_python(*function, py::bytes(entry).attr("decode")("utf-8", "replace"));
     } catch (py::error_already_set& error) {
       if (!error.matches(PyExc_Exception)) throw;
       error.discard_as_unraisable(*function);

@@ -3,10 +3,8 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
-#include "generation/step.h"
 #include "model/adapters.h"
 #include "model/whisper_parts.h"
 #include "ops/tuned_program.h"
@@ -25,17 +23,6 @@ std::shared_ptr<Model> make_model(const std::string& config, const std::filesyst
   const WithoutGil released;
   return std::make_shared<Model>(Config::parse(config), source, traits, program.value_or(nullptr),
                                  whisper.value_or(nullptr));
-}
-
-std::optional<py::array_t<float>> token_logprobs(const Model& model, py::handle text) {
-  const std::vector<int32_t> tokens = to_tokens(text, "the text");
-  std::optional<std::vector<float>> values;
-  {
-    const WithoutGil released;
-    check_prompt(model, tokens);
-    values = model.token_logprobs(tokens);
-  }
-  return values ? std::optional(move_to_numpy(std::move(*values))) : std::nullopt;
 }
 
 template <class T>
@@ -57,11 +44,10 @@ void bind_model(py::module_& module) {
            py::arg("traits"), py::arg("program"), py::arg("whisper"))
       .def_static(
           "_check_config", [](const std::string& config) { Config::parse(config); }, py::arg("config"))
-      .def("_token_logprobs", token_logprobs, py::arg("tokens"),
-           "The graph's own token_logprobs, if it has that output.")
       .def_property_readonly("type", config_value(&Config::type), "The config's model type, such as 'llama'.")
-      .def_property_readonly("device_type", &Model::device_type,
-                             "'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.")
+      .def_property_readonly(
+          "device_type", [](const Model& model) { return model.device_type(); },
+          "'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.")
       .def_property_readonly("vocab_size", config_value(&Config::vocab_size), "The number of logits at each position.")
       .def_property_readonly("context_length", config_value(&Config::context_length), "The longest sequence allowed.")
       .def_property_readonly("bos_token_id", config_value(&Config::bos_token_id), "The id that begins a text.")

@@ -17,4 +17,6 @@ PYBIND11_MODULE(_core, module) {
   bind_generator_params(module);
   bind_generator(module);
   bind_engine(module);
+  bind_scoring(module);
+  guard_classes(module);
 }

@@ -39,7 +39,8 @@ void bind_text_encoder(py::module_& module) {
   py::class_<TextEncoder>(module, "TextEncoder", py::release_gil_before_calling_cpp_dtor(), "A BERT-class graph.")
       .def(py::init(&make_encoder), py::arg("path"), py::arg("graph"), py::arg("threads"), py::arg("options"),
            py::arg("pad_id"), py::arg("first_position"))
-      .def_property_readonly("contract", &TextEncoder::contract, "What the graph declares.")
+      .def_property_readonly(
+          "contract", [](const TextEncoder& self) { return self.contract(); }, "What the graph declares.")
       .def("forward", &encode_rows, py::arg("rows"), "The graph's output for one batch, padded on the right.");
 }
 

@@ -33,13 +33,13 @@ class PythonCodec final : public Codec {
   std::vector<std::vector<int32_t>> encode(const std::vector<std::string>& texts,
                                            bool add_special_tokens) const override {
     const WithGil gil;
-    return vocabulary_.attr("encode")(texts, add_special_tokens).cast<std::vector<std::vector<int32_t>>>();
+    return call_python(vocabulary_.attr("encode"), texts, add_special_tokens).cast<std::vector<std::vector<int32_t>>>();
   }
 
   std::string decode(std::span<const int32_t> tokens, bool skip_special_tokens) const override {
     const WithGil gil;
     const std::vector<int32_t> ids(tokens.begin(), tokens.end());
-    return vocabulary_.attr("decode")(ids, skip_special_tokens).cast<std::string>();
+    return call_python(vocabulary_.attr("decode"), ids, skip_special_tokens).cast<std::string>();
   }
 
   bool has_text(int32_t token, bool skip_special_tokens) const override {
@@ -67,9 +67,12 @@ std::vector<std::string> decode_batch(const Tokenizer& tokenizer, py::handle tok
 void bind_stream(py::module_& module) {
   py::class_<TokenizerStream>(module, "TokenizerStream", "Decodes tokens one at a time; see `Tokenizer.create_stream`.")
       .def("decode", &decode_one, "token"_a, "The text that this token completes: whole characters, or nothing yet.")
-      .def("flush", &TokenizerStream::flush, "The text that was held back. Call it when no more tokens will come.")
-      .def_property_readonly("stop_index", &TokenizerStream::stop_index,
-                             "The index of the stop string that ended the text, or None.");
+      .def(
+          "flush", [](TokenizerStream& self) { return self.flush(); },
+          "The text that was held back. Call it when no more tokens will come.")
+      .def_property_readonly(
+          "stop_index", [](const TokenizerStream& self) { return self.stop_index(); },
+          "The index of the stop string that ended the text, or None.");
 }
 
 }  // namespace
@@ -81,7 +84,9 @@ void bind_tokenizer(py::module_& module) {
              return Tokenizer(std::make_shared<PythonCodec>(std::move(vocabulary)), vocab_size, pad_token_id);
            }),
            "vocabulary"_a, "vocab_size"_a, "pad_token_id"_a)
-      .def_property_readonly("pad_token_id", &Tokenizer::pad_token_id, "The id that pads the rows of a batch.")
+      .def_property_readonly(
+          "pad_token_id", [](const Tokenizer& self) { return self.pad_token_id(); },
+          "The id that pads the rows of a batch.")
       .def(
           "decode", [](const Tokenizer& self, py::handle tokens) { return self.decode(to_tokens(tokens, "tokens")); },
           "tokens"_a, "The text of one row of token ids.")

@@ -143,11 +143,14 @@ void bind_tuning(py::module_& module) {
       .def(py::init<>())
       .def_property_readonly("instruction_set",
                              [](const TunedProgram& program) { return std::string(program.kernels().name); })
-      .def_property_readonly("paged", &TunedProgram::paged, "Whether attention is ours too, with a paged cache.")
+      .def_property_readonly(
+          "paged", [](const TunedProgram& program) { return program.paged(); },
+          "Whether attention is ours too, with a paged cache.")
       .def("pack_quantised", &pack_quantised, kOwned, "inputs"_a, "outputs"_a, "bits"_a, "group_size"_a, "values"_a,
            "scales"_a, "zero_points"_a, "bias"_a)
       .def("pack_float", &pack_float, kOwned, "inputs"_a, "outputs"_a, "transposed"_a, "values"_a, "bias"_a)
-      .def("add_routine", &TunedProgram::add_routine, kOwned)
+      .def(
+          "add_routine", [](TunedProgram& program) -> Routine& { return program.add_routine(); }, kOwned)
       .def(
           "add_layer_cache",
           [](TunedProgram& program, size_t kv_heads, size_t head_size, bool half) {

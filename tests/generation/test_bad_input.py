@@ -92,3 +92,11 @@ def test_objects_of_the_wrong_class(model):
     for make in [lambda: og.GeneratorParams(None), lambda: og.Generator(model, None), lambda: og.Engine("path")]:
         with pytest.raises(og.ArgumentError, match="must be of type"):
             make()
+
+
+def test_a_view_of_more_elements_than_memory_holds(model):
+    generator = start(model, [5])
+    with pytest.raises(MemoryError):
+        generator.set_model_input("nothing", np.broadcast_to(0, 2**58))
+    with pytest.raises(MemoryError):
+        generator.append_tokens(np.empty((2**58, 0), int))

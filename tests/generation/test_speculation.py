@@ -1,10 +1,15 @@
 """Drafts change how many passes a text takes, and never the text."""
 
+import shutil
+
+import numpy as np
 import pytest
+import tokenizers
 
 import ortgen as og
 from ortgen.convert import convert
-from support.checkpoints import make_checkpoint
+from support.checkpoints import VOCAB_SIZE, make_checkpoint
+from support.exports import write_export
 from support.generation import (
     NO_EOS,
     begin,
@@ -129,3 +134,33 @@ def test_bad_options(int4, tmp_path):
         with pytest.raises(og.ArgumentError, match=message):
             params.set_speculative_options(ngram_size=5, **options)
     assert params.get_speculative_options()["ngram_size"] == 3
+
+
+@pytest.mark.parametrize("reads_logits", [False, True])
+def test_a_new_model_input_applies_to_tokens_that_were_already_drafted(tmp_path, reads_logits):
+    model = og.Model(write_export(tmp_path, "extra_tensors"), threads=1)
+    favours = 100 * np.eye(VOCAB_SIZE, dtype=np.float32)[:, None, None]
+    params = make_params(model, speculation={"ngram_size": 2, "cooldown": False}, max_new_tokens=5)
+    generator = og.Generator(model, params)
+    generator.set_model_input("bias", favours[5])
+    generator.append_tokens([5, 5, 5])
+    for _ in range(2):
+        generator.generate_next_token()
+    assert generator.get_speculative_stats()["draft_tokens_accepted"] == 1
+    if reads_logits:
+        generator.get_logits()
+    generator.set_model_input("bias", favours[6])
+    assert finish(generator)[5:] == [5 if reads_logits else 6, 6, 6]
+
+
+def test_a_grammar_drafts_no_token_that_only_the_tokenizer_has(tiny_fp32, tmp_path):
+    path = shutil.copytree(tiny_fp32, tmp_path / "model") / "tokenizer.json"
+    backend = tokenizers.Tokenizer.from_file(str(path))
+    backend.add_tokens(["QQQ"])
+    backend.save(str(path))
+    model = og.Model(path.parent, threads=1)
+    assert og.Tokenizer(model).to_token_id("QQQ") == VOCAB_SIZE
+    generator = start(model, PROMPT, guidance=("regex", "the a the QQQ the", True))
+    with pytest.raises(og.ArgumentError, match="no token can come next"):
+        finish(generator)
+    assert og.Tokenizer(model).decode(generator.get_sequence(0)[11:]) == "the a the "

@@ -1,5 +1,7 @@
 """Threads, signals, callbacks and exit."""
 
+import _thread
+import functools
 import signal
 import subprocess
 import sys
@@ -9,24 +11,9 @@ import pytest
 
 import ortgen as og
 from support.checkpoints import EOS_ID
-from support.generation import NO_EOS, continuation, finish, force, random_tokens, start
+from support.generation import NO_EOS, begin, continuation, drain, finish, force, random_tokens, start, step, tokens_of
 
 PROMPT = random_tokens(11)
-
-
-@pytest.fixture
-def log_to():
-    """Turns the named log options on, with a callback, until the test ends."""
-    used = set()
-
-    def turn_on(callback, *names):
-        used.update(names)
-        og.set_log_options(enabled=True, **dict.fromkeys(names, True))
-        og.set_log_callback(callback)
-
-    yield turn_on
-    og.set_log_options(enabled=False, **dict.fromkeys(used, False))
-    og.set_log_callback(None)
 
 
 def test_threads_take_turns_on_one_generator(model):
@@ -79,6 +66,32 @@ def test_ctrl_c_interrupts_a_prefill_and_the_prompt_is_not_added(model, tiny_ora
     assert finish(generator)[11:] == tiny_oracle.greedy(PROMPT, 5)
 
 
+def test_ctrl_c_during_an_engines_step_loses_no_event(int4, log_to):
+    engine = og.Engine(int4)
+    requests = [begin(engine, PROMPT, 4, **NO_EOS) for _ in range(2)]
+    # The callback runs no Python code, so the signal waits, as a real one does, until the core has returned.
+    log_to(functools.partial(next, iter(_thread.interrupt_main, "never")), "model_logits")
+    with pytest.raises(KeyboardInterrupt):
+        step(engine)
+    og.set_log_options(enabled=False)
+    events = drain(engine)
+    assert [tokens_of(events, request) for request in requests] == [continuation(int4, PROMPT, 4, **NO_EOS)] * 2
+
+
+def test_ctrl_c_inside_an_engines_pass_reaches_the_caller_and_fails_no_turn(model, log_to):
+    engine, errors = og.Engine(model), [KeyboardInterrupt]
+    request = begin(engine, PROMPT, 4)
+
+    def callback(_):
+        if errors:
+            raise errors.pop()
+
+    log_to(callback, "model_logits")
+    with pytest.raises(KeyboardInterrupt):
+        step(engine)
+    assert tokens_of(drain(engine), request) == continuation(model, PROMPT, 4)
+
+
 @pytest.mark.parametrize(
     ("option", "expected"),
     [
@@ -121,7 +134,8 @@ params = og.GeneratorParams(model)
 params.set_guidance("regex", "[a-z]{400}")
 params.input_ids = [5]
 engine = og.Engine(model)
-started = threading.Barrier(3)
+tokenizer = og.Tokenizer(model)
+started = threading.Barrier(5)
 
 def generate():
     model.generate(params)
@@ -131,12 +145,18 @@ def serve():
     while engine.has_pending_requests():
         engine.run(engine.create_event_buffer(4))
 
+def decode():
+    tokenizer.decode([5] * 50)
+
+def encode():
+    tokenizer.encode("Hello")
+
 def for_ever(work):
     started.wait()
     while True:
         work()
 
-for work in (generate, serve):
+for work in (generate, serve, decode, encode):
     threading.Thread(target=for_ever, args=[work], daemon=True).start()
 started.wait()
 generate()

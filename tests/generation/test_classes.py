@@ -1,0 +1,48 @@
+"""Misuses of the core's classes that pybind11, left to itself, answers with a crash."""
+
+import copy
+import inspect
+import pickle
+
+import pytest
+
+import ortgen as og
+from ortgen import _core
+
+CLASSES = [value for value in vars(_core).values() if isinstance(value, type)]
+
+
+def members(cls):
+    """Its methods and property getters."""
+    for name, value in vars(cls).items():
+        if isinstance(value, property):
+            yield value.fget
+        elif inspect.isroutine(value) and not name.startswith(("__", "_pybind11", "_check_config")):
+            yield getattr(cls, name)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_self_must_be_a_whole_object(cls):
+    for member in members(cls):
+        for blank in (None, cls.__new__(cls)):
+            with pytest.raises((TypeError, og.ArgumentError)):
+                member(blank)
+
+
+def test_a_subclass_that_uses_itself_before_init():
+    class Eager(og.Model):
+        def __init__(self):
+            assert self.vocab_size
+
+    with pytest.raises(og.ArgumentError, match="__init__ has not finished"):
+        Eager()
+
+
+def test_pickling_and_copying_raise(int4):
+    params, tokenizer = og.GeneratorParams(int4), og.Tokenizer(int4)
+    for value in (int4, params, tokenizer, tokenizer.create_stream(), og.Generator(int4, params)):
+        for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+            with pytest.raises(TypeError, match="cannot pickle"):
+                pickle.dumps(value, protocol)
+        with pytest.raises(TypeError, match="cannot pickle"):
+            copy.copy(value)
