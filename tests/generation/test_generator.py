@@ -148,3 +148,12 @@ def test_a_tensor_is_an_array_with_onnxruntime_genais_methods():
     assert type(tensor.as_numpy()) is np.ndarray
     assert tensor.as_numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
     assert type(tensor.sum()) is np.int64
+
+
+@pytest.mark.parametrize(("named", "kept", "rest"), [(384, [], "a length limit"), ([2, 999], [2], r"\[2\]")])
+def test_an_eos_outside_the_vocabulary_warns(tiny_int4, named, kept, rest):
+    config = og.Config(tiny_int4)
+    config.overlay({"model": {"eos_token_id": named}})
+    with pytest.warns(UserWarning, match=f"outside the vocabulary of 384; only {rest} can end a text"):
+        model = og.Model(config, threads=1)
+    assert model.eos_token_ids == og.Tokenizer(model).eos_token_ids.tolist() == kept

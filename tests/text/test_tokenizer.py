@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -55,6 +56,21 @@ def test_token_ids_come_from_the_model(tiny_fp32):
         assert tokenizer.eos_token_ids.tolist() == np.ravel(config["eos_token_id"]).tolist()
         assert tokenizer.pad_token_id == config["pad_token_id"]
         assert tokenizer.decode(tokenizer.encode("Hello there")) == "Hello there"
+
+
+@pytest.mark.parametrize(("pad", "eos"), [(None, [7, 9]), (-1, [-1, 7]), (384, 7), (9, 7), (None, None)])
+def test_a_batch_is_padded_with_the_id_that_the_model_takes_for_padding(tiny_int4, pad, eos):
+    config = og.Config(tiny_int4)
+    config.overlay({"model": {"pad_token_id": pad, "eos_token_id": eos}})
+    model = og.Model(config, threads=1)
+    for source in (config, model):
+        assert og.Tokenizer(source).encode_batch(["a", "a b c"])[0, -1] == model.pad_token_id
+
+
+def test_a_checkpoints_pad_id_is_its_models(tiny_checkpoint, tmp_path):
+    folder = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint")
+    (folder / "generation_config.json").write_text('{"pad_token_id": 9}')
+    assert og.Tokenizer(folder).pad_token_id == og.Model(folder, threads=1).pad_token_id == 9
 
 
 def test_gpt2s_two_files_serve_in_place_of_tokenizer_json(tiny_checkpoint, tmp_path):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -88,6 +89,7 @@ class Model(_core.Model):
         self._paged = graph.program is not None and graph.program.paged
         self._reason = graph.reason
         self._mels = graph.mels
+        _warn_of_lost_eos(files.config["model"].get("eos_token_id"), self)
 
     @property
     def info(self) -> ModelInfo:
@@ -128,6 +130,18 @@ def _check_arguments(threads: object, tuned: object) -> None:
         thread_count(threads)
     if not isinstance(tuned, bool | None):
         raise ArgumentError(f"tuned must be True, False or None, not {tuned!r}")
+
+
+def _warn_of_lost_eos(named: int | list[int] | None, model: Model) -> None:
+    """The core drops an EOS id that the model has no logit for. -1 is how a config says that there is none."""
+    lost = [token for token in (named if isinstance(named, list) else [named]) if token and token >= model.vocab_size]
+    if lost:
+        rest = f"only {model.eos_token_ids}" if model.eos_token_ids else "only a length limit"
+        warnings.warn(
+            f"{model._files.folder}: ignoring eos_token_id {lost}, outside the vocabulary of {model.vocab_size}; "
+            f"{rest} can end a text",
+            stacklevel=3,
+        )
 
 
 def _config_of(spec: Spec | Config, precision: str | None, tokenizer: Spec | None) -> Config:

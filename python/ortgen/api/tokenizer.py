@@ -11,13 +11,14 @@ import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
+from ortgen._files import read_optional_json
 from ortgen.api import chat_template
 from ortgen.api.chat_template import Records
 from ortgen.api.config import Config
 from ortgen.api.model import Model
 from ortgen.api.tensor import Tensor
 from ortgen.loading import resolve
-from ortgen.loading.tokenizer import load_tokenizer
+from ortgen.loading.tokenizer import TokenizerFiles, load_tokenizer
 
 TokenizerStream = _core.TokenizerStream
 
@@ -36,11 +37,9 @@ class Tokenizer(_core.Tokenizer):
         self._config = config
         self._template_variables: dict[str, Any] = {}
         self._bos_token_id: int | None = config.get("bos_token_id", self._files.special_id("bos_token"))
-        eos = config.get("eos_token_id", self._files.special_id("eos_token"))
-        self._eos_token_ids: list[int] = [] if eos is None else np.ravel(eos).tolist()
-        pads = [config.get("pad_token_id"), self._files.special_id("pad_token"), *self._eos_token_ids, 0]
+        self._eos_token_ids, pad_token_id = _eos_and_pad(config, self._files, path)
         vocab_size = max(self._files.vocabulary.size, config.get("vocab_size") or 0)
-        super().__init__(self._files.vocabulary, vocab_size, next(pad for pad in pads if pad is not None))
+        super().__init__(self._files.vocabulary, vocab_size, pad_token_id)
 
     @property
     def bos_token_id(self) -> int | None:
@@ -180,6 +179,28 @@ def _check_ids(config: dict[str, Any], path: Path) -> None:
         values = given if key == "eos_token_id" and isinstance(given, list) else [given]
         if given is not None and not all(isinstance(value, int) and abs(value) < 2**31 for value in values):
             raise ModelError(f"the config in {path}: {key} must be a 32-bit integer, not {given!r}")
+
+
+def _eos_and_pad(config: dict[str, Any], files: TokenizerFiles, path: Path) -> tuple[list[int], int]:
+    """The ids as a Model of the same folder settles them: it would read any other pad id as part of the prompt."""
+    size = config.get("vocab_size") or files.vocabulary.size
+
+    def usable(*candidates: object) -> list[int]:
+        for candidate in candidates:
+            listed = candidate if isinstance(candidate, list) else [candidate]
+            if ids := [token for token in listed if type(token) is int and 0 <= token < size]:
+                return ids
+        return []
+
+    if config:
+        named = config.get("eos_token_id")
+        eos = usable(files.special_id("eos_token") if named is None else named)
+        return eos, next(iter(usable(config.get("pad_token_id"), named)), 0)
+    names = ("generation_config.json", "config.json") if path.is_dir() else ()
+    saved = [read_optional_json(path / name) for name in names]
+    eos = usable(*(values.get("eos_token_id") for values in saved), files.special_id("eos_token"))
+    pads = usable(*(values.get("pad_token_id") for values in saved), files.special_id("pad_token"), eos)
+    return eos, next(iter(pads), 0)
 
 
 def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
