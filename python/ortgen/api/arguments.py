@@ -36,15 +36,14 @@ def option_values(options: dict[str, Any]) -> list[tuple[str, bool | int | float
 
 def count(name: str, value: object, minimum: int = 0) -> int:
     """An integer of any type that is at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not minimum <= value < _INT64_LIMIT:
-        raise ArgumentError(f"{name} must be an integer from {minimum} to 2**63 - 1; got {value!r}")
-    return int(value)
+    return whole_number(name, value, minimum, _INT64_LIMIT - 1)
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
     """An integer of any type, within a range."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+        limit = "2**63 - 1" if most == _INT64_LIMIT - 1 else most
+        raise ArgumentError(f"{name} must be an integer from {least} to {limit}; got {value!r}")
     return int(value)
 
 

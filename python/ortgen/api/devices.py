@@ -1,11 +1,11 @@
 """Which devices can run a model. Each probe runs a small graph on the device."""
 
-import numbers
 import os
 from pathlib import Path
 
 from ortgen import _core
 from ortgen._errors import ArgumentError
+from ortgen.api.arguments import count
 from ortgen.loading import providers
 from ortgen.loading.runtime import load_runtime
 
@@ -47,9 +47,7 @@ def is_openvino_available() -> bool:
 
 def set_current_gpu_device_id(device_id: int) -> None:
     """Choose the CUDA device for models loaded from now on that do not name one."""
-    if isinstance(device_id, bool) or not isinstance(device_id, numbers.Integral) or device_id < 0:
-        raise ArgumentError(f"the device id must be an integer of at least 0, not {device_id!r}")
-    providers.set_gpu_device_id(int(device_id))
+    providers.set_gpu_device_id(count("the device id", device_id))
 
 
 def get_current_gpu_device_id() -> int:
