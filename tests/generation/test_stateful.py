@@ -1,6 +1,8 @@
 """Random sequences of calls, against a fresh generator. On the tuned path the two agree bit for bit."""
 
+import collections
 import gc
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,7 +14,7 @@ from support.checkpoints import EOS_ID
 from support.generation import begin, continuation, drain, force, make_params, start, step
 
 SETTINGS = settings(
-    max_examples=25,
+    max_examples=25 * int(os.environ.get("ORTGEN_FUZZ", "1")),
     stateful_step_count=40,
     derandomize=True,
     database=None,
@@ -34,9 +36,11 @@ class GeneratorMachine(RuleBasedStateMachine):
         self.model = model
         self.replace()
 
-    @rule()
-    def replace(self):
-        speculation = {"ngram_size": 2, "cooldown": False}
+    @rule(speculates=st.booleans())
+    def replace(self, speculates=True):
+        self.generator = None
+        assert self.model._cache_bytes == 0
+        speculation = {"ngram_size": 2 * speculates, "cooldown": False}
         params = make_params(self.model, speculation=speculation, max_length=MAX_LENGTH, chunk_size=20, **SEARCH)
         self.generator, self.tokens = og.Generator(self.model, params), []
 
@@ -78,6 +82,9 @@ class GeneratorMachine(RuleBasedStateMachine):
     def holds_the_tokens(self):
         assert self.generator.get_sequence(0).tolist() == self.tokens
 
+    def teardown(self):
+        self.generator = None
+
 
 class EngineMachine(RuleBasedStateMachine):
     BUDGET = 192 * 256  # Tokens, times the tiny model's bytes for each.
@@ -88,12 +95,15 @@ class EngineMachine(RuleBasedStateMachine):
         self.engine = og.Engine(model, max_batch_size=4, max_scheduled_tokens=24, kv_cache_bytes=self.BUDGET)
         self.engine.set_speculative_options(ngram_size=2, min_adaptive_k=2)
         self.histories = {}  # By request.
+        self.turns = collections.Counter()  # By request: the id of its last turn.
         self.awaited = {}  # By request: the tokens that its turn has yet to give.
+        self.cancelled = set()  # The requests whose turn has yet to say so.
 
     @rule(prompt=PROMPTS, count=st.integers(1, 40), follow_up=st.booleans())
     def arrive(self, prompt, count, follow_up):
         idle = [request for request, past in self.histories.items() if request not in self.awaited and len(past) < 90]
         request = begin(self.engine, prompt, count, request=idle[0] if idle and follow_up else None, **SEARCH)
+        self.turns[request] += 1
         self.histories.setdefault(request, []).extend(prompt)
         self.awaited[request] = continuation(self.model, self.histories[request], count, **SEARCH)
 
@@ -111,7 +121,15 @@ class EngineMachine(RuleBasedStateMachine):
             request.close()
             del self.awaited[request], self.histories[request]
         else:
-            request.cancel_turn(1)
+            assert request.cancel_turn(self.turns[request]) == (request not in self.cancelled)
+            self.cancelled.add(request)
+
+    @precondition(lambda self: self.awaited)
+    @rule(index=st.integers(0, 9), right=st.integers(0, 4), rest=st.lists(TOKENS, max_size=3))
+    def offer_draft(self, index, right, rest):
+        request = list(self.awaited)[index % len(self.awaited)]
+        if request not in self.cancelled:
+            request.set_draft_tokens(self.awaited[request][:right] + rest)
 
     def check(self, events):
         for event in events:
@@ -119,12 +137,15 @@ class EngineMachine(RuleBasedStateMachine):
                 assert event.token == self.awaited[event.request].pop(0)
                 self.histories[event.request].append(event.token)
             if event.finish_reason:
-                assert self.awaited.pop(event.request) == [] or event.finish_reason is og.FinishReason.CANCELLED
+                cancelled = event.request in self.cancelled
+                assert (event.finish_reason is og.FinishReason.CANCELLED) == cancelled
+                assert self.awaited.pop(event.request) == [] or cancelled
+                self.cancelled.discard(event.request)
 
     def teardown(self):
         self.check(drain(self.engine))
         assert not self.awaited
-        self.engine = self.histories = None
+        self.engine = self.histories = self.turns = self.cancelled = None
 
 
 @pytest.mark.parametrize("machine", [GeneratorMachine, EngineMachine])

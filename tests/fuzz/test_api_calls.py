@@ -1,0 +1,151 @@
+"""Public calls in any order, with any arguments, return or raise. The model is none the worse for them."""
+
+import gc
+import math
+
+import numpy as np
+import pytest
+
+import ortgen as og
+from support.checkpoints import EOS_ID, VOCAB_SIZE
+from support.fuzzing import check_cases
+from support.generation import continuation, drain
+
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+
+ODD = [
+    *(None, True, 0, 1, -1, 3, VOCAB_SIZE, 2**31, 2**63 - 1, 2**63, 10**400, 0.5, 1e-45, 3e38, -3e38, 1e308),
+    *(math.nan, math.inf, -math.inf, 1j, np.uint64(2**64 - 1), np.float16(2), np.array(4), object(), og.Model),
+    *("", "\0", "\ud800", "é😀", "logits", b"\xff", [], [[]], [None], [""], [[5], []], [5, [6]], [-1], {}, {5: None}),
+    *(np.zeros((0, 3), int), np.zeros((3, 0), int), np.ones((1, 1, 1), int), np.ones(3, ">i2"), np.array([5], object)),
+    *(np.broadcast_to(5, 2**58), np.empty((2**58, 0), int), np.full(VOCAB_SIZE, np.nan), range(3)),
+]
+SEARCH = {
+    **{"do_sample": True, "temperature": 0.7, "top_k": 0, "top_p": 0.5, "min_p": 0.1, "random_seed": 1},
+    **{"num_beams": 3, "num_return_sequences": 2, "length_penalty": 2, "early_stopping": False, "batch_size": 2},
+    **{"max_length": 12, "max_new_tokens": 2, "min_length": 9, "min_new_tokens": 2, "chunk_size": 1},
+    **{"repetition_penalty": 2, "presence_penalty": 1, "frequency_penalty": 1, "no_repeat_ngram_size": 1},
+    "logit_bias": {EOS_ID: 9.0},
+}
+SPECULATION = {"ngram_size": 1, "max_draft_tokens": 16, "cooldown": False, "min_adaptive_k": 2}
+PROMPTS = [[5], [5, 6, 5, 6], [7] * 33, [[5, 6], [7, 0]], [[5], [6, 7, 8]]]
+NAMES = ["logits", "input_ids", "attention_mask", "position_ids", "present.0.key", "past_key_values.1.value"]
+GUIDANCE = (["regex"], ["ab?c", "[0-9]+"])
+COUNTS = [0, 1, 2, 5]
+
+# For each object's methods, the sensible values of each argument. A dict stands for one of its keywords.
+CALLS = {
+    "params": {
+        "set_search_options": [SEARCH],
+        "set_speculative_options": [SPECULATION],
+        "set_guidance": [*GUIDANCE, [True, False]],
+        "try_use_cuda_graph_with_max_batch_size": [COUNTS],
+    },
+    "generator": {
+        **{name: [] for name in ("generate_next_token", "compute_logits", "is_done", "get_logits", "get_next_tokens")},
+        **{name: [NAMES] for name in ("get_input", "get_output")},
+        **{name: [COUNTS] for name in ("rewind_to", "get_sequence")},
+        "append_tokens": [PROMPTS],
+        "set_logits": [[np.full((rows, VOCAB_SIZE), x) for rows in (1, 2, 3) for x in (0, 3e38, np.inf, -np.inf)]],
+        "set_model_input": [NAMES, PROMPTS],
+        "set_inputs": [[{"input_ids": [5]}]],
+        "set_active_adapter": [[None], NAMES],
+        "set_runtime_option": [["terminate_session"], ["0", "0", "1"]],
+    },
+    "turn": {
+        **{name: [COUNTS] for name in ("set_seed", "set_max_generated_tokens", "set_top_p")},
+        "set_search_options": [SEARCH],
+        "set_guidance": GUIDANCE,
+        "set_stop_strings": [[["e"], ["the", "a"]]],
+        "set_logprobs": [COUNTS, [True, False]],
+        "reset": [],
+    },
+    "request": {
+        **{name: [COUNTS] for name in ("cancel_turn", "rewind_to_start_of_turn")},
+        **{name: [PROMPTS] for name in ("begin_turn", "set_draft_tokens")},
+        "close": [],
+    },
+    "engine": {"set_speculative_options": [SPECULATION], "create_event_buffer": [COUNTS], "get_stats": []},
+    "tokenizer": {
+        **{name: [PROMPTS] for name in ("decode", "decode_batch")},
+        **{name: [NAMES] for name in ("encode", "to_token_id")},
+        "encode_batch": [[NAMES]],
+        "apply_chat_template": [[[{"role": "user", "content": "Hi"}]]],
+        "update_options": [{"skip_special_tokens": False, "chat_template_kwargs": {}}],
+        "create_stream": [{"stop": "a", "context": [5]}],
+    },
+    "stream": {"decode": [[5, 200]], "flush": []},
+}
+
+
+class Caller:
+    """One of each object, and random calls on them."""
+
+    def __init__(self, model, tokenizer, rng):
+        self.model, self.tokenizer, self.stream, self.rng = model, tokenizer, tokenizer.create_stream(), rng
+        self.params = og.GeneratorParams(model)
+        self.params.set_search_options(max_length=60)
+        self.generator = og.Generator(model, self.params)
+        self.engine = og.Engine(model, max_batch_size=2, max_scheduled_tokens=rng.choice([1, 8, 2**63 - 1]))
+        self.request, self.turn = self.engine.create_request(), og.TurnOptions(self.engine)
+        self.turn.set_search_options(max_length=60)
+
+    def value(self, sensible):
+        return self.rng.choice(ODD if self.rng.random() < 0.2 else sensible)
+
+    def call_a_method(self):
+        owner = self.rng.choice([*CALLS, "params", "params", *["generator"] * 6])
+        name, choices = self.rng.choice(list(CALLS[owner].items()))
+        method = getattr(getattr(self, owner), name)
+        if choices and isinstance(choices[0], dict):
+            keyword, sensible = self.rng.choice(list(choices[0].items()))
+            method(**{keyword: self.value([sensible])})
+        else:
+            method(*map(self.value, choices))
+
+    def new_generator(self):
+        self.params.input_ids = self.value([None, *PROMPTS])
+        generator = og.Generator(self.value([self.model]), self.value([self.params]))
+        if generator.token_count() == 0:
+            generator.append_tokens(self.value(PROMPTS))
+        self.generator = generator
+
+    def generate(self):
+        self.generator.generate_next_token()
+
+    def begin_turn(self):
+        if self.rng.random() < 0.5:
+            self.request = self.engine.create_request(options=self.value([None]))
+        self.request.begin_turn(self.value(PROMPTS), self.value([self.turn]))
+
+    def run(self):
+        self.engine.run(self.value([self.engine.create_event_buffer(1), self.engine.create_event_buffer(9)]))
+
+    def score(self):
+        og.score(self.model, [self.value(PROMPTS), [5, 6]], batch_size=self.value(COUNTS))
+        og.position_logits(self.model, self.value(PROMPTS))
+
+    def act(self):
+        actions = [self.call_a_method, self.new_generator, self.generate, self.begin_turn, self.run, self.score]
+        before = self.generator.get_sequence(0).tolist()
+        try:
+            self.rng.choices(actions, [24, 3, 6, 2, 4, 1])[0]()
+        except (ValueError, TypeError, MemoryError):
+            assert self.generator.get_sequence(0).tolist() == before
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_random_calls(tiny_fp32, tiny_oracle, tuned):
+    model = og.Model(tiny_fp32, threads=1, tuned=tuned)
+    tokenizer, expected = og.Tokenizer(model), tiny_oracle.greedy([5, 6, 7], 4)
+
+    def check(rng):
+        caller = Caller(model, tokenizer, rng)
+        for _ in range(150):
+            caller.act()
+        drain(caller.engine)
+        assert continuation(model, [5, 6, 7], 4) == expected
+
+    check_cases(check, 10)
+    gc.collect()
+    assert model._cache_bytes == 0
