@@ -1,5 +1,6 @@
 """Generative models on ONNX Runtime. `import ortgen as og` runs programs written for onnxruntime-genai."""
 
+from ortgen import _startup  # noqa: F401 (first, for Ctrl-C during the imports below)
 from ortgen._core import DeviceArray_float, DeviceArray_int32
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen._version import __version__
