@@ -32,7 +32,7 @@ def test_run_takes_a_piped_prompt(cli, pipeline, encoding):
     def reply(*prompt, stdin=b""):
         return cli("run", pipeline.id, *prompt, "-n", 12, "-q", stdin=stdin)
 
-    piped = "one\r\ntwo é\r\n".encode(encoding)
+    piped = "\r\none\r\ntwo é\r\n \r\n".encode(encoding)
     assert reply(stdin=piped) == reply("-", stdin=piped) == reply("one\ntwo é")
     assert reply("Sum up:", stdin=piped) == reply("Sum up:\n\none\ntwo é")
 
@@ -52,6 +52,13 @@ def test_chat_remembers_and_reuses_its_cache(cli, pipeline):
     status, out, err = cli("chat", pipeline.id, "-n", 8, stdin=lines.encode("utf-8-sig"))
     assert (status, out) == (0, f"{first}\n{second}\n{first}\n")
     assert ["cached" in line for line in err.splitlines()] == [False, True, True]
+
+
+@pytest.mark.parametrize("command", ["run", "chat", "score -", "batch stdin -o out.jsonl"])
+def test_utf16_without_a_mark_is_named(cli, pipeline, command):
+    name, *arguments = command.split()
+    status, out, err = cli(name, pipeline.id, *arguments, stdin='{"prompt": "Hi"}\n'.encode("utf-16-le"))
+    assert (status, out, "UTF-16 without a byte order mark" in err) == (1, "", True)
 
 
 def test_chat_forgets_the_oldest_turns_when_the_context_is_full(cli, pipeline):

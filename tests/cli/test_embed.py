@@ -13,7 +13,7 @@ def embedder(tmp_path):
     return make_encoder(tmp_path / "model")
 
 
-@pytest.mark.parametrize(("texts", "stdin"), [(["w1 w2", "w3"], b""), ([], "w1 w2\r\n\r\nw3".encode("utf-16"))])
+@pytest.mark.parametrize(("texts", "stdin"), [(["w1 w2", "w3"], b""), ([], "w1 w2 \r\n\r\n\ufeffw3".encode("utf-16"))])
 def test_prints_json_lines(cli, embedder, texts, stdin):
     status, out, err = cli("embed", embedder, *texts, stdin=stdin)
     lines = [json.loads(line) for line in out.splitlines()]
@@ -33,6 +33,7 @@ def test_a_file_to_an_array(cli, embedder, tmp_path):
     [
         (["w1", "-o", "out.csv"], ".jsonl or .npy"),
         (["w1", "-o", "absent/out.npy"], "no folder absent"),
+        (["-o", "in.jsonl"], "standard input holds no text"),
         (["w1", "-f", "in.jsonl"], "not both"),
         (["-f", "in.jsonl", "-o", "in.jsonl"], "would overwrite"),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
+from ortgen.cli.progress import progress_bar
 from ortgen.tasks.batch import complete_all
 from ortgen.tasks.batch_files import open_results, read_requests
 from ortgen.tasks.ray_data import complete_on_ray
@@ -52,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
         if done := len(requests) - len(remaining):
             terminal.note(f"Resuming: {done} of {len(requests)} are already in {args.output}.")
         results = _on_ray(args, remaining, defaults) if args.ray else complete_all(pipeline, remaining, defaults)
-        with terminal.progress_bar("Completing", len(requests), done) as advance:
+        with progress_bar("Completing", len(requests), done) as advance:
             for line, result in results:
                 output.add(line, result)
                 advance(1)

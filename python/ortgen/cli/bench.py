@@ -13,6 +13,7 @@ from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.model import Model
 from ortgen.cli import options, terminal
+from ortgen.cli.progress import progress_bar
 
 _SHORT_PROMPT = 16  # decoding is timed after this many tokens, so that attention costs little
 
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> None:
 
     seconds(_SHORT_PROMPT, 1)  # the first pass allocates
     prefill, decode = [], []
-    with terminal.progress_bar("Measuring", args.runs) as advance:
+    with progress_bar("Measuring", args.runs) as advance:
         for _ in range(args.runs):
             prefill.append(args.batch_size * args.prompt_tokens / seconds(args.prompt_tokens, 0)[0])
             decode.append(args.batch_size * args.new_tokens / seconds(_SHORT_PROMPT, args.new_tokens)[1])

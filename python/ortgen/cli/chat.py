@@ -2,16 +2,15 @@
 
 import argparse
 import bisect
-import codecs
 import contextlib
 import functools
-import io
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
+from ortgen.cli.inputs import piped_lines
 from ortgen.tasks.pipeline import Pipeline
 from ortgen.tasks.prompts import make_prompt
 
@@ -32,7 +31,7 @@ def main(args: argparse.Namespace) -> None:
         terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will continue the text, not answer")
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
-    for line in _typed_lines(pipeline.id) if is_interactive else _piped_lines():
+    for line in _typed_lines(pipeline.id) if is_interactive else piped_lines():
         if line in ("/exit", "/quit"):
             return
         if line == "/clear":
@@ -96,14 +95,3 @@ def _typed_lines(name: str) -> Iterator[str]:
             yield input("\n>>> ").strip()
     except EOFError:
         print()
-
-
-def _piped_lines() -> Iterator[str]:
-    """Line by line, so that another program can wait for each reply."""
-    source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115 (borrowed, not owned)
-    is_utf16 = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        for line in io.TextIOWrapper(source, "utf-16" if is_utf16 else "utf-8-sig"):
-            yield line.strip()
-    except UnicodeDecodeError as error:
-        raise ArgumentError(f"standard input is not UTF-8 text: {error.reason}") from None

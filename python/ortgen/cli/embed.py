@@ -10,6 +10,8 @@ import numpy as np
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
+from ortgen.cli.inputs import read_lines
+from ortgen.cli.progress import progress_bar
 from ortgen.tasks.encoder import Encoder
 from ortgen.tasks.pooling import Floats
 
@@ -39,7 +41,7 @@ def main(args: argparse.Namespace) -> None:
     texts = _read_texts(args)
     encoder = Encoder(args.model, threads=args.threads, max_length=args.max_length, precision=args.precision)
     vectors = np.empty((len(texts), encoder._require_embeddings()), np.float32)
-    with terminal.progress_bar("Embedding", len(texts)) as advance:
+    with progress_bar("Embedding", len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[start : start + _TEXTS_AT_ONCE]
             vectors[start : start + len(some)] = encoder.embed(some)
@@ -65,7 +67,7 @@ def _read_texts(args: argparse.Namespace) -> list[str]:
         raise ArgumentError("there is nothing to embed: give texts or --file, or pipe lines in")
     if args.file and args.output and args.output.exists() and args.file != "-" and args.output.samefile(args.file):
         raise ArgumentError(f"--output would overwrite {args.file}, which holds the texts")
-    return [line for line in terminal.read_input(args.file or "-").split("\n") if line.strip()]
+    return read_lines(args.file or "-")
 
 
 def _json_lines(texts: list[str], vectors: Floats) -> Iterator[str]:

@@ -9,6 +9,7 @@ import sys
 from ortgen._errors import ArgumentError
 from ortgen.api.tokenizer import check_text
 from ortgen.cli import options, terminal
+from ortgen.cli.inputs import read_input
 
 _HOW_TO_PROMPT = 'write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in'
 
@@ -31,7 +32,7 @@ def main(args: argparse.Namespace) -> None:
     words = [word for word in args.prompt if word != "-"]
     reads_stdin = not words or "-" in args.prompt
     piped = _read_stdin() if reads_stdin else ""
-    if not any(words) and not piped.strip():
+    if not any(words) and not piped:
         raise ArgumentError(f"the prompt is empty: {_HOW_TO_PROMPT}")
 
     pipeline = options.open_pipeline(args)
@@ -46,8 +47,10 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _read_stdin() -> str:
-    """Without the newlines at its end, as a shell's $(...) would give it."""
-    return terminal.read_input("-").rstrip("\n")
+    """Without blank lines at either end, or the last line's ending."""
+    lines = read_input("-").split("\n")
+    written = [index for index, line in enumerate(lines) if line.strip()]
+    return "\n".join(lines[written[0] : written[-1] + 1]) if written else ""
 
 
 def _stdin_has_spoken() -> bool:

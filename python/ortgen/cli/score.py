@@ -5,7 +5,9 @@ import json
 import math
 
 from ortgen._errors import ArgumentError
-from ortgen.cli import options, terminal
+from ortgen.cli import options
+from ortgen.cli.inputs import read_input
+from ortgen.cli.progress import progress_bar
 from ortgen.tasks.prompts import text_prompt
 
 _DEFAULT_WINDOW = 2048
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    text = terminal.read_input(args.file)
+    text = read_input(args.file)
     pipeline = options.open_pipeline(args)
     tokens = text_prompt(pipeline.tokenizer, text).tokens
     if len(tokens) < 2:
@@ -35,7 +37,7 @@ def main(args: argparse.Namespace) -> None:
         raise ArgumentError(f"--window is {window}, but the model's context is {context} tokens")
 
     scored, total = len(tokens) - 1, 0.0
-    with terminal.progress_bar("Scoring", scored) as advance:
+    with progress_bar("Scoring", scored) as advance:
         # Each window starts on the last token of the one before, so every token but the first is scored once.
         for start in range(0, scored, window - 1):
             [logprobs] = pipeline.score([tokens[start : start + window]])

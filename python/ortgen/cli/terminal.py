@@ -1,20 +1,13 @@
-"""Standard input and output. Results go to stdout, and everything else to stderr."""
+"""Writing to the terminal. Results go to stdout, and everything else to stderr."""
 
-import contextlib
 import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ortgen._errors import ArgumentError
-from ortgen._files import decode_text
 from ortgen.tasks.completion import Completion
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -40,15 +33,6 @@ def finish_output() -> None:
 def note(text: str) -> None:
     """Write a line to stderr."""
     print(text, file=sys.stderr, flush=True)
-
-
-def read_input(name: str) -> str:
-    """The text of a file, or of standard input for "-"."""
-    source = "standard input" if name == "-" else name
-    text = decode_text(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), source)
-    if "\0" in text:
-        raise ArgumentError(f"{source} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
-    return text.replace("\r", "\n")
 
 
 def write_text(pieces: Iterable[str]) -> None:
@@ -85,28 +69,3 @@ def print_table(rows: Iterable[Iterable[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-@contextlib.contextmanager
-def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """A bar that counts items. Yields the function that advances it."""
-    with _bars(counted=True) as bar:
-        task = bar.add_task(description, total=total, completed=done)
-        yield lambda count: bar.advance(task, count)
-
-
-@contextlib.contextmanager
-def open_ended_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
-    """A bar whose total comes later, or never. Yields the function that sets how much is done, and of how much."""
-    with _bars(counted=False) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def _bars(*, counted: bool) -> "Progress":
-    """Drawn on stderr, if that is a terminal."""
-    from rich import console, progress  # slow to import
-
-    columns = (*progress.Progress.get_default_columns(), *([progress.MofNCompleteColumn()] if counted else []))
-    screen = console.Console(stderr=True)
-    return progress.Progress(*columns, console=screen, disable=not screen.is_terminal, transient=True)

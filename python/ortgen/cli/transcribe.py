@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from ortgen.cli import options, terminal
+from ortgen.cli.progress import open_ended_bar
 from ortgen.tasks.pipeline import model_spec
 from ortgen.tasks.transcriber import Transcriber
 from ortgen.tasks.transcript import Transcript
@@ -32,7 +33,7 @@ def main(args: argparse.Namespace) -> None:
     options.require_extra("audio", "av")
     audio = sys.stdin.buffer if args.file == "-" else args.file
     transcriber = Transcriber(model_spec(args.model), **options.pipeline_options(args))
-    with terminal.open_ended_bar("Transcribing") as progress:
+    with open_ended_bar("Transcribing") as progress:
         transcript = transcriber.transcribe(
             audio, language=args.language, task=args.task, num_beams=args.num_beams, progress=progress
         )

@@ -26,6 +26,8 @@ def read_requests(path: Path) -> dict[int, str]:
         if b"\0" in data:
             raise
         text = data.decode("utf-8-sig", errors="surrogateescape")  # only the lines with bad bytes then fail
+    if "\0" in text[:2]:
+        raise ArgumentError(f"{path} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
     if re.match(r"\s*\[\s*\{", text) and text.rstrip().endswith("]"):
         raise ArgumentError(f"{path} is a JSON array, not one object a line; `jq -c '.[]'` converts it")
     # Not splitlines(), which also splits at characters that a JSON string may hold. Joined files keep their marks.
