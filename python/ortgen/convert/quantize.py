@@ -31,14 +31,14 @@ class Quantized:
         return Quantized(self.codes[rows], self.scales[rows], self.bits, self.columns)
 
 
-def quantize(matrix: NDArray[Any], bits: int, importance: Floats | None = None) -> Quantized:
-    """Round each weight to the nearest level. `importance` [columns] steers the search for 4-bit scales."""
+def quantize(matrix: NDArray[Any], bits: int) -> Quantized:
+    """Round each weight to the nearest level."""
     count = -(-matrix.shape[1] // BLOCK)
     codes = np.empty((len(matrix), count, BLOCK * bits // 8), np.uint8)
     scales = np.empty((len(matrix), count), np.float32)
     for rows in strips(matrix):
         blocks = to_blocks(matrix[rows])
-        scales[rows] = search_scales(blocks, importance) if bits == 4 else _storable(_peaks(blocks) / -127)
+        scales[rows] = search_scales(blocks) if bits == 4 else _storable(_peaks(blocks) / -127)
         codes[rows] = pack(nearest_levels(blocks / scales[rows, :, None], bits), bits)
     return Quantized(codes, scales, bits, matrix.shape[1])
 
@@ -63,7 +63,7 @@ def pack(levels: Floats, bits: int) -> NDArray[np.uint8]:
     return codes if bits == 8 else np.bitwise_or(codes[..., 0::2], codes[..., 1::2] << 4, dtype=np.uint8)
 
 
-def search_scales(blocks: Floats, importance: Floats | None) -> Floats:
+def search_scales(blocks: Floats, importance: Floats | None = None) -> Floats:
     """For each block, the 4-bit scale with the least squared error, each column's error weighted by `importance`."""
     emphasis = np.ones(blocks.shape[1:], np.float32) if importance is None else to_blocks(importance[None])[0]
     peaks = _peaks(blocks)
