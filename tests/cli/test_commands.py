@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -96,8 +97,10 @@ def test_cache_lists_and_removes(cli, tiny_checkpoint, monkeypatch, tmp_path):
     assert cli("cache", "remove", first, "misspelt")[0] == cli("cache", "remove")[0] == 1
     assert cli("cache", "remove", first)[0] == 0
     assert [line.split()[0] for line in cli("cache", "list")[1].splitlines()[1:]] == [second]
+    [entry] = (tmp_path / "cache").rglob(second + "/")
+    shutil.copytree(entry, entry.with_name(first), ignore=shutil.ignore_patterns("*.onnx"))
     assert cli("cache", "remove", "--all")[0] == 0
-    assert cli("cache")[1] == ""
+    assert (cli("cache")[1], entry.with_name(first).exists()) == ("", False)
 
 
 @pytest.mark.parametrize(
@@ -156,3 +159,15 @@ def test_output_to_a_full_disk_is_one_error(cli, monkeypatch):
     with Path("/dev/full").open("w") as full:  # closing it flushes, as Python does at exit
         monkeypatch.setattr(sys, "stdout", full)
         assert cli("info") == (1, "", "ortgen: error: No space left on device\n")
+
+
+@pytest.mark.parametrize("start", [["-m", "ortgen"], ["bin/ortgen"], ["bin/other"]])
+def test_ctrl_c_during_the_imports_is_quiet_in_the_command_alone(tmp_path, start):
+    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    (tmp_path / "bin").mkdir()
+    for name in ("ortgen", "other"):
+        (tmp_path / "bin" / name).write_text("from ortgen.cli import main")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    result = subprocess.run([sys.executable, *start, "info"], cwd=tmp_path, env=environment, capture_output=True)
+    assert result.returncode == -signal.SIGINT
+    assert b"KeyboardInterrupt" in result.stderr if start == ["bin/other"] else result.stderr == b""

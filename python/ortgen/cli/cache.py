@@ -22,6 +22,8 @@ def main(args: argparse.Namespace) -> None:
     if args.action == "remove":
         if bool(args.names) == args.all:
             raise ArgumentError("give either the names to remove or --all")
+        if freed := cache.sweep():
+            print(f"removed unfinished and damaged entries ({_size(freed)})")
         for entry in chosen:
             cache.remove(entry)
             print(f"removed {entry.name} ({_size(entry.bytes)})")
