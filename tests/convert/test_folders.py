@@ -74,8 +74,9 @@ def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint
     target, replace, moved = shutil.copytree(tiny_fp32, tmp_path / "out"), Path.replace, []
 
     def check_and_replace(path, destination):
-        with pytest.raises(ModelError):
-            og.Model(target, threads=1)
+        for spec in (target, target / "model.onnx"):
+            with pytest.raises(ModelError):
+                og.Model(spec, threads=1)
         moved.append(path.name)
         return replace(path, destination)
 

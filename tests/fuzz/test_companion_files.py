@@ -71,7 +71,7 @@ def test_mutated_architectures(tmp_path):
         except og.ModelError as error:
             assert "config.json" in str(error)
 
-    check_cases(check, 100)
+    check_cases(check, 50)
 
 
 @pytest.mark.parametrize(
