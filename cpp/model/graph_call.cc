@@ -32,6 +32,15 @@ void check_not_terminated(const RunContext& context) {
   if (context.terminated()) throw ArgumentError("the session is terminated: set terminate_session to '0' to go on");
 }
 
+// A binding merges outputs of one name, which would leave a buffer unwritten and shift the indices of the rest.
+void check_distinct(std::span<const char* const> outputs) {
+  std::vector<std::string_view> names(outputs.begin(), outputs.end());
+  std::ranges::sort(names);
+  if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
+    throw ModelError("the config names the output '", *twice, "' for two different tensors");
+  }
+}
+
 }  // namespace
 
 void GraphCall::input(const std::string& name, Ort::Value value) {
@@ -47,6 +56,7 @@ size_t GraphCall::output(const std::string& name, Ort::Value value) {
 
 std::vector<Ort::Value> GraphCall::run(int graph_id) {
   check_not_terminated(context_);
+  check_distinct(output_names_);
   add_context_inputs();
   Device& device = *session_.device();
   log_values(LogOption::kModelInputValues, input_names_, inputs_, device);

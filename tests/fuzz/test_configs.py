@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 import ortgen as og
+from ortgen.convert import convert
+from support import whisper
 from support.fuzzing import check_cases, mutate_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -67,3 +69,23 @@ def test_overlays(tiny_int4):
             use(config, tuned=rng.random() < 0.5)
 
     check_cases(check, 50)
+
+
+def test_whisper_config_files(tmp_path):
+    whisper.make_whisper(tmp_path / "checkpoint")
+    convert(tmp_path / "checkpoint", folder := tmp_path / "model", precision="int8", progress=False)
+    base = json.loads((folder / "genai_config.json").read_text())
+
+    def listen():
+        model = og.Model(folder, threads=1)
+        generator = og.Generator(model, og.GeneratorParams(model))
+        generator.set_inputs({"audio_features": whisper.random_features(0)[None], "input_ids": [whisper.PROMPT]})
+        generator.generate_next_token()
+
+    def check(rng):
+        (folder / "genai_config.json").write_text(json.dumps(mutate_json(base, rng)))
+        with contextlib.suppress(og.ArgumentError, og.OrtException):
+            listen()
+
+    listen()
+    check_cases(check, 25)

@@ -7,6 +7,7 @@ import pytest
 
 import ortgen as og
 from support.encoders import make_encoder
+from support.loops import start
 
 
 @pytest.fixture
@@ -95,3 +96,10 @@ def test_external_data_outside_the_folder_in_an_unusual_place(tiny_int4, tmp_pat
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(og.ModelError, match="secret, outside the model's folder"):
         og.Model(folder)
+
+
+def test_one_output_named_for_both_keys_and_values(tiny_int4):
+    config = og.Config(tiny_int4)
+    config.overlay({"model": {"decoder": {"outputs": {"present_value_names": "present.%d.key"}}}})
+    with pytest.raises(og.ModelError, match=r"'present\.0\.key' for two different tensors"):
+        start(og.Model(config, threads=1, tuned=False), [5, 6])
