@@ -12,7 +12,8 @@ void Adapters::load(const std::string& path, const std::string& name) {
     OrtLoraAdapter* weights = Ort::LoraAdapter::CreateLoraAdapter(path, nullptr).release();
     loaded_[name] = std::make_shared<Adapter>(Adapter{{weights, Ort::GetApi().ReleaseLoraAdapter}});
   } catch (const Ort::Exception& error) {
-    throw ModelError("cannot load the adapter ", path, ": ", error.what());
+    throw ModelError("cannot load the adapter ", path, ": it may be truncated, or not an .onnx_adapter file (",
+                     error.what(), ")");
   }
 }
 

@@ -93,5 +93,5 @@ def test_a_missing_or_truncated_file_is_named(adapters, folder, tmp_path, size):
     path = tmp_path / "broken.onnx_adapter"
     if size is not None:
         path.write_bytes((folder / "a.onnx_adapter").read_bytes()[:size])
-    with pytest.raises(og.ModelError, match=r"broken\.onnx_adapter"):
+    with pytest.raises(og.ModelError, match=r"broken\.onnx_adapter.*(truncated|No such file)"):
         adapters.load(path, "broken")

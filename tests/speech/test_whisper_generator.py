@@ -220,6 +220,9 @@ def test_graphs_can_come_from_memory(whisper_fp32, model, tmp_path):
         ({"encoder": {"filename": "../encoder.onnx"}}, "outside the model's folder"),
         ({"encoder": {"filename": "decoder.onnx"}}, "no graph takes the audio features"),
         ({"decoder": {"num_hidden_layers": 3}}, "3 layers, but the graph has no output"),
+        ({"decoder": {"head_size": 5}}, "the config has head_size 5, but the graph's is"),
+        ({"decoder": {"num_key_value_heads": 7}}, "the config has num_key_value_heads 7, but the graph's is"),
+        ({"vocab_size": 9000}, r"vocab_size 9000, but .*decoder\.onnx gives"),
         ({"decoder": {"num_hidden_layers": 1}}, "needs the input 'past_key_self_1'"),
     ],
 )

@@ -9,9 +9,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from ortgen._confinement import confine
 from ortgen._errors import ModelError
 from ortgen._files import reject_lfs_pointer
-from ortgen.loading.model_files import confine
 from ortgen.loading.onnx_messages import (
     AttributeProto,
     GraphProto,

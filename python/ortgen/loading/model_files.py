@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ortgen._confinement import confine as confine
-
 CONFIG_FILES = ("genai_config.json", "config.json", "generation_config.json")
 
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ortgen import _core
+from ortgen._confinement import confine
 from ortgen._errors import ArgumentError, ModelError
 from ortgen._files import read_json
 from ortgen.loading.genai_config import section
 from ortgen.loading.graph_edits import follow_links
-from ortgen.loading.graph_file import GraphFacts, check_external_data, describe, parse
-from ortgen.loading.model_files import ModelFiles, confine
+from ortgen.loading.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
+from ortgen.loading.model_files import ModelFiles
+from ortgen.loading.tuning.lowering import Interface
 from ortgen.loading.tuning.whisper import WhisperTuning, tune_whisper
 from ortgen.loading.whisper_config import OPENERS, other_graphs
 
@@ -73,11 +75,19 @@ def _prepare_graph(files: ModelFiles, name: str, model_data: dict[str, bytes], o
     facts = describe(model, path)
     external = {file: model_data[file] for file in facts.external_sizes if file in model_data}
     check_external_data(facts, path, files.folder, external)
+    check_heads(model, files.config["model"]["decoder"], path)
+    _check_vocabulary(facts, files.config, path)
     if moved := None if external else follow_links(model, facts, path):
         path, data = moved, model.SerializeToString()
     batches = other_graphs(files.config).keys().isdisjoint(OPENERS)
     tuning = WhisperTuning() if obstacle or external else tune_whisper(model, path.parent, batches=batches)
     return WhisperGraph(name, path, facts, tuning.graph or data or b"", external, tuning)
+
+
+def _check_vocabulary(facts: GraphFacts, config: dict[str, Any], path: Path) -> None:
+    names = Interface.of(config)
+    if (logits := facts.outputs.get(names.logits)) and logits[-1] not in (None, names.vocab_size):
+        raise ModelError(f"the config has vocab_size {names.vocab_size}, but {path} gives {logits[-1]} logits a token")
 
 
 def _source(graph: WhisperGraph) -> _core.WhisperSource:
