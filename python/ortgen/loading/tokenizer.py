@@ -10,7 +10,7 @@ from ortgen._confinement import confine_all
 from ortgen._errors import ModelError
 from ortgen._files import is_listed, matching_entries, read_json, read_optional_json, read_text
 from ortgen._tokenizer_files import NAMED_TEMPLATES, TOKENIZER_PATTERNS, read_tokenizer_settings, special_token_names
-from ortgen.loading.vocabulary import Vocabulary as Vocabulary
+from ortgen.loading.vocabulary import Vocabulary
 
 _MOST_TOKENS = 1 << 24
 
