@@ -66,6 +66,8 @@ def test_a_bad_overlay_leaves_the_config_as_it_was(tiny_fp32, overlay):
         (decoder(inputs={"past_key_scale_names": "past.%d.scale"}), "quantised cache"),
         (decoder(inputs={"input_ids": "ids"}), "the input 'ids'"),
         (decoder(outputs={"logits": "scores"}), "the output 'scores'"),
+        (decoder(inputs={"past_value_names": "old.%d"}), "the input 'old.0'"),
+        (decoder(outputs={"present_key_names": "new.%d"}), "the output 'new.0'"),
         (decoder(filename="absent.onnx"), r"cannot read .*absent\.onnx"),
         (decoder(sliding_window={"window_size": 8}), "sliding_window"),
         (decoder(session_options={"graph_optimization_level": "FAST"}), "ORT_ENABLE_ALL"),

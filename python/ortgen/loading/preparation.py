@@ -64,7 +64,13 @@ def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
     interface = Interface.of(files.config)
     if (logits := facts.outputs.get(interface.logits)) and logits[-1] not in (None, interface.vocab_size):
         return f"it does not give {interface.vocab_size} logits a token"
-    layers = files.config["model"]["decoder"].get("num_hidden_layers") or 0
+    decoder = files.config["model"]["decoder"]
+    layers = decoder.get("num_hidden_layers") or 0
+    for side, cache, declared in (("inputs", "past", facts.inputs), ("outputs", "present", facts.outputs)):
+        for key in (f"{cache}_key_names", f"{cache}_value_names"):
+            pattern = decoder.get(side, {}).get(key)
+            if layers and isinstance(pattern, str) and pattern.replace("%d", "0") not in declared:
+                return f"its {side} do not include {pattern}"
     halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
     return None if halves == 2 * layers else f"its inputs are not the cache of {layers} layers"
 
