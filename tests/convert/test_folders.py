@@ -52,6 +52,11 @@ def test_calibration_repeats_exactly_and_leaves_no_scratch_files(checkpoint, tmp
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "checkpoint"]
 
 
+def test_calibration_refuses_a_path_that_onnxruntime_cannot_open(checkpoint, tmp_path):
+    with pytest.raises(ArgumentError, match="valid UTF-8"):
+        convert(checkpoint, tmp_path / "caf\udce9", precision="int4", progress=False)
+
+
 def test_progress_goes_to_stderr_and_only_on_request(checkpoint, tmp_path, capfd):
     convert(checkpoint, tmp_path / "out", progress=False)
     assert tuple(capfd.readouterr()) == ("", "")

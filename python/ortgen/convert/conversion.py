@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ortgen._confinement import confine_all
-from ortgen._errors import ModelError
+from ortgen._errors import ArgumentError, ModelError
+from ortgen._files import is_file_name
 from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
@@ -29,6 +30,8 @@ def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bo
     """See `ortgen.convert.convert`."""
     if not source.is_dir():
         raise ModelError(f"{source} is not a folder")
+    if calibrated and not is_file_name(str(target.resolve())):
+        raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
     confine_all(source, CHECKPOINT_PATTERNS)
     model = read_whisper_shape(source) or read_architecture(source)
     record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
