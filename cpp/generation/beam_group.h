@@ -13,11 +13,11 @@ class BeamGroup {
  public:
   struct Step {
     BeamSearch search;
-    std::vector<BeamSearch::Extension> extensions;
+    std::vector<Row> children;  // Best first.
   };
 
-  // `rules` must outlive it.
-  BeamGroup(const SearchRules& rules, Row prompt);
+  // `rules` must outlive it. It starts with one empty row, which the caller exchanges for the prompt's.
+  BeamGroup(const SearchRules& rules, size_t prompt_length);
 
   std::vector<Row>& rows() { return rows_; }
   const BeamSearch& search() const { return search_; }
@@ -25,7 +25,7 @@ class BeamGroup {
   // A step is planned and then taken, so that one group's failure leaves all the groups of a batch as they were.
   // Every row must have its logits.
   Step plan(bool last) const;
-  void take(Step step);
+  void take(Step step) noexcept;
 
  private:
   BeamSearch search_;

@@ -44,11 +44,11 @@ void Generator::append_tokens(Prompts prompts) {
     std::vector<Work> works;
     for (Entry& entry : entries_) works.push_back({&entry.continuation.row()});
     feed(works);
+    adopt_prompt(batch);
   } catch (...) {
     old_length == 0 ? clear() : entries_[0].continuation.row().truncate(old_length);
     throw;
   }
-  adopt_prompt(batch);
   pass_begin_ = old_length;
   pass_end_ = length_;
 }
@@ -155,8 +155,8 @@ void Generator::adopt_prompt(const PromptBatch& batch) {
   const TokenGrid padded = pad(batch.rows, model().config().pad_token_id, batch.width);
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
+    entry.shown.insert(entry.shown.end(), padded[i].begin(), padded[i].end());  // First, since it may fail.
     entry.continuation.end_prompt();
-    entry.shown.insert(entry.shown.end(), padded[i].begin(), padded[i].end());
     entry.prompt_length = entry.continuation.row().length();
     entry.finished = false;
   }

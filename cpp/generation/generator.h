@@ -78,6 +78,7 @@ class Generator {
   void ensure_logits();
   void feed(std::span<const Work> works);
   void advance_rows();
+  void start_beams();
   void advance_beams();
   PassTensors last_pass(const char* call);
   TokenGrid beam_sequences() const;

@@ -126,11 +126,17 @@ void Generator::feed(std::span<const Work> works) {
 void Generator::advance_rows() {
   std::vector<int32_t> tokens(entries_.size(), model().config().pad_token_id);
   bool ends_batch = true;
+  std::vector<size_t> ended;
+  // Everything that can fail comes first, allocation included, so that the rows advance together or not at all.
   try {
     for (size_t i = 0; i < entries_.size(); ++i) {
+      reserve_one_more(entries_[i].shown);
       if (entries_[i].finished) continue;
+      entries_[i].continuation.row().reserve_push();
       tokens[i] = entries_[i].continuation.pick();
-      ends_batch &= params_.rules.is_eos(tokens[i]);
+      const bool is_eos = params_.rules.is_eos(tokens[i]);
+      if (is_eos) ended.push_back(i);
+      ends_batch &= is_eos;
     }
   } catch (...) {
     for (Entry& entry : entries_) entry.continuation.row().drop_logits();
@@ -140,30 +146,34 @@ void Generator::advance_rows() {
   // Today's API leaves out the step that finishes the last row, so that a conversation can go on from there.
   const bool appends = keeps_eos() || !ends_batch;
   length_ += appends;
-  std::vector<size_t> ended;
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
     if (appends) entry.shown.push_back(next_tokens_[i]);
     if (entry.finished) continue;
     appends ? entry.continuation.push(next_tokens_[i]) : entry.continuation.row().drop_logits();
-    entry.finished = params_.rules.is_eos(next_tokens_[i]);
-    if (entry.finished) ended.push_back(i);
   }
+  for (const size_t i : ended) entries_[i].finished = true;
   std::ranges::for_each(ended, log_eos);  // Last, since a log callback may throw.
 }
 
+void Generator::start_beams() {
+  std::vector<BeamGroup> groups;
+  for (Entry& entry : entries_) groups.emplace_back(params_.rules, entry.continuation.row().length());
+  for (size_t i = 0; i < entries_.size(); ++i) std::swap(groups[i].rows()[0], entries_[i].continuation.row());
+  beams_ = std::move(groups);
+}
+
 void Generator::advance_beams() {
+  if (beams_.empty()) start_beams();
   beam_results_.clear();
-  for (size_t i = beams_.size(); i < entries_.size(); ++i) {
-    beams_.emplace_back(params_.rules, std::exchange(entries_[i].continuation.row(), Row()));
-  }
   std::vector<std::pair<size_t, BeamGroup::Step>> steps;
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!entries_[i].finished) steps.emplace_back(i, beams_[i].plan(length_ + 1 == limit()));
   }
   std::ranges::fill(next_tokens_, model().config().pad_token_id);
   for (auto& [i, step] : steps) {
-    std::ranges::transform(step.extensions, &next_tokens_[i * options().num_beams], &BeamSearch::Extension::token);
+    std::ranges::transform(step.children, &next_tokens_[i * options().num_beams],
+                           [](const Row& row) { return row.tokens().back(); });
     beams_[i].take(std::move(step));
     entries_[i].finished = beams_[i].search().done();
   }

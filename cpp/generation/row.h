@@ -16,6 +16,11 @@ namespace ortgen {
 // The number of leading tokens that two rows have in common.
 size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b);
 
+// After this, adding one token cannot fail. Growth stays geometric.
+inline void reserve_one_more(std::vector<int32_t>& tokens) {
+  if (tokens.size() == tokens.capacity()) tokens.reserve(2 * tokens.size() + 1);
+}
+
 // The tokens are the truth; the cache and the logits are derived from them, and a pass recomputes whatever is missing.
 //
 // A draft is a guess at the next tokens. It is fed with the last real token, and as long as push() then agrees with it,
@@ -30,6 +35,8 @@ class Row {
   void append(std::span<const int32_t> tokens);
   // Appends one token, and returns whether the draft foresaw it.
   bool push(int32_t token);
+  // After this, the next push() cannot fail.
+  void reserve_push() { reserve_one_more(tokens_); }
   void truncate(size_t length);
   // A row of the first `length` tokens, without logits, that shares the cache of at most `max_cached` of them.
   Row branch(size_t length, size_t max_cached) const;
