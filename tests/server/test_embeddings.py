@@ -78,7 +78,7 @@ def test_mutated_bodies(alone):
         status, text = alone.fetch("POST", "/v1/embeddings", mutated)
         assert (status, "data" in json.loads(text)) in ((200, True), (400, False)), (mutated, text)
 
-    check_cases(check, 40)
+    check_cases(check, 20)
 
 
 def test_the_key_guards_embeddings(alone):

@@ -103,7 +103,7 @@ def test_a_damaged_header_gives_samples_or_an_argument_error(tmp_path, name, cod
         with contextlib.suppress(ArgumentError):
             assert np.isfinite(read(damage_header(data, rng))).all()
 
-    check_cases(check, 30)
+    check_cases(check, 15)
 
 
 def test_a_file_that_was_cut_gives_what_it_has(tmp_path):

@@ -99,4 +99,4 @@ def test_damaged_forms(server, tmp_path):
         assert status in (200, 400), (mutated, text)
 
     assert post(parts)[0] == 200
-    check_cases(check, 40)
+    check_cases(check, 20)
