@@ -1,5 +1,7 @@
 #include "search/option_table.h"
 
+#include <algorithm>
+
 namespace ortgen {
 namespace {
 
@@ -40,7 +42,9 @@ int64_t to_integer(std::string_view name, OptionValue value, double low, double 
 }
 
 float to_real(std::string_view name, OptionValue value, double low, double high) {
-  return static_cast<float>(checked_number(name, value, low, high));
+  const double number = checked_number(name, value, low, high);
+  // A tiny number must not round to 0, which for top_p means the opposite.
+  return static_cast<float>(number > 0 ? std::max<double>(number, std::numeric_limits<float>::min()) : number);
 }
 
 }  // namespace ortgen

@@ -65,7 +65,16 @@ def test_draws_follow_the_filtered_distribution(model, shape, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"do_sample": False}, {"temperature": 0}, {"top_k": 1}, {"top_p": 0}, {"top_p": 1e-30}, {"min_p": 1}]
+    "options",
+    [
+        {"do_sample": False},
+        {"temperature": 0},
+        {"top_k": 1},
+        {"top_p": 0},
+        {"top_p": 1e-30},
+        {"top_p": 1e-50, "top_k": 50},
+        {"min_p": 1},
+    ],
 )
 def test_settings_that_leave_only_the_top_token(model, options):
     logits = make_logits("flat")
