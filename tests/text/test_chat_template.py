@@ -80,3 +80,9 @@ def test_template_variables_last_until_they_are_replaced(folder):
     assert tokenizer.apply_chat_template(MESSAGES, x=2) == "2||1"
     tokenizer.update_options(chat_template_kwargs={"y": 3})
     assert tokenizer.apply_chat_template(MESSAGES) == "|3|1"
+
+
+def test_a_cut_template_names_its_file(folder):
+    (folder / "chat_template.jinja").write_text(TEMPLATE[:30])
+    with pytest.raises(og.ArgumentError, match=r"line 2.*chat_template\.jinja may be truncated"):
+        og.Tokenizer(folder).apply_chat_template(MESSAGES)

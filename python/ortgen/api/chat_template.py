@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2
@@ -69,11 +70,12 @@ def read_messages(messages: Records) -> list[dict[str, Any]]:
     return plain
 
 
-def render(source: str, variables: Mapping[str, Any]) -> str:
-    """Run a template. Whatever goes wrong inside it is an ArgumentError."""
+def render(source: str, variables: Mapping[str, Any], file: Path | None = None) -> str:
+    """Run a template, which came from `file` if from any. Whatever goes wrong inside it is an ArgumentError."""
     try:
         return _compile(source).render(variables)
     except jinja2.TemplateSyntaxError as error:
-        raise ArgumentError(f"the chat template has a syntax error on line {error.lineno}: {error.message}") from None
+        problem = f"the chat template has a syntax error on line {error.lineno}: {error.message}"
+        raise ArgumentError(f"{problem} (the model's {file.name} may be truncated)" if file else problem) from None
     except Exception as error:  # a template's expressions can raise anything
         raise ArgumentError(f"the chat template failed on these messages: {error}") from None

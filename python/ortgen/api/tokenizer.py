@@ -132,11 +132,15 @@ class Tokenizer(_core.Tokenizer):
         source = template_str or self._chat_template(with_tools=bool(tool_list))
         if source is None:
             raise ArgumentError("this model has no chat template: pass template_str=, or prompt it with plain text")
-        return chat_template.render(source, self._files.special_tokens | self._template_variables | given | variables)
+        file = None if template_str else self._files.template_files[self._template_name(bool(tool_list))]
+        known = self._files.special_tokens | self._template_variables
+        return chat_template.render(source, known | given | variables, file)
 
     def _chat_template(self, *, with_tools: bool = False) -> str | None:
-        templates = self._files.chat_templates
-        return templates.get("tool_use" if with_tools and "tool_use" in templates else "default")
+        return self._files.chat_templates.get(self._template_name(with_tools))
+
+    def _template_name(self, with_tools: bool) -> str:
+        return "tool_use" if with_tools and "tool_use" in self._files.chat_templates else "default"
 
     def _marker(self, name: str, *spellings: str) -> int:
         """From the config, or else from the vocabulary."""
