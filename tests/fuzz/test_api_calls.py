@@ -27,6 +27,7 @@ SEARCH = {
     **{"repetition_penalty": 2, "presence_penalty": 1, "frequency_penalty": 1, "no_repeat_ngram_size": 1},
     "logit_bias": {EOS_ID: 9.0},
 }
+MODES = [{}, {"do_sample": True, "random_seed": 1}, {"do_sample": False, "num_beams": 3}]
 SPECULATION = {"ngram_size": 1, "max_draft_tokens": 16, "cooldown": False, "min_adaptive_k": 2}
 PROMPTS = [[5], [5, 6, 5, 6], [7] * 33, [[5, 6], [7, 0]], [[5], [6, 7, 8]]]
 NAMES = ["logits", "input_ids", "attention_mask", "position_ids", "present.0.key", "past_key_values.1.value"]
@@ -86,6 +87,7 @@ class Caller:
         self.params = og.GeneratorParams(model)
         self.params.set_search_options(max_length=60)
         self.generator = og.Generator(model, self.params)
+        self.params.set_search_options(**dict(rng.sample(list(SEARCH.items()), 3)) | rng.choice(MODES))
         self.engine = og.Engine(model, max_batch_size=2, max_scheduled_tokens=rng.choice([1, 8, 2**63 - 1]))
         self.request, self.turn = self.engine.create_request(), og.TurnOptions(self.engine)
         self.turn.set_search_options(max_length=60)
