@@ -109,6 +109,7 @@ def test_guidance_can_be_lifted(int4):
         ("json_schema", {"$ref": "#"}, "allows no text"),
         ("json_schema", {"const": 1 - 2**63}, "least integer"),
         ("json_schema", {"type": "integer", "minimum": -1e19, "maximum": -1e19}, "least integer"),
+        ("json_schema", {"properties": {"<a>": {"const": -(2**63)}, "<b>": {"pattern": "(?P<c>d)"}}}, "least integer"),
     ],
 )
 def test_a_bad_grammar_is_refused_at_once(int4, kind, data, message):
@@ -119,9 +120,17 @@ def test_a_bad_grammar_is_refused_at_once(int4, kind, data, message):
 def test_a_chain_that_overflows_the_stack_is_refused_and_a_long_list_is_not(int4, tokenizer):
     chain = "".join(f"r{link}: r{link + 1}\n" for link in range(20_000))
     with pytest.raises(og.ArgumentError, match="too deep"):
-        og.GeneratorParams(int4).set_guidance("lark_grammar", f'start: <|im_start|> r0\n{chain}r20000: "a"')
+        og.GeneratorParams(int4).set_guidance("lark_grammar", f'start: <|im_start|> <[380]> r0\n{chain}r20000: "a"')
     words = [f"word{number}" for number in range(1000)]
     assert json.loads(tokenizer.decode(guided(int4, ("json_schema", {"enum": words})))) in words
+
+
+@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None), ("executable", "/gone/python")])
+def test_a_program_that_cannot_start_python_compiles_without_a_trial(int4, monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    og.GeneratorParams(int4).set_guidance("json_schema", {"enum": list(range(2000))})
+    with pytest.raises(og.ArgumentError, match="may have a number below the least integer"):
+        og.GeneratorParams(int4).set_guidance("json_schema", {"const": -(2**63)})
 
 
 def test_an_error_does_not_quote_a_whole_grammar(int4):

@@ -27,8 +27,10 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
     "key_separator": ": ",
 }
 
+_Vocabulary = tuple["llguidance.LLTokenizer", tuple[str, ...]]  # with the names of its added tokens
+
 # Indexing a vocabulary takes a few tenths of a second, so it is done once for each model.
-_vocabularies: "weakref.WeakKeyDictionary[Model, llguidance.LLTokenizer]" = weakref.WeakKeyDictionary()
+_vocabularies: "weakref.WeakKeyDictionary[Model, _Vocabulary]" = weakref.WeakKeyDictionary()
 _vocabularies_lock = ForkAwareLock()
 
 
@@ -42,10 +44,11 @@ def compile_grammar(model: Model, kind: str, data: str | Mapping[str, Any]) -> G
         grammar = _grammar(kind, data)
     except (ValueError, TypeError, RecursionError) as error:
         raise ArgumentError(f"the {kind} is not valid: {error}") from None
-    if danger := find_danger(grammar):
+    vocabulary, token_names = _vocabulary(model)
+    if danger := find_danger(grammar, token_names, vocabulary.vocab_size):
         raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
     limits = llguidance.LLParserLimits(verbose_errors=False)
-    compiled = call_llguidance(llguidance.LLMatcher, _vocabulary(model), grammar, log_level=0, limits=limits)
+    compiled = call_llguidance(llguidance.LLMatcher, vocabulary, grammar, log_level=0, limits=limits)
     matcher = GrammarMatcher(compiled)
     if matcher.is_error():
         raise ArgumentError(f"the {kind} is not valid: {_error_of(matcher)}")
@@ -74,14 +77,14 @@ def _grammar(kind: str, data: str | Mapping[str, Any]) -> str:
     return LLMatcher.grammar_from_regex(data) if kind == "regex" else LLMatcher.grammar_from_lark(data)
 
 
-def _vocabulary(model: Model) -> "llguidance.LLTokenizer":
+def _vocabulary(model: Model) -> _Vocabulary:
     with _vocabularies_lock:
         if model not in _vocabularies:
             _vocabularies[model] = _index_vocabulary(model)
         return _vocabularies[model]
 
 
-def _index_vocabulary(model: Model) -> "llguidance.LLTokenizer":
+def _index_vocabulary(model: Model) -> _Vocabulary:
     import llguidance
 
     if not model.eos_token_ids:
@@ -89,8 +92,9 @@ def _index_vocabulary(model: Model) -> "llguidance.LLTokenizer":
     vocabulary = load_tokenizer(model.info.tokenizer_folder).vocabulary
     size = max(model.vocab_size, vocabulary.size)
     try:
-        return call_llguidance(
+        indexed = call_llguidance(
             llguidance.LLTokenizer, vocabulary.backend.to_str(), n_vocab=size, eos_token=model.eos_token_ids
         )
     except ValueError as error:
         raise ArgumentError(f"guidance cannot use this model's tokenizer: {error}") from None
+    return indexed, tuple(token.content for token in vocabulary.backend.get_added_tokens_decoder().values())
