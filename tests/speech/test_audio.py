@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import sys
+import tempfile
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,13 +86,15 @@ def test_a_pipe_reads_like_a_file(tmp_path):
         np.testing.assert_array_equal(read(pipe), read(data))
 
 
-def test_an_open_file_is_read_from_where_it_stands_and_left_open(tmp_path):
+@pytest.mark.parametrize("kind", [io.BytesIO, tempfile.NamedTemporaryFile, tempfile.SpooledTemporaryFile])
+def test_an_open_file_is_read_from_where_it_stands_and_left_open(tmp_path, kind):
     data = write_audio(tmp_path / "a.wav", tone(440, 1)).read_bytes()
     for before in (b"", b"something else"):
-        file = io.BytesIO(before + data)
-        file.seek(len(before))
-        np.testing.assert_array_equal(read(file), read(data))
-        assert not file.closed
+        with kind() as file:
+            file.write(before + data)
+            file.seek(len(before))
+            np.testing.assert_array_equal(read(file), read(data))
+            assert not file.closed
 
 
 @pytest.mark.filterwarnings("error")

@@ -39,7 +39,7 @@ class AudioStream:
 @contextmanager
 def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioStream]:
     """A path, a binary file, its bytes, or an array of samples. Raises ArgumentError, then or later, if it is bad."""
-    if not isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview | io.RawIOBase | io.BufferedIOBase):
+    if not isinstance(audio, str | os.PathLike | bytes | bytearray | memoryview) and not _is_binary_file(audio):
         yield _from_array(audio, SAMPLE_RATE if sample_rate is None else sample_rate)
         return
     if sample_rate is not None:
@@ -47,6 +47,12 @@ def open_audio(audio: Audio, sample_rate: int | None = None) -> Iterator[AudioSt
     name = str(audio) if isinstance(audio, str | os.PathLike) else "the data"
     with _open_file(audio) as file, _seekable(file) as source, _from_file(source, name) as stream:
         yield stream
+
+
+def _is_binary_file(audio: Any) -> bool:
+    """By its methods: `tempfile`'s files and many others have no binary class of `io`'s."""
+    is_text = isinstance(audio, io.TextIOBase) or isinstance(getattr(audio, "encoding", None), str)
+    return not is_text and all(hasattr(audio, name) for name in ("read", "seekable"))
 
 
 def _open_file(audio: Any) -> AbstractContextManager[BinaryIO]:
