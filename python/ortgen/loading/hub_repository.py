@@ -55,6 +55,7 @@ class Repository:
 
         self._name = name
         self._offline_folder: Path | None = None
+        self._fetched: tuple[set[str], Path] | None = None  # The last fetch's files, and their folder.
         try:
             info = huggingface_hub.model_info(name.repository, revision=name.revision, timeout=30)
         except Exception as error:  # The errors of whichever HTTP library the hub's client uses.
@@ -91,6 +92,8 @@ class Repository:
     def _fetch(self, files: list[str]) -> Path:
         import huggingface_hub
 
+        if self._fetched and self._fetched[0].issuperset(files):
+            return self._fetched[1]
         name = self._name
         try:
             patterns = [glob.escape(name.prefix + file) for file in files]
@@ -100,7 +103,8 @@ class Repository:
         except Exception as error:
             raise _hub_error(name, error) from None
         self.commit = Path(snapshot).name  # The branch may have moved since it was listed.
-        return Path(snapshot, name.prefix)
+        self._fetched = set(files), Path(snapshot, name.prefix)
+        return self._fetched[1]
 
 
 def _hub_error(name: HubName, error: Exception) -> ModelError:
