@@ -143,3 +143,12 @@ def test_marker_ids_come_from_the_vocabulary(folder):
     assert [tokenizer.bor_token_id, tokenizer.eor_token_id] == [backend.token_to_id(t) for t in ("<think>", "</think>")]
     with pytest.raises(RuntimeError, match="bot_token_id is not defined"):
         _ = tokenizer.bot_token_id
+
+
+@pytest.mark.parametrize("name", ["config.json", "generation_config.json"])
+def test_a_config_beside_the_tokenizer_cannot_link_outside(folder, tmp_path_factory, name):
+    outside = tmp_path_factory.mktemp("outside") / name
+    outside.write_text('{"eos_token_id": 77}')
+    (folder / name).symlink_to(outside)
+    with pytest.raises(og.ModelError, match="outside the model's folder"):
+        og.Tokenizer(folder)

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._confinement import confine_all
 from ortgen._errors import ArgumentError, ModelError
 from ortgen._files import read_optional_json
 from ortgen.api import chat_template
@@ -201,6 +202,7 @@ def _eos_and_pad(config: dict[str, Any], files: TokenizerFiles, path: Path) -> t
         eos = usable(files.special_id("eos_token") if named is None else named)
         return eos, next(iter(usable(config.get("pad_token_id"), named)), 0)
     names = ("generation_config.json", "config.json") if path.is_dir() else ()
+    confine_all(path, names)
     saved = [read_optional_json(path / name) for name in names]
     eos = usable(*(values.get("eos_token_id") for values in saved), files.special_id("eos_token"))
     pads = usable(*(values.get("pad_token_id") for values in saved), files.special_id("pad_token"), eos)
