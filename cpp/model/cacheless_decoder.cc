@@ -26,7 +26,7 @@ class CachelessDecoder final : public Decoder {
   CachelessDecoder(Session& session, GraphContract contract) : session_(session), contract_(std::move(contract)) {}
 
   std::unique_ptr<Sequence> create_sequence() override { return std::make_unique<TokenSequence>(); }
-  CacheCosts cache_costs() const override { return {0, 1, true}; }
+  CacheCosts cache_costs() const override { return {0, 1}; }
   size_t cache_bytes_in_use() const override { return 0; }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {

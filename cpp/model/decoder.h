@@ -44,7 +44,6 @@ struct Feed {
 struct CacheCosts {
   size_t bytes_per_token;  // 0 if the graph has no cache.
   size_t block_size;       // A sequence takes memory in multiples of this many tokens.
-  bool shares_prefixes;    // A fork goes on sharing its parent's memory. If not, it is copied when first fed.
 };
 
 // Safe to call from several threads, on different sequences.

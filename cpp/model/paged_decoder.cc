@@ -112,7 +112,7 @@ class PagedDecoder final : public Decoder {
     }
   }
 
-  CacheCosts cache_costs() const override { return {cache_.pool.block_bytes() / kPageTokens, kPageTokens, true}; }
+  CacheCosts cache_costs() const override { return {cache_.pool.block_bytes() / kPageTokens, kPageTokens}; }
   size_t cache_bytes_in_use() const override { return cache_.pool.blocks_in_use() * cache_.pool.block_bytes(); }
 
  private:

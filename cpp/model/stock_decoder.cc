@@ -30,7 +30,7 @@ class StockDecoder final : public Decoder {
   CacheCosts cache_costs() const override {
     size_t bytes = 0;
     for (const CacheTensor& tensor : contract_.cache) bytes += tensor.bytes(1, 1);
-    return {contract_.in_place ? bytes : 2 * bytes, KvCache::kBlockSize, false};
+    return {contract_.in_place ? bytes : 2 * bytes, KvCache::kBlockSize};
   }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {

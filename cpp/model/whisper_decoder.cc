@@ -83,7 +83,7 @@ class WhisperDecoder final : public Decoder {
     return logits;
   }
 
-  CacheCosts cache_costs() const override { return {cache_.bytes_per_token(), 1, false}; }
+  CacheCosts cache_costs() const override { return {cache_.bytes_per_token(), 1}; }
   size_t cache_bytes_in_use() const override { return cache_.bytes_in_use(); }
 
  private:

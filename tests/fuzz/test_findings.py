@@ -7,7 +7,7 @@ import pytest
 
 import ortgen as og
 from support.encoders import make_encoder
-from support.loops import start
+from support.generation import start
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from ortgen.convert import convert
 from support import encoders, exports, whisper
 from support.checkpoints import LONGROPE, make_checkpoint
 from support.fuzzing import check_cases
+from support.generation import start
 from support.graph_mutations import mutate_graph
-from support.loops import start
 
 
 def converted(folder, family, precision, **overrides):

@@ -14,7 +14,7 @@ import ortgen as og
 from ortgen import convert
 from ortgen.loading import cache, is_present, resolve
 from support.checkpoints import make_checkpoint
-from support.loops import greedy
+from support.generation import greedy
 
 KEY = cache.Key("source", "int8", "revision", 1)
 

@@ -16,7 +16,7 @@ import pytest
 import ortgen as og
 from ortgen.loading import cache, is_present
 from support.exports import reference_greedy, write_export
-from support.loops import greedy
+from support.generation import greedy
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 

@@ -10,7 +10,7 @@ from ortgen.loading import is_present, resolve
 from support import exports
 from support.checkpoints import VOCAB_SIZE
 from support.exports import reference_greedy, reference_logits, write_export
-from support.loops import greedy, run, start
+from support.generation import greedy, run, start
 from support.oracle import log_softmax
 
 PROMPT = [11, 50, 123, 7, 200]

@@ -8,7 +8,7 @@ import pytest
 
 import ortgen as og
 from ortgen.loading import is_present
-from support.loops import greedy
+from support.generation import greedy
 
 PROMPT = [11, 50, 123]
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"

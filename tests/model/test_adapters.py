@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ortgen as og
-from support.loops import greedy, run, start
+from support.generation import greedy, run, start
 from support.lora import add_lora_inputs, write_adapter
 
 PROMPT = [11, 50, 123, 7, 200]

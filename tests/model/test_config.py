@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import ortgen as og
-from support.loops import greedy
+from support.generation import greedy
 
 PROMPT = [11, 50, 123]
 

@@ -5,7 +5,7 @@ import pytest
 import ortgen as og
 from ortgen.loading import providers
 from ortgen.loading.runtime import usable_cores
-from support.loops import greedy, run
+from support.generation import greedy, run
 
 
 @pytest.mark.parametrize(

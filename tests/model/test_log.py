@@ -3,7 +3,7 @@
 import pytest
 
 import ortgen as og
-from support.loops import start
+from support.generation import start
 
 MODEL_OPTIONS = ("model_input_values", "model_output_shapes", "model_output_values", "model_logits", "ort_lib")
 

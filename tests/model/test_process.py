@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ortgen as og
-from support.loops import greedy
+from support.generation import greedy
 
 PRELUDE = """
 import os, sys, threading

@@ -11,7 +11,7 @@ import ortgen as og
 from ortgen.api.devices import available_devices
 from support import exports
 from support.checkpoints import VOCAB_SIZE
-from support.loops import greedy, run, start
+from support.generation import greedy, run, start
 from support.lora import add_lora_inputs, write_adapter
 from support.seam import Seam, bytes_copied
 

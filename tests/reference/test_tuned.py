@@ -12,8 +12,9 @@ import torch
 
 import ortgen
 from support.checkpoints import CONTEXT_LENGTH, LONGROPE, make_checkpoint
+from support.generation import random_tokens
 from support.oracle import mean_kl
-from support.raw import all_logits, random_tokens
+from support.raw import all_logits
 
 WHOLE = "every layer runs on"
 # name: family, architecture, config overrides, precision, the builder's options (it fails on our Gemma 3 and SmolLM3)

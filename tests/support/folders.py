@@ -13,7 +13,7 @@ from support import encoders
 from support.checkpoints import CHAT_TEMPLATE, make_checkpoint
 from support.encoders import make_encoder, update_json, write_json
 from support.exports import write_export
-from support.loops import greedy
+from support.generation import greedy
 from support.whisper import make_whisper, tone, write_whisper_tokenizer
 
 _GENERATION = {"eos_token_id": [2, 7], "pad_token_id": 0, "do_sample": False, "temperature": 0.7, "top_k": 5}

@@ -30,6 +30,19 @@ def start(model, prompt, **options):
     return generator
 
 
+def run(generator, count):
+    """The first row's next `count` tokens."""
+    tokens = []
+    for _ in range(count):
+        generator.generate_next_token()
+        tokens.append(int(generator.get_next_tokens()[0]))
+    return tokens
+
+
+def greedy(model, prompt, count):
+    return run(start(model, prompt), count)
+
+
 def finish(generator):
     """Runs it to the end and returns its first sequence."""
     while not generator.is_done():

@@ -5,10 +5,6 @@ import numpy as np
 from ortgen import _core
 
 
-def random_tokens(count, seed=0, vocabulary=384):
-    return np.random.default_rng(seed).integers(3, vocabulary, count).tolist()
-
-
 def feed(model, *feeds):
     """Every new position's logits, for (sequence, tokens) pairs run in one pass."""
     logits = _core.raw_forward(model, [(sequence, tokens, len(tokens)) for sequence, tokens in feeds])

@@ -7,7 +7,8 @@ from ortgen import _core
 from ortgen.api.model import Model
 from ortgen.convert import convert
 from support.checkpoints import make_checkpoint
-from support.raw import all_logits, feed, random_tokens
+from support.generation import random_tokens
+from support.raw import all_logits, feed
 
 TOKENS = random_tokens(500)  # Two attention spans.
 

@@ -10,9 +10,10 @@ from onnx import helper, numpy_helper
 from ortgen.api.model import Model
 from ortgen.convert import convert
 from support.checkpoints import FAMILY_CONFIGS, LONGROPE, make_checkpoint
+from support.generation import random_tokens
 from support.oracle import mean_kl
 from support.plain_ort import PlainOrt
-from support.raw import all_logits, random_tokens
+from support.raw import all_logits
 
 TOKENS = random_tokens(70)
 WHOLE, IN_PART = "every layer runs on", "in part"
