@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 
 import numpy as np
 import pytest
@@ -18,8 +19,10 @@ ODD = [
     *(math.nan, math.inf, -math.inf, 1j, np.uint64(2**64 - 1), np.float16(2), np.array(4), object(), og.Model),
     *("", "\0", "\ud800", "é😀", "logits", b"\xff", [], [[]], [None], [""], [[5], []], [5, [6]], [-1], {}, {5: None}),
     *(np.zeros((0, 3), int), np.zeros((3, 0), int), np.ones((1, 1, 1), int), np.ones(3, ">i2"), np.array([5], object)),
-    *(np.broadcast_to(5, 2**58), np.empty((2**58, 0), int), np.full(VOCAB_SIZE, np.nan), range(3)),
+    *(np.broadcast_to(5, 2**58), np.full(VOCAB_SIZE, np.nan), range(3)),
 ]
+if "ORTGEN_SANITIZED" not in os.environ:  # A sanitizer aborts where operator new would throw.
+    ODD.append(np.empty((2**58, 0), int))
 SEARCH = {
     **{"do_sample": True, "temperature": 0.7, "top_k": 0, "top_p": 0.5, "min_p": 0.1, "random_seed": 1},
     **{"num_beams": 3, "num_return_sequences": 2, "length_penalty": 2, "early_stopping": False, "batch_size": 2},
