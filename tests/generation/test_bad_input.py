@@ -1,5 +1,6 @@
 """Each mistake is named, and the generator then goes on as if it had not been made."""
 
+import os
 import re
 
 import numpy as np
@@ -98,5 +99,10 @@ def test_a_view_of_more_elements_than_memory_holds(model):
     generator = start(model, [5])
     with pytest.raises(MemoryError):
         generator.set_model_input("nothing", np.broadcast_to(0, 2**58))
+
+
+@pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer aborts where operator new would throw")
+def test_more_empty_rows_than_memory_holds(model):
+    generator = start(model, [5])
     with pytest.raises(MemoryError):
         generator.append_tokens(np.empty((2**58, 0), int))
