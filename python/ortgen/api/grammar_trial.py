@@ -23,7 +23,7 @@ _HARMLESS_LENGTH = 4096
 _HUGE_NUMBER = re.compile(r"\d{19}|\d[eE]\+?\d")
 _HUGE_NEGATIVE_NUMBER = re.compile(r"-\d{19}|-[\d.]+[eE]\+?(1[89]|[2-9]\d|\d{3})")
 _LEAST_INTEGER = "a number below the least integer that works, about -9.2e18"
-_NO_TRIAL = 1  # the status with which Python, too, gives up
+_STARTED = b"started"
 
 
 def find_danger(grammar: str, token_names: tuple[str, ...], vocab_size: int) -> str | None:
@@ -33,14 +33,12 @@ def find_danger(grammar: str, token_names: tuple[str, ...], vocab_size: int) -> 
     """
     if len(grammar) <= _HARMLESS_LENGTH and not _HUGE_NUMBER.search(grammar):
         return None
-    status = _run_trial(grammar, token_names, vocab_size) if _can_start_python() else _NO_TRIAL
+    status = _run_trial(grammar, token_names, vocab_size) if _can_start_python() else None
+    if status is None:
+        return f"it may have {_LEAST_INTEGER}" if _HUGE_NEGATIVE_NUMBER.search(grammar) else None
     if status == -signal.SIGXCPU:
         return f"it takes over {CPU_SECONDS} seconds to compile"
-    if status < 0:
-        return f"it is too large or too deep, or has {_LEAST_INTEGER}"
-    if status > 0 and _HUGE_NEGATIVE_NUMBER.search(grammar):
-        return f"it may have {_LEAST_INTEGER}"
-    return None
+    return f"it is too large or too deep, or has {_LEAST_INTEGER}" if status else None
 
 
 def _can_start_python() -> bool:
@@ -50,15 +48,17 @@ def _can_start_python() -> bool:
 
 
 @functools.lru_cache(maxsize=256)  # a client sends the same tools with every request
-def _run_trial(grammar: str, token_names: tuple[str, ...], vocab_size: int) -> int:
-    return subprocess.run(
+def _run_trial(grammar: str, token_names: tuple[str, ...], vocab_size: int) -> int | None:
+    """The exit status, or None if it gave up before the grammar. A crash handler can turn a signal into a status."""
+    trial = subprocess.run(
         [sys.executable, "-P", __file__],
         input=json.dumps([grammar, token_names, vocab_size]).encode(),
-        stdout=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         start_new_session=True,  # Ctrl-C must not look like the grammar's doing
-    ).returncode
+    )
+    return trial.returncode if _STARTED in trial.stdout or trial.returncode < 0 else None
 
 
 class _StandInTokenizer:
@@ -82,6 +82,7 @@ def _try_standard_input() -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
     grammar, names, size = json.load(sys.stdin.buffer)
     tokenizer = LLTokenizer(TokenizerWrapper(_StandInTokenizer(names, size)), slices=[])
+    os.write(sys.stdout.fileno(), _STARTED)
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=lambda: LLMatcher(tokenizer, grammar, log_level=0).compute_bitmask()).start()
 
