@@ -79,6 +79,7 @@ def serve(model, *options, key=None):
             with endpoint.client:
                 yield endpoint
             process.terminate()
-            assert (process.communicate(timeout=60)[1], process.returncode) == ("", 0)
+            complaints = process.communicate(timeout=60)[1]
+            assert (complaints, process.returncode) == ("", 0), f"status {process.returncode}: {complaints}"
         finally:
             process.kill()
