@@ -3,11 +3,14 @@
 import asyncio
 import json
 import signal
+import socket
 
 import openai
 import pytest
+import uvicorn
 
 from ortgen.cli import main
+from ortgen.server.process import bind
 from ortgen.server.sse import KEEP_ALIVE, EventStream
 from support.server import serve, wait_until
 
@@ -90,3 +93,21 @@ def test_silence_is_filled_with_keep_alives():
 
     asyncio.run(asyncio.wait_for(EventStream(events(), keep_alive_seconds=0.01)({}, None, send), 60))
     assert "".join(written).replace(KEEP_ALIVE, "") == "firstlast"
+
+
+def test_a_burst_of_events_for_a_client_that_has_left_logs_nothing(caplog):
+    listener = bind("127.0.0.1", 0)
+    listener.listen()
+    client = socket.create_connection(listener.getsockname())
+    client.sendall(b"GET / HTTP/1.1\r\nHost: here\r\n\r\n")
+
+    async def events():
+        yield "first"
+        client.close()  # with the reply unread, which resets the connection
+        for _ in range(50):
+            yield "more"
+        server.should_exit = True
+
+    server = uvicorn.Server(uvicorn.Config(EventStream(events()), loop="asyncio", lifespan="off", log_config=None))
+    server.run([listener])
+    assert caplog.messages == []

@@ -45,6 +45,8 @@ class EventStream(Response):
         async def write(text: str) -> None:
             self._last_write = time.monotonic()
             await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+            # Only the loop can notice that the client has left, and asyncio logs each further write until it does.
+            await asyncio.sleep(0)
 
         async with contextlib.aclosing(self._events):
             first = await anext(self._events)
