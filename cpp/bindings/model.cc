@@ -34,9 +34,12 @@ auto config_value(T Config::* member) {
 
 void bind_model(py::module_& module) {
   const py::call_guard<WithoutGil> without_gil;
+  py::class_<PositionLimit>(module, "PositionLimit", "The positions that a graph has, and why there are no more.")
+      .def(py::init([](size_t positions, const py::bytes& cause) { return PositionLimit{positions, cause}; }),
+           py::arg("positions"), py::arg("cause"));
   py::class_<GraphTraits>(module, "GraphTraits", "What the loader found among a graph's nodes.")
-      .def(py::init<bool, bool, size_t>(), py::arg("attends_by_length"), py::arg("cache_in_place"),
-           py::arg("rotary_switch_length"));
+      .def(py::init<bool, bool, size_t, std::optional<PositionLimit>>(), py::arg("attends_by_length"),
+           py::arg("cache_in_place"), py::arg("rotary_switch_length"), py::arg("position_limit"));
 
   py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::release_gil_before_calling_cpp_dtor(),
                                             "A loaded model.")

@@ -9,6 +9,7 @@
 
 #include "model/config.h"
 #include "model/decoder.h"
+#include "model/position_limit.h"
 #include "runtime/session_settings.h"
 
 namespace ortgen {
@@ -25,6 +26,8 @@ struct GraphTraits {
   bool cache_in_place = false;
   // The graph takes other rotary tables once the mask is wider than this. 0 if it never does.
   size_t rotary_switch_length = 0;
+  // Set if the graph has fewer positions than the config's context length.
+  std::optional<PositionLimit> position_limit;
 };
 
 // Safe to share between threads.

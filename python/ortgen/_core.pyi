@@ -180,12 +180,23 @@ class WhisperRules(metaclass=_Pybind11Type):
     ) -> None: ...
     def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
 
+class PositionLimit(metaclass=_Pybind11Type):
+    """
+    The positions that a graph has, and why there are no more.
+    """
+    def __init__(self, positions: typing.SupportsInt, cause: bytes) -> None: ...
+    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+
 class GraphTraits(metaclass=_Pybind11Type):
     """
     What the loader found among a graph's nodes.
     """
     def __init__(
-        self, attends_by_length: bool, cache_in_place: bool, rotary_switch_length: typing.SupportsInt
+        self,
+        attends_by_length: bool,
+        cache_in_place: bool,
+        rotary_switch_length: typing.SupportsInt,
+        position_limit: PositionLimit | None,
     ) -> None: ...
     def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
 

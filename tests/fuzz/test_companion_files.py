@@ -15,10 +15,9 @@ from support.fuzzing import check_cases, mutate_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-# Where the mutated file is sound in itself, and the error tells what it leads to. The last is ONNX Runtime's, for a
-# config that promises more positions than the graph's table has.
+# Where the mutated file is sound in itself, and the error tells what it leads to.
 CONSEQUENCES = "no chat template|tokenizer.json is missing|is not Whisper's|the config (has|implies)|needs the input"
-CONSEQUENCES += "|outside the vocabulary|must hold only linear|out of data bounds"
+CONSEQUENCES += "|outside the vocabulary|must hold only linear"
 
 
 def without_bulk(document):

@@ -10,6 +10,7 @@ from ortgen.loading.genai_config import provider_options
 from ortgen.loading.graph_edits import follow_links, keep_whole_caches, widen_empty_defaults
 from ortgen.loading.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
 from ortgen.loading.model_files import ModelFiles
+from ortgen.loading.positions import position_limit
 from ortgen.loading.tuning import Tuning, tune
 from ortgen.loading.tuning.lowering import Interface
 from ortgen.loading.whisper_config import is_whisper
@@ -46,6 +47,7 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
     check_external_data(facts, files.graph, files.folder, external)
     check_heads(model, files.config["model"]["decoder"], files.graph)
+    limit = position_limit(model, files)
 
     moved = None if external else follow_links(model, facts, files.graph)
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
@@ -55,7 +57,7 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
 
     obstacle = _obstacle_to_tuning(files, bool(external), tuned) or _disagreement(files, facts)
     tuning = Tuning(None, None, obstacle) if obstacle else tune(model, (moved or files.graph).parent, files.config)
-    traits = _core.GraphTraits(facts.attends_by_length, facts.cache_in_place, facts.rotary_switch_length)
+    traits = _core.GraphTraits(facts.attends_by_length, facts.cache_in_place, facts.rotary_switch_length, limit)
     return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, tuning.reason, path=moved)
 
 
@@ -77,7 +79,7 @@ def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
 
 def _prepare_whisper(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
     whisper = prepare_whisper(files, model_data, _obstacle_to_tuning(files, False, tuned))
-    graph, traits = whisper.decoder, _core.GraphTraits(False, False, 0)
+    graph, traits = whisper.decoder, _core.GraphTraits(False, False, 0, whisper.decoder.position_limit)
     decoder = (graph.data, graph.external, traits, graph.tuning.program)
     return PreparedGraph(*decoder, whisper.reason, whisper.parts, whisper.mels, path=graph.path)
 

@@ -14,6 +14,7 @@ from ortgen.loading.genai_config import section
 from ortgen.loading.graph_edits import follow_links
 from ortgen.loading.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
 from ortgen.loading.model_files import ModelFiles
+from ortgen.loading.positions import position_limit
 from ortgen.loading.tuning.lowering import Interface
 from ortgen.loading.tuning.whisper import WhisperTuning, tune_whisper
 from ortgen.loading.whisper_config import OPENERS, other_graphs
@@ -33,6 +34,7 @@ class WhisperGraph:
     """Empty if the file is to be loaded as it is."""
     external: dict[str, bytes]
     tuning: WhisperTuning
+    position_limit: _core.PositionLimit | None
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,12 @@ def _prepare_graph(files: ModelFiles, name: str, model_data: dict[str, bytes], o
     check_external_data(facts, path, files.folder, external)
     check_heads(model, files.config["model"]["decoder"], path)
     _check_vocabulary(facts, files.config, path)
+    limit = position_limit(model, files) if path == files.graph else None
     if moved := None if external else follow_links(model, facts, path):
         path, data = moved, model.SerializeToString()
     batches = other_graphs(files.config).keys().isdisjoint(OPENERS)
     tuning = WhisperTuning() if obstacle or external else tune_whisper(model, path.parent, batches=batches)
-    return WhisperGraph(name, path, facts, tuning.graph or data or b"", external, tuning)
+    return WhisperGraph(name, path, facts, tuning.graph or data or b"", external, tuning, limit)
 
 
 def _check_vocabulary(facts: GraphFacts, config: dict[str, Any], path: Path) -> None:

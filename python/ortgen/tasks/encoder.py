@@ -122,14 +122,13 @@ class Encoder:
 
     def _run(self, rows: Sequence[list[int]], before_batch: Callable[[], None] = lambda: None) -> Floats:
         """Each row's embedding or probabilities. `before_batch` may raise to give up."""
-        graph, head = self._model.graph, self._model.head
-        contract = graph.contract
+        contract, head = self._model.graph.contract, self._model.head
         results = np.empty((len(rows), self.dimensions or len(self.classes)), np.float32)
         sizes = [contract.fixed_length or len(row) for row in rows]
         budget = contract.fixed_rows * max(sizes, default=0) or self._batch_tokens
         for batch in length_batches(sizes, budget, max_rows=contract.fixed_rows, pad=contract.has_mask):
             before_batch()
-            output = graph.forward([rows[index] for index in batch])[: len(batch)]
+            output = self._model.forward([rows[index] for index in batch])[: len(batch)]
             if isinstance(head, Classes):
                 results[batch] = to_probabilities(output, head)
             else:

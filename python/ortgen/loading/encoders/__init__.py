@@ -1,8 +1,12 @@
 """From the name of a BERT-class export to a loaded graph, its tokenizer and what its output means."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
@@ -22,6 +26,8 @@ _COMPANIONS = (
 # These number their positions from just after the padding's, which is 1, so two of the table's rows are never a text's.
 _OFFSET_FAMILIES = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
 _USUAL_LENGTH = 512
+# How ONNX Runtime reports a row that a table lacks, whether the graph gathers from the table or slices it.
+_PAST_A_TABLE = re.compile("out of data bounds|out of range|broadcast|invalid expand shape", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class LoadedEncoder:
     """A model that is ready to run."""
 
     graph: _core.TextEncoder
+    path: Path
     tokenizer: EncoderTokenizer
     head: Recipe | Classes
     """What becomes of the graph's output: an embedding, or probabilities."""
@@ -36,6 +43,19 @@ class LoadedEncoder:
     """The tokens that the model is meant to read."""
     length_limit: int | None
     """The most that it can read, if its files tell."""
+
+    def forward(self, rows: list[list[int]]) -> npt.NDArray[np.float32]:
+        """The graph's output for a batch of token ids."""
+        try:
+            return self.graph.forward(rows)
+        except OrtException as error:
+            if not _PAST_A_TABLE.search(str(error)):
+                raise
+            raise OrtException(
+                f"{self.path.name} cannot read {max(map(len, rows))} tokens with ids up to {max(map(max, rows))}: "
+                "tokenizer.json may be another model's, or max_position_embeddings in config.json too large. "
+                f"ONNX Runtime says: {error}"
+            ) from None
 
 
 def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
@@ -59,7 +79,7 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     if length <= len(tokenizer.frame):
         file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
         raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
-    return LoadedEncoder(graph, tokenizer, head, length, limit)
+    return LoadedEncoder(graph, path, tokenizer, head, length, limit)
 
 
 def _tokenizer_folder(folder: Path, graph: Path) -> Path:
