@@ -49,6 +49,9 @@ def ray(loopback):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         # On Linux too, this keeps Ray on loopback and stops it looking for a route to the internet.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # Ray gives its workers a low priority, so other checks starve them, and it kills a proxy that starts slowly.
+        patch.setenv("RAY_worker_niceness", "0")
+        patch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
         import ray  # only now, since importing it reads those settings
 
         context = ray.init(
