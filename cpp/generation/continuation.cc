@@ -28,6 +28,9 @@ void Continuation::draft(size_t room, size_t batch_size) {
 }
 
 void Continuation::set_draft(std::span<const int32_t> draft) {
+  // A guess must not fail a reply that the graph has room for.
+  const size_t room = std::max(params_->model->positions(), row_.length()) - row_.length();
+  draft = draft.first(std::min(draft.size(), room));
   row_.set_draft(draft);
   ++(draft.empty() ? stats_->standard_fallback_steps : stats_->rounds);
   stats_->draft_tokens_proposed += draft.size();

@@ -18,7 +18,7 @@ std::vector<int32_t> ModelDrafter::propose(History history, const TokenPicker& p
                                            SpeculativeStats& stats) {
   mark_guess(history.tokens);
   const size_t length = choose_length(limits);
-  if (length == 0 || history.tokens.size() + length > model_->config().context_length) return {};
+  if (length == 0 || history.tokens.size() + length > model_->positions()) return {};
   follow(history.tokens);
   guess_position_ = history.tokens.size();
   while (guess_.size() < length) {

@@ -49,6 +49,7 @@ Model::Model(Config config, const GraphSource& graph, GraphTraits traits, std::s
   if (traits.rotary_switch_length > 0) {
     decoder_ = with_rotary_switch(std::move(decoder_), traits.rotary_switch_length, config_.vocab_size);
   }
+  positions_ = traits.position_limit ? traits.position_limit->positions : config_.context_length;
   if (traits.position_limit) decoder_ = with_position_limit(std::move(decoder_), *traits.position_limit);
 }
 

@@ -39,6 +39,8 @@ class Model {
   ~Model();
 
   const Config& config() const { return config_; }
+  // The longest sequence that can be run: the context length, unless the graph has fewer positions.
+  size_t positions() const { return positions_; }
   Decoder& decoder() const { return *decoder_; }
   Session& session() const { return *session_; }
   // "CPU", "CUDA", "DirectML", "WebGPU" or another provider's name.
@@ -49,6 +51,7 @@ class Model {
 
  private:
   Config config_;
+  size_t positions_;
   std::shared_ptr<TunedProgram> program_;  // Each member outlives those below it.
   std::unique_ptr<Session> session_;
   std::unique_ptr<Decoder> decoder_;

@@ -1,6 +1,7 @@
 """A config or a tokenizer that promises more than the graph's tables have."""
 
 import json
+import shutil
 
 import pytest
 
@@ -8,7 +9,7 @@ import ortgen as og
 from ortgen.convert import convert
 from support import checkpoints, encoders, exports, whisper
 from support.encoders import make_encoder, update_json, write_json
-from support.generation import greedy, random_tokens, start
+from support.generation import NO_EOS, continuation, greedy, random_tokens, run, start
 
 
 def promise_more(folder):
@@ -35,6 +36,49 @@ def test_a_converted_model_serves_what_fits_and_names_the_config_beyond(tmp_path
     model = og.Model(promise_more(folder), threads=1, tuned=tuned)
     check_limit(model, checkpoints.CONTEXT_LENGTH, "genai_config.json")
     assert greedy(model, [11, 50], 3) == expected
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_longrope_has_the_positions_of_its_longer_table(tmp_path, tuned):
+    source = checkpoints.make_checkpoint(tmp_path / "source", "phi3", **checkpoints.LONGROPE)
+    convert(source, tmp_path / "model", precision="fp32", progress=False)
+    model = og.Model(promise_more(tmp_path / "model"), threads=1, tuned=tuned)
+    check_limit(model, checkpoints.CONTEXT_LENGTH, "genai_config.json")
+
+
+@pytest.fixture
+def overpromising(tiny_fp32):
+    config = og.Config(tiny_fp32)
+    config.overlay({"model": {"context_length": 4096}, "search": {"max_length": 4096}})
+    return og.Model(config, threads=1)
+
+
+def test_guesses_stop_at_the_last_position(overpromising):
+    lookup = {"ngram_size": 2, "min_adaptive_k": 8, "max_draft_tokens": 8}
+    generator = start(overpromising, [5] * (checkpoints.CONTEXT_LENGTH - 4), speculation=lookup, logit_bias={5: 50})
+    assert run(generator, 5) == [5] * 5
+    assert generator.get_speculative_stats()["draft_tokens_accepted"] > 0
+
+
+def test_a_draft_model_that_runs_out_of_positions_stops_guessing(overpromising, tmp_path):
+    source = checkpoints.make_checkpoint(tmp_path / "source", "llama", max_position_embeddings=2048)
+    convert(source, tmp_path / "model", precision="fp32", progress=False)
+    target, prompt = og.Model(tmp_path / "model", threads=1), random_tokens(checkpoints.CONTEXT_LENGTH + 1)
+    drafted = continuation(target, prompt, 20, speculation={"draft_model": overpromising}, **NO_EOS)
+    assert drafted == continuation(target, prompt, 20, **NO_EOS)
+
+
+def test_a_pipeline_names_the_config_and_carries_on(tiny_fp32, tmp_path):
+    pipeline = og.Pipeline(promise_more(shutil.copytree(tiny_fp32, tmp_path / "model")), threads=1)
+    with pytest.raises(og.OrtException, match=r"genai_config.json of .*, or its overlay"):
+        pipeline.complete("x y z " * 400)
+    assert pipeline.complete("x", max_new_tokens=2, min_new_tokens=2).tokens_out == 2
+
+
+def test_an_export_without_a_config_says_so(tmp_path):
+    (exports.write_export(tmp_path, "with_past") / "config.json").unlink()
+    with pytest.raises(og.ModelError, match=rf"only {exports.CONTEXT_LENGTH} positions.* has no config.json"):
+        start(og.Model(tmp_path, threads=1), random_tokens(exports.CONTEXT_LENGTH + 1)).get_logits()
 
 
 @pytest.mark.parametrize("variant", ["with_past", "merged", "no_cache", "no_positions"])
