@@ -24,8 +24,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<C
 include(cmake/Sanitize.cmake)
 include(cmake/Kernels.cmake)
 
-file(GLOB core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/text/*.cc
-     cpp/search/*.cc cpp/generation/*.cc)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/decoders/*.cc
+     cpp/text/*.cc cpp/search/*.cc cpp/generation/*.cc)
 add_library(ortgen_core STATIC ${core_sources})
 target_include_directories(ortgen_core PUBLIC cpp)
 target_include_directories(ortgen_core SYSTEM PUBLIC ${ORTGEN_ORT_INCLUDE_DIR} ${ORTGEN_JSON_INCLUDE_DIR})

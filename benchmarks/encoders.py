@@ -25,8 +25,8 @@ import onnxruntime
 import tokenizers
 
 import ortgen
-from ortgen.loading.runtime import default_threads
-from ortgen.loading.sources import find_export
+from ortgen.loading.locate import find_export
+from ortgen.runtime.library import default_threads
 
 PLAIN_BATCH = 32
 Embed = Callable[[list[str]], Any]

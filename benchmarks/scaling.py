@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import ortgen as og
-from ortgen.loading.audio import SAMPLE_RATE, open_audio
+from ortgen.media.audio import SAMPLE_RATE, open_audio
 
 Work = Callable[[int], object]
 

@@ -24,8 +24,8 @@ from ctranslate2.converters import TransformersConverter
 from faster_whisper import WhisperModel
 
 import ortgen
-from ortgen.loading.runtime import default_threads
-from ortgen.loading.sources import find_checkpoint
+from ortgen.loading.locate import find_checkpoint
+from ortgen.runtime.library import default_threads
 
 TALK = Path(__file__).with_name("speech.txt")
 JUDGE = "openai/whisper-small"

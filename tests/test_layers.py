@@ -7,8 +7,23 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-CPP_LAYERS = ["bindings", "generation", "search", "text", "model", "ops", "runtime", "kernels"]
-PYTHON_LAYERS = ["cli", "server", "tasks", "api", "loading", "convert"]
+CPP_LAYERS = ["bindings", "generation", "search", "text", "decoders", "model", "ops", "runtime", "kernels"]
+PYTHON_LAYERS = [
+    "cli",
+    "server",
+    "tasks",
+    "api",
+    "model",
+    "loading",
+    "text",
+    "media",
+    "tuning",
+    "convert",
+    "config",
+    "graph",
+    "sources",
+    "runtime",
+]
 
 
 def includes(layer):

@@ -15,7 +15,7 @@ namespace {
 
 using namespace py::literals;
 
-// Calls an ortgen.loading.tokenizer.Vocabulary.
+// Calls an ortgen.text.tokenizer_files.Vocabulary.
 class PythonCodec final : public Codec {
  public:
   explicit PythonCodec(py::object vocabulary)

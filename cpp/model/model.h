@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "decoders/position_limit.h"
 #include "model/config.h"
 #include "model/decoder.h"
-#include "model/position_limit.h"
 #include "runtime/session_settings.h"
 
 namespace ortgen {

@@ -38,13 +38,13 @@ from ortgen.api.telemetry import disable_telemetry_events, enable_telemetry_even
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
-from ortgen.tasks.completion import Completion
-from ortgen.tasks.encoder import Classification, Encoder
-from ortgen.tasks.pipeline import Pipeline
-from ortgen.tasks.router import Decision, Router
-from ortgen.tasks.stream import CompletionStream
-from ortgen.tasks.transcriber import Transcriber
-from ortgen.tasks.transcript import Segment, Transcript
+from ortgen.tasks.encoding.encoder import Classification, Encoder
+from ortgen.tasks.encoding.router import Decision, Router
+from ortgen.tasks.speech.transcriber import Transcriber
+from ortgen.tasks.speech.transcript import Segment, Transcript
+from ortgen.tasks.text.completion import Completion
+from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.stream import CompletionStream
 
 __all__ = [
     "Adapters",

@@ -3,7 +3,7 @@
 import pytest
 
 from ortgen._errors import ModelError
-from ortgen._files import read_json, read_text
+from ortgen.sources.files import read_json, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])

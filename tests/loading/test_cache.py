@@ -12,7 +12,8 @@ import pytest
 
 import ortgen as og
 from ortgen import convert
-from ortgen.loading import cache, is_present, resolve
+from ortgen.loading import is_present, resolve
+from ortgen.sources import cache
 from support.checkpoints import make_checkpoint
 from support.generation import greedy
 
@@ -64,7 +65,7 @@ def test_an_unknown_architecture_leaves_no_entry(tmp_path):
 def test_a_killed_build_is_not_found_and_is_swept_up():
     script = f"""
 import os, signal
-from ortgen.loading.cache import Key, obtain
+from ortgen.sources.cache import Key, obtain
 obtain({KEY!r}, lambda folder: ((folder / "weights").write_text("ha"), os.kill(os.getpid(), signal.SIGKILL)))
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL

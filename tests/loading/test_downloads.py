@@ -14,7 +14,8 @@ import onnx
 import pytest
 
 import ortgen as og
-from ortgen.loading import cache, is_present
+from ortgen.loading import is_present
+from ortgen.sources import cache
 from support.exports import reference_greedy, write_export
 from support.generation import greedy
 

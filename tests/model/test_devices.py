@@ -3,8 +3,8 @@
 import pytest
 
 import ortgen as og
-from ortgen.loading import providers
-from ortgen.loading.runtime import usable_cores
+from ortgen.runtime import providers
+from ortgen.runtime.library import usable_cores
 from support.generation import greedy, run
 
 

@@ -78,7 +78,7 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 def test_the_library_can_be_named_and_telemetry_is_off(tmp_path):
     script = """
 import ctypes
-from ortgen.loading.runtime import library_path, load_runtime
+from ortgen.runtime.library import library_path, load_runtime
 try:
     load_runtime()
 except RuntimeError as error:

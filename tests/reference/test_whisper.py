@@ -10,11 +10,11 @@ import torch
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 import ortgen as og
-from ortgen.api.log_mel import log_mel
 from ortgen.convert import convert
-from ortgen.loading.audio import open_audio
-from ortgen.loading.sources import find_checkpoint
-from ortgen.tasks.whisper_listener import Listener
+from ortgen.loading.locate import find_checkpoint
+from ortgen.media.audio import open_audio
+from ortgen.media.log_mel import log_mel
+from ortgen.tasks.speech.window_decoder import Listener
 from support.whisper import write_audio
 
 NAME = "openai/whisper-tiny"

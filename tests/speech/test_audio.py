@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from ortgen import ArgumentError
-from ortgen.api.log_mel import log_mel
-from ortgen.loading.audio import open_audio
+from ortgen.media.audio import open_audio
+from ortgen.media.log_mel import log_mel
 from support.damage import damage_header
 from support.fuzzing import check_cases
 from support.whisper import RATE, tone, write_audio

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import ortgen as og
-from ortgen.api.log_mel import log_mel
 from ortgen.cli import main
-from ortgen.tasks.speech_windows import follow
-from ortgen.tasks.whisper_listener import Listener
+from ortgen.media.log_mel import log_mel
+from ortgen.tasks.speech.window_decoder import Listener
+from ortgen.tasks.speech.windows import follow
 from support.whisper import END, FIRST_TIMESTAMP, LANGUAGES, RATE, START, SUPPRESSED, TOKEN, tone, write_audio
 
 SOUND = np.concatenate([tone(hertz, 3) for hertz in range(200, 2200, 200)])

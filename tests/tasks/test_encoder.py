@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import ortgen as og
-from ortgen.tasks.length_batches import length_batches
+from ortgen.tasks.encoding.length_batches import length_batches
 from support import encoders as oracle
 from support.encoders import WIDTH, make_encoder, make_texts, update_json, write_json
 

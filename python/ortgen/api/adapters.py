@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ortgen import _core
 from ortgen._errors import ModelError
-from ortgen._files import reject_lfs_pointer
+from ortgen.sources.files import reject_lfs_pointer
 
 
 class Adapters(_core.Adapters):

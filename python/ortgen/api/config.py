@@ -7,9 +7,9 @@ import operator
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen.config.genai_config import check_config, merge, provider_options
 from ortgen.loading import Spec, resolve
-from ortgen.loading.genai_config import check_config, merge, provider_options
-from ortgen.loading.providers import canonical_name
+from ortgen.runtime.providers import canonical_name
 
 _FILTER = "device_filtering_options"
 

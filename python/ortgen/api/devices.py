@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from ortgen import _core
+from ortgen._arguments import count
 from ortgen._errors import ArgumentError
-from ortgen.api.arguments import count
-from ortgen.loading import providers
-from ortgen.loading.runtime import load_runtime
+from ortgen.runtime import providers
+from ortgen.runtime.library import load_runtime
 
 
 def available_devices() -> list[str]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._arguments import count, instance
 from ortgen._locks import ForkAwareLock
-from ortgen.api.arguments import count, instance
 from ortgen.api.events import EngineEvent, EngineEventBuffer, FinishReason, event_from_core
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.model import Model

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from ortgen.api.arguments import count
+from ortgen._arguments import count
 
 if TYPE_CHECKING:
     from ortgen.api.engine import Request

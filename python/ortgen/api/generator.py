@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._arguments import instance
 from ortgen._errors import ArgumentError
-from ortgen.api.arguments import instance
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.model import Model
 from ortgen.api.processor import FEATURES, make_clips, mels_of

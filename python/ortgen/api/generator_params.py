@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._arguments import count, instance, option_value, option_values
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.api.arguments import count, instance, option_value, option_values
 from ortgen.api.guidance import compile_grammar
 from ortgen.api.model import Model
 from ortgen.api.processor import checked_features

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ortgen._errors import ArgumentError
 from ortgen._locks import ForkAwareLock
-from ortgen.api.grammar_matcher import GrammarMatcher, call_llguidance
-from ortgen.api.grammar_trial import find_danger
 from ortgen.api.model import Model
-from ortgen.loading.tokenizer import load_tokenizer
+from ortgen.text.grammar_matcher import GrammarMatcher, call_llguidance
+from ortgen.text.grammar_trial import find_danger
+from ortgen.text.tokenizer_files import load_tokenizer
 
 if TYPE_CHECKING:
     import llguidance

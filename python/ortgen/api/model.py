@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ortgen import _core
+from ortgen._arguments import thread_count
 from ortgen._errors import ArgumentError, ModelError, OrtException
-from ortgen.api.arguments import thread_count
 from ortgen.api.config import Config
+from ortgen.config.genai_config import provider_options, section
 from ortgen.loading import Spec
-from ortgen.loading.genai_config import provider_options, section
-from ortgen.loading.providers import choose_providers
-from ortgen.loading.runtime import default_threads, load_runtime
+from ortgen.runtime.library import default_threads, load_runtime
+from ortgen.runtime.providers import choose_providers
 
 if TYPE_CHECKING:
     from ortgen.api.generator_params import GeneratorParams
@@ -66,7 +66,7 @@ class Model(_core.Model):
         device: str | None = None,
         tokenizer: Spec | None = None,
     ) -> None:
-        from ortgen.loading.preparation import prepare  # Imports the graph library, which is slow.
+        from ortgen.model.preparation import prepare  # Imports the graph library, which is slow.
 
         _check_arguments(threads, tuned)
         load_runtime()

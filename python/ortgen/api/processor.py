@@ -9,13 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
+from ortgen._arguments import instance
 from ortgen._errors import ArgumentError
-from ortgen.api.arguments import instance
-from ortgen.api.log_mel import FRAMES, WINDOW_SAMPLES, log_mel
 from ortgen.api.model import Model
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
-from ortgen.loading.audio import Audio, Samples, open_audio
+from ortgen.media.audio import Audio, Samples, open_audio
+from ortgen.media.log_mel import FRAMES, WINDOW_SAMPLES, log_mel
 
 FEATURES = "audio_features"
 

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
-from ortgen.api.arguments import count, instance
+from ortgen._arguments import count, instance
 from ortgen.api.model import Model
 
 

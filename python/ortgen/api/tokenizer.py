@@ -10,16 +10,16 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
-from ortgen._confinement import confine_all
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import read_optional_json
-from ortgen.api import chat_template
-from ortgen.api.chat_template import Records
 from ortgen.api.config import Config
 from ortgen.api.model import Model
 from ortgen.api.tensor import Tensor
 from ortgen.loading import resolve
-from ortgen.loading.tokenizer import TokenizerFiles, load_tokenizer
+from ortgen.sources.confinement import confine_all
+from ortgen.sources.files import read_optional_json
+from ortgen.text import chat_template
+from ortgen.text.chat_template import Records
+from ortgen.text.tokenizer_files import TokenizerFiles, load_tokenizer
 
 TokenizerStream = _core.TokenizerStream
 

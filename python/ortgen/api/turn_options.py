@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ortgen import _core
+from ortgen._arguments import count
 from ortgen._errors import ArgumentError
-from ortgen.api.arguments import count
 from ortgen.api.generator_params import GeneratorParams
 
 if TYPE_CHECKING:

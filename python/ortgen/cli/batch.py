@@ -10,8 +10,8 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.progress import progress_bar
-from ortgen.tasks.batch import complete_all
-from ortgen.tasks.batch_files import open_results, read_requests
+from ortgen.tasks.batch.files import open_results, read_requests
+from ortgen.tasks.batch.requests import complete_all
 from ortgen.tasks.ray_data import complete_on_ray
 
 Results = Iterator[tuple[int, dict[str, Any]]]

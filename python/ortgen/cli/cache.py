@@ -4,7 +4,7 @@ import argparse
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import terminal
-from ortgen.loading import cache
+from ortgen.sources import cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

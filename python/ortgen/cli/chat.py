@@ -11,8 +11,8 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import piped_lines
-from ortgen.tasks.pipeline import Pipeline
-from ortgen.tasks.prompts import make_prompt
+from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.prompts import make_prompt
 
 Conversation = list[dict[str, str]]
 

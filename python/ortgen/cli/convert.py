@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ortgen.cli import terminal
 from ortgen.convert import PRECISIONS, convert
-from ortgen.loading.sources import find_checkpoint
+from ortgen.loading.locate import find_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import read_lines
 from ortgen.cli.progress import progress_bar
-from ortgen.tasks.encoder import Encoder
-from ortgen.tasks.pooling import Floats
+from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.encoding.pooling import Floats
 
 # Enough to find texts of like length, and few enough for steady progress.
 _TEXTS_AT_ONCE = 512

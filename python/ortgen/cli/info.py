@@ -10,7 +10,7 @@ from typing import Any
 from ortgen._version import __version__
 from ortgen.api.devices import available_devices
 from ortgen.cli import options, terminal
-from ortgen.loading.runtime import default_threads, load_runtime
+from ortgen.runtime.library import default_threads, load_runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ortgen._errors import ArgumentError
-from ortgen._files import decode_text
+from ortgen.sources.files import decode_text
 
 _UTF16_FIRST_BYTES = (b"\xff", b"\xfe")  # of its two marks; neither is ever in UTF-8
 

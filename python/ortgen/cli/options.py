@@ -9,7 +9,7 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.api.model import Model
 from ortgen.cli.inputs import read_input
-from ortgen.tasks.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, model_spec
+from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, model_spec
 
 _MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
 _GENERATION_OPTIONS = (

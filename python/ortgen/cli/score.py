@@ -8,7 +8,7 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options
 from ortgen.cli.inputs import read_input
 from ortgen.cli.progress import progress_bar
-from ortgen.tasks.prompts import text_prompt
+from ortgen.tasks.text.prompts import text_prompt
 
 _DEFAULT_WINDOW = 2048
 

@@ -6,9 +6,9 @@ import os
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.server.limits import DEFAULT_MAX_REQUESTS
-from ortgen.tasks.encoder import Encoder
-from ortgen.tasks.pipeline import Pipeline
-from ortgen.tasks.transcriber import Transcriber
+from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.speech.transcriber import Transcriber
+from ortgen.tasks.text.pipeline import Pipeline
 
 _TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "lookup", "kv_cache_mib")
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from ortgen.cli import options, terminal
 from ortgen.cli.progress import open_ended_bar
-from ortgen.tasks.pipeline import model_spec
-from ortgen.tasks.transcriber import Transcriber
-from ortgen.tasks.transcript import Transcript
-from ortgen.tasks.whisper_tokens import TASKS
+from ortgen.tasks.speech.transcriber import Transcriber
+from ortgen.tasks.speech.transcript import Transcript
+from ortgen.tasks.speech.whisper_tokens import TASKS
+from ortgen.tasks.text.pipeline import model_spec
 
 _FORMATS: dict[str, Callable[[Transcript], str]] = {
     "txt": lambda transcript: transcript.text,

@@ -2,19 +2,17 @@
 
 from pathlib import Path
 
-from ortgen._confinement import confine_all
 from ortgen._errors import ArgumentError
-from ortgen._tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.sources.confinement import confine_all
+from ortgen.sources.layouts import PRECISIONS, RECORD_FILE
 
 __all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "RECORD_FILE", "check_architecture", "convert"]
 
-PRECISIONS = ("fp32", "fp16", "int8", "int4")
 
 CONVERTER_VERSION = 2
 """Goes up whenever the same checkpoint would convert differently, so that cached conversions are made again."""
 
-RECORD_FILE = "ortgen_conversion.json"
-"""In a converted folder: how it was made, and which files were written."""
 
 CHECKPOINT_PATTERNS = (
     "config.json",

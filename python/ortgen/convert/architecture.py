@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortgen.config.settings import Settings
 from ortgen.convert.families import FAMILIES, WRAPPERS, Family, has_rotary
 from ortgen.convert.rotary import Rotary, read_rotary
-from ortgen.convert.settings import Settings
 
 _ACTIVATIONS = {
     "gelu": "gelu",

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from ortgen._confinement import confine
 from ortgen._errors import ModelError
-from ortgen._files import is_file_name, is_listed, read_json, reject_lfs_pointer
 from ortgen.convert.arrays import strips
+from ortgen.sources.confinement import confine
+from ortgen.sources.files import is_file_name, is_listed, read_json, reject_lfs_pointer
 
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 

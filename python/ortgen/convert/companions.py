@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ortgen._files import is_listed, matching_entries, read_json, read_optional_json, read_text
-from ortgen._tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.config.generation_defaults import GenerationDefaults
+from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
-from ortgen.convert.generation_defaults import GenerationDefaults
+from ortgen.sources.files import is_listed, matching_entries, read_json, read_optional_json, read_text
 
 GRAPH_FILE = "model.onnx"
 CONFIG_FILE = "genai_config.json"

@@ -9,9 +9,7 @@ from numpy.typing import DTypeLike
 from rich.console import Console
 from rich.progress import Progress
 
-from ortgen._confinement import confine_all
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import is_file_name
 from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
@@ -24,6 +22,8 @@ from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.weights import Weights
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import WhisperShape, read_whisper_shape
+from ortgen.sources.confinement import confine_all
+from ortgen.sources.files import is_file_name
 
 
 def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ortgen.convert.settings import Settings
+from ortgen.config.settings import Settings
 
 # For each role in the graph, the checkpoint modules whose rows, stacked, fill it. {} is the layer's index.
 Modules = Mapping[str, tuple[str, ...]]

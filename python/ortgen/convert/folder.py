@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen._files import read_json
-from ortgen._tokenizer_files import NAMED_TEMPLATES
+from ortgen.config.tokenizer_files import NAMED_TEMPLATES
 from ortgen.convert import RECORD_FILE
 from ortgen.convert.companions import write_json
+from ortgen.sources.files import read_json
 
 _STAGING_PREFIX = ".ortgen-partial-"
 

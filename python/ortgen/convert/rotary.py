@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen.config.settings import Settings
 from ortgen.convert.arrays import Floats
-from ortgen.convert.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 from rich.progress import Progress
 
 from ortgen._errors import ArgumentError
-from ortgen._files import is_listed, read_json
 from ortgen.convert.companions import CONFIG_FILE, write_json
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
 from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
+from ortgen.sources.files import is_listed, read_json
 
 _PRECISIONS = ("fp32", "fp16", "int8")
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen.config.settings import Settings
 from ortgen.convert.checkpoint import Checkpoint
-from ortgen.convert.settings import Settings
 
 POSITIONS = 1500
 """What the encoder makes of 30 seconds."""

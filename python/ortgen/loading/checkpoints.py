@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ortgen import convert
 from ortgen._errors import ModelError
-from ortgen._files import matching_entries
-from ortgen.loading import cache
+from ortgen.sources import cache
+from ortgen.sources.files import matching_entries
 
 DEFAULT_PRECISION = "int8"
 

@@ -8,8 +8,8 @@ import urllib.request
 from pathlib import Path
 
 from ortgen._errors import ModelError
-from ortgen.loading import cache
-from ortgen.loading.graph_file import describe, parse
+from ortgen.graph.graph_file import describe, parse
+from ortgen.sources import cache
 
 _FILE_NAME = "model.onnx"
 _TIMEOUT_S = 60

@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ortgen import convert
-from ortgen._confinement import confine
 from ortgen._errors import ModelError
-from ortgen._files import read_json
-from ortgen._tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.loading import cache, checkpoints, layouts
-from ortgen.loading.genai_config import section
-from ortgen.loading.graph_file import describe, parse
-from ortgen.loading.hub_repository import HubName, Repository
-from ortgen.loading.model_files import CONFIG_FILES
-from ortgen.loading.whisper_config import optimum_companions, other_graphs
+from ortgen.config.genai_config import section
+from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.config.whisper import optimum_companions, other_graphs
+from ortgen.graph.graph_file import describe, parse
+from ortgen.loading import checkpoints
+from ortgen.sources import cache, layouts
+from ortgen.sources.confinement import confine
+from ortgen.sources.files import read_json
+from ortgen.sources.hub_repository import HubName, Repository
+from ortgen.sources.layouts import CONFIG_FILES
 
 _POINTER = "snapshot.json"
 _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.

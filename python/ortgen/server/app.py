@@ -11,9 +11,9 @@ from ortgen.server.guards import RequireApiKey, WatchClient
 from ortgen.server.routes import absent, chat, completions, embeddings, generate, models, page, status, transcriptions
 from ortgen.server.service import TextService
 from ortgen.server.worker import Worker
-from ortgen.tasks.encoder import Encoder
-from ortgen.tasks.pipeline import Pipeline
-from ortgen.tasks.transcriber import Transcriber
+from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.speech.transcriber import Transcriber
+from ortgen.tasks.text.pipeline import Pipeline
 
 
 class Application:

@@ -8,9 +8,9 @@ import pydantic_core
 from fastapi import Request
 from pydantic import BeforeValidator, Field
 
-from ortgen._files import decode_text
 from ortgen.server import limits
 from ortgen.server.errors import ApiError
+from ortgen.sources.files import decode_text
 
 
 class Body(pydantic.BaseModel):

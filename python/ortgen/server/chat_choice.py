@@ -17,8 +17,8 @@ from ortgen.server.errors import ApiError
 from ortgen.server.logprobs import chat_logprobs
 from ortgen.server.replies import Choice, Json, Usage
 from ortgen.server.service import TextService
-from ortgen.tasks.job import Job, Update
-from ortgen.tasks.prompts import Prompt, chat_prompt
+from ortgen.tasks.text.job import Job, Update
+from ortgen.tasks.text.prompts import Prompt, chat_prompt
 
 _NEXT_CALL_TOKENS = 12  # enough to spell CALL_START, if another call follows
 

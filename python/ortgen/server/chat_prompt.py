@@ -10,7 +10,7 @@ from typing import Any
 from ortgen.api.tokenizer import Tokenizer
 from ortgen.server.chat_body import ChatBody, Message
 from ortgen.server.errors import ApiError
-from ortgen.tasks.prompts import render_chat
+from ortgen.tasks.text.prompts import render_chat
 
 CALL_START = "<tool_call>"
 CALL_END = "</tool_call>"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortgen.api.events import TokenLogprobs
-from ortgen.loading.vocabulary import Vocabulary
+from ortgen.text.vocabulary import Vocabulary
 
 _LOWEST = -9999.0  # JSON has no infinity; this is OpenAI's stand-in
 

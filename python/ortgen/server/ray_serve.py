@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from ortgen._errors import ArgumentError
 from ortgen.server import limits
 from ortgen.server.app import Application
-from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.text.pipeline import Pipeline
 
 
 class _Replica:

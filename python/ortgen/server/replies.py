@@ -13,7 +13,7 @@ from fastapi import Response
 
 from ortgen.server import sse
 from ortgen.server.bodies import OpenAIBody
-from ortgen.tasks.completion import Completion
+from ortgen.tasks.text.completion import Completion
 
 Json = dict[str, Any]
 Choice = AsyncGenerator[Json, None]

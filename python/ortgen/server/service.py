@@ -9,10 +9,10 @@ from prometheus_client import CollectorRegistry
 from ortgen._errors import ArgumentError
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
-from ortgen.tasks.batcher import Run
-from ortgen.tasks.job import Job, Update
-from ortgen.tasks.pipeline import Pipeline
-from ortgen.tasks.prompts import Prompt
+from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.job import Job, Update
+from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.prompts import Prompt
 
 _Inbox = asyncio.Queue[Update | Exception]
 

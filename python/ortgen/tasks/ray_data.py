@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.tasks.batch import Request, complete_all
-from ortgen.tasks.pipeline import Pipeline
+from ortgen.tasks.batch.requests import Request, complete_all
+from ortgen.tasks.text.pipeline import Pipeline
 
 Columns = dict[str, npt.NDArray[Any]]
 

@@ -12,7 +12,7 @@ from ortgen.server.chat_choice import ChatChoice, check_tools
 from ortgen.server.chat_prompt import render_prompt
 from ortgen.server.replies import Json, ReplyKind, Usage, reply
 from ortgen.server.service import TextService
-from ortgen.tasks.prompts import chat_prompt
+from ortgen.tasks.text.prompts import chat_prompt
 
 
 def create_router(service: TextService) -> APIRouter:

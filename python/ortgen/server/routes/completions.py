@@ -12,9 +12,9 @@ from ortgen.server.bodies import Items, OpenAIBody, TokenCount, as_batch, read_b
 from ortgen.server.logprobs import CompletionLogprobs
 from ortgen.server.replies import Choice, Json, ReplyKind, Usage, reply
 from ortgen.server.service import TextService
-from ortgen.tasks.batcher import Run
-from ortgen.tasks.job import Job, Update
-from ortgen.tasks.prompts import make_prompt
+from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.job import Job, Update
+from ortgen.tasks.text.prompts import make_prompt
 
 
 class CompletionBody(OpenAIBody):

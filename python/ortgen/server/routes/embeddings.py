@@ -13,8 +13,8 @@ from ortgen.server import limits
 from ortgen.server.bodies import Body, Items, TokenCount, as_batch, read_body
 from ortgen.server.errors import ApiError
 from ortgen.server.worker import Check, Worker
-from ortgen.tasks.encoder import Encoder
-from ortgen.tasks.pooling import Floats, unit_length
+from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.encoding.pooling import Floats, unit_length
 
 # Writing JSON holds the GIL, so a large reply is written in pieces, between which other requests go on.
 _VECTORS_PER_PIECE = 16

@@ -10,9 +10,9 @@ from pydantic import AliasChoices, Field
 from ortgen.server import sse
 from ortgen.server.bodies import SamplingBody, read_body
 from ortgen.server.service import TextService
-from ortgen.tasks.batcher import Run
-from ortgen.tasks.job import Job
-from ortgen.tasks.prompts import Prompt, make_prompt
+from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.job import Job
+from ortgen.tasks.text.prompts import Prompt, make_prompt
 
 
 class GenerateBody(SamplingBody):

@@ -10,8 +10,8 @@ from starlette.datastructures import FormData, UploadFile
 from ortgen.server import limits
 from ortgen.server.errors import ApiError
 from ortgen.server.worker import Check, Worker
-from ortgen.tasks.transcriber import Transcriber
-from ortgen.tasks.transcript import Transcript
+from ortgen.tasks.speech.transcriber import Transcriber
+from ortgen.tasks.speech.transcript import Transcript
 
 
 def _verbose(transcript: Transcript) -> str:

@@ -1,0 +1,116 @@
+// Where each sequence's keys and values are, for graphs that take a batch's cache as dense tensors.
+//
+// Sequences that are fed together live in one slab, a row each, and stay there while the batch stays the same. Forking
+// and truncating move nothing; whatever must move does so when a sequence is next fed.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "decoders/dense/cache_slab.h"
+#include "model/decoder.h"
+
+namespace ortgen {
+
+class KvCache;
+struct CacheBatch;
+
+// A row of a batch, shared by a sequence and its forks until one of them is fed.
+struct CacheRow {
+  std::shared_ptr<CacheBatch> batch;
+  size_t index;
+};
+
+// A slab and what its rows hold.
+struct CacheBatch {
+  struct Slot {
+    std::weak_ptr<CacheRow> tenant;
+    size_t first_column = 0;
+    // For each token, the number of the write that made it. Rows agree as far as their stamps do, so a beam that takes
+    // over another's row copies only the tokens since they parted.
+    std::vector<uint64_t> stamps;
+  };
+
+  CacheSlab slab;
+  std::vector<Slot> slots;
+  bool pinned = false;  // Its buffers are never freed, so a recorded graph may point at them.
+  bool busy = false;    // A pass is running on it.
+};
+
+class CachedSequence final : public Sequence {
+ public:
+  explicit CachedSequence(KvCache& cache) : cache_(cache) {}
+
+  size_t length() const override { return length_; }
+  std::unique_ptr<Sequence> fork() override { return std::make_unique<CachedSequence>(*this); }
+  void truncate(size_t length) override;
+  HostTensor read_cache(size_t layer, CachePart part) const override;
+
+ private:
+  friend class KvCache;
+  KvCache& cache_;
+  std::shared_ptr<CacheRow> row_;  // May be null while length_ is 0.
+  size_t length_ = 0;
+};
+
+// Safe to use from several threads, on different sequences.
+class KvCache {
+ public:
+  static constexpr size_t kBlockSize = 64;
+
+  KvCache(const GraphContract& contract, std::shared_ptr<Device> device, size_t context_length)
+      : contract_(contract), device_(std::move(device)), context_length_(context_length) {}
+
+  // Sole use of a batch that has a row for each sequence, and no other rows, with room for `tokens` more.
+  class Lease {
+   public:
+    Lease(KvCache& cache, std::span<CachedSequence* const> sequences, size_t tokens, bool pinned);
+    ~Lease();
+    Lease(const Lease&) = delete;
+
+    CacheSlab& slab() const { return batch_->slab; }
+    size_t row(size_t i) const { return sequences_[i]->row_->index; }
+    size_t first_column(size_t i) const { return batch_->slots[row(i)].first_column; }
+    // Call once the pass has succeeded.
+    void commit();
+
+   private:
+    KvCache& cache_;
+    std::span<CachedSequence* const> sequences_;
+    size_t tokens_;
+    std::shared_ptr<CacheBatch> batch_;
+  };
+
+  HostTensor read(const CachedSequence& sequence, size_t layer, CachePart part);
+  size_t bytes_in_use() const { return bytes_in_use_; }
+
+ private:
+  using Sequences = std::span<CachedSequence* const>;
+
+  bool can_stay(Sequences sequences, size_t tokens, bool pinned) const;
+  void give_each_a_row(Sequences sequences);
+  void move_to_new_batch(Sequences sequences, size_t tokens, bool pinned);
+  void evict(const std::shared_ptr<CacheRow>& row);
+  static void copy_row(const CacheRow& from, size_t length, CacheBatch& to, size_t index, size_t first_column);
+  static void seat(CachedSequence& sequence, const std::shared_ptr<CacheBatch>& batch, size_t index);
+  size_t capacity_for(size_t length) const;
+  std::shared_ptr<CacheBatch> make_batch(size_t rows, size_t columns);
+  std::shared_ptr<CacheBatch> pinned_batch(size_t rows, size_t length);
+
+  const GraphContract& contract_;
+  const std::shared_ptr<Device> device_;
+  const size_t context_length_;
+  std::atomic<size_t> bytes_in_use_ = 0;
+  std::atomic<uint64_t> last_stamp_ = 0;
+  std::mutex mutex_;  // Guards every CacheRow, and every CacheBatch that is not busy.
+  std::condition_variable batch_released_;
+  std::vector<std::shared_ptr<CacheBatch>> pinned_;
+};
+
+}  // namespace ortgen

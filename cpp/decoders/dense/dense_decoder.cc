@@ -1,0 +1,149 @@
+#include "decoders/dense/dense_decoder.h"
+
+#include <algorithm>
+#include <map>
+
+#include "decoders/dense/dense_cache.h"
+#include "decoders/dense/prefill_check.h"
+#include "model/graph_call.h"
+#include "runtime/errors.h"
+#include "runtime/log.h"
+
+namespace ortgen {
+namespace {
+
+// Bounds attention's scratch memory, and the logits that a graph computes whether or not they are wanted.
+constexpr size_t kChunkTokens = 256;
+
+class StockDecoder final : public Decoder {
+ public:
+  StockDecoder(Session& session, GraphContract contract, size_t context_length, SessionOpener open_capturing)
+      : session_(session),
+        contract_(std::move(contract)),
+        context_length_(context_length),
+        cache_(contract_, session.device(), context_length),
+        capture_(session, contract_, std::move(open_capturing)) {}
+
+  std::unique_ptr<Sequence> create_sequence() override { return std::make_unique<CachedSequence>(cache_); }
+  size_t cache_bytes_in_use() const override { return cache_.bytes_in_use(); }
+
+  CacheCosts cache_costs() const override {
+    size_t bytes = 0;
+    for (const CacheTensor& tensor : contract_.cache) bytes += tensor.bytes(1, 1);
+    return {contract_.in_place ? bytes : 2 * bytes, KvCache::kBlockSize};
+  }
+
+  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+    if (std::ranges::any_of(feeds, [](const Feed& feed) { return feed.tokens.size() > kSafePassTokens; })) {
+      std::call_once(checked_, [&] { check_long_passes(context); });
+    }
+    Results results(feeds, contract_.vocab_size, session_.device(), context);
+    std::vector<size_t> lengths;
+    for (const Feed& feed : feeds) lengths.push_back(feed.sequence->length());
+    try {
+      run_all(feeds, results);
+      log_logits(results.logits, contract_.vocab_size);
+    } catch (...) {
+      for (size_t i = 0; i < feeds.size(); ++i) feeds[i].sequence->truncate(lengths[i]);
+      throw;
+    }
+    return results.logits;
+  }
+
+ private:
+  void check_long_passes(RunContext& context) {
+    if (session_.provider() != "WebGpu" || contract_.needs_whole_prompt || context_length_ < 4 * kSafePassTokens)
+      return;
+    const auto prefill = [&](std::span<const int32_t> tokens, size_t pass_tokens) {
+      CachedSequence sequence(cache_);
+      const Feed feed = {&sequence, tokens, contract_.last_logits_only ? 1 : tokens.size()};
+      Results results({&feed, 1}, contract_.vocab_size, session_.device(), context);
+      run_in_chunks({&feed, 1}, {0, tokens, feed.logit_rows, 0}, pass_tokens, results);
+      return results.logits;
+    };
+    if (long_passes_are_right(prefill, contract_.vocab_size)) return;
+    log(LogOption::kWarning, concat("attention is wrong for long passes on this GPU, so prompts go in ",
+                                    kSafePassTokens, " tokens at a time"));
+    long_passes_work_ = false;
+  }
+
+  // Decode steps are batched. Longer feeds go alone: GroupQueryAttention can continue only one row by several tokens,
+  // and a prompt keeps the cores busy by itself.
+  void run_all(std::span<const Feed> feeds, Results& results) {
+    std::map<size_t, std::vector<Piece>> steps;  // Those with the same key can share a pass.
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      const Piece whole = {i, feeds[i].tokens, feeds[i].logit_rows, results.first_rows[i], feeds[i].sequence->length()};
+      if (whole.tokens.size() > 1 || whole.position == 0 || !contract_.batches) {
+        run_in_chunks(feeds, whole, long_passes_work_ ? kChunkTokens : kSafePassTokens, results);
+      } else {
+        steps[contract_.batches_ragged ? 0 : whole.position].push_back(whole);
+      }
+    }
+    for (const auto& [key, pieces] : steps) run_pass(feeds, pieces, results);
+  }
+
+  void run_in_chunks(std::span<const Feed> feeds, Piece rest, size_t limit, Results& results) {
+    while (!rest.tokens.empty()) {
+      const size_t size = chunk_size(rest, limit), after = rest.tokens.size() - size;
+      if (size > limit && !long_passes_work_) {
+        throw ModelError("this model needs ", size,
+                         " tokens in one pass, which this GPU computes wrongly: use the CPU");
+      }
+      const size_t logit_rows = rest.logit_rows - std::min(rest.logit_rows, after);
+      const Piece chunk = {rest.feed, rest.tokens.first(size), logit_rows, rest.first_result, rest.position};
+      run_pass(feeds, {&chunk, 1}, results);
+      rest = {rest.feed, rest.tokens.subspan(size), rest.logit_rows - logit_rows, rest.first_result + logit_rows,
+              rest.position + size};
+    }
+  }
+
+  size_t chunk_size(const Piece& rest, size_t limit) const {
+    if (contract_.one_token_only || (contract_.continues_by_one && rest.position > 0)) return 1;
+    size_t size = rest.tokens.size();
+    if (contract_.last_logits_only && rest.logit_rows > 0) size -= rest.logit_rows - 1;
+    if (contract_.needs_whole_prompt) return size;
+    // The graph picks its rotary tables by the length so far, so a long prompt must be long from its first chunk.
+    const size_t shortest = contract_.rotary_switch_length + 1;
+    return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, limit) : limit);
+  }
+
+  // The pieces have the same number of tokens.
+  void run_pass(std::span<const Feed> feeds, std::span<const Piece> pieces, Results& results) {
+    const size_t tokens = pieces.front().tokens.size();
+    const bool replay = tokens == 1 && pieces.front().position > 0 && capture_.applies(pieces.size(), results.context);
+    std::vector<CachedSequence*> sequences;
+    for (const Piece& piece : pieces) sequences.push_back(static_cast<CachedSequence*>(feeds[piece.feed].sequence));
+    KvCache::Lease lease(cache_, sequences, tokens, replay);
+
+    std::vector<Piece> rows(pieces.size());
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      rows[lease.row(i)] = pieces[i];
+      rows[lease.row(i)].first_column = lease.first_column(i);
+    }
+    if (replay) {
+      capture_.run(Pass(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
+    } else {
+      GraphCall call(session_, results.context);
+      lease.slab().bind(call, tokens);
+      Pass(contract_, std::move(rows)).run(call, session_, results);
+    }
+    lease.commit();
+  }
+
+  Session& session_;
+  const GraphContract contract_;
+  const size_t context_length_;
+  std::once_flag checked_;
+  std::atomic<bool> long_passes_work_ = true;
+  KvCache cache_;
+  GraphCapture capture_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_stock_decoder(Session& session, GraphContract contract, size_t context_length,
+                                            SessionOpener open_capturing) {
+  return std::make_unique<StockDecoder>(session, std::move(contract), context_length, std::move(open_capturing));
+}
+
+}  // namespace ortgen

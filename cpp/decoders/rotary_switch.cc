@@ -1,0 +1,136 @@
+#include "decoders/rotary_switch.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace ortgen {
+namespace {
+
+struct SwitchingSequence final : Sequence {
+  size_t length() const override { return tokens.size(); }
+
+  std::unique_ptr<Sequence> fork() override {
+    auto copy = std::make_unique<SwitchingSequence>();
+    copy->inner = inner->fork();
+    copy->tokens = tokens;
+    copy->is_long = is_long;
+    return copy;
+  }
+
+  void truncate(size_t length) override {
+    inner->truncate(length);
+    tokens.resize(inner->length());
+  }
+
+  HostTensor read_cache(size_t layer, CachePart part) const override { return inner->read_cache(layer, part); }
+
+  std::unique_ptr<Sequence> inner;
+  std::vector<int32_t> tokens;
+  bool is_long = false;  // Which table the cached keys were rotated by.
+};
+
+class SwitchingDecoder final : public Decoder {
+ public:
+  SwitchingDecoder(std::unique_ptr<Decoder> inner, size_t switch_length, size_t vocab_size)
+      : inner_(std::move(inner)), switch_length_(switch_length), vocab_size_(vocab_size) {}
+
+  CacheCosts cache_costs() const override { return inner_->cache_costs(); }
+  size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
+
+  std::unique_ptr<Sequence> create_sequence() override {
+    auto sequence = std::make_unique<SwitchingSequence>();
+    sequence->inner = inner_->create_sequence();
+    return sequence;
+  }
+
+  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+    std::vector<Step> steps;
+    std::vector<std::unique_ptr<Sequence>> throwaways;
+    for (Feed feed : feeds) {
+      if (const size_t rows = rows_before_switch(feed)) {
+        throwaways.push_back(feed.sequence->fork());
+        const size_t tokens = switch_length_ - feed.sequence->length();
+        steps.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows}));
+        feed.logit_rows -= rows;
+      }
+      steps.push_back(plan(feed));
+    }
+    RoamingArray<float> logits;
+    try {
+      logits = run(steps, context);
+    } catch (...) {
+      for (const Step& step : steps) step.sequence->inner->truncate(step.sequence->length());
+      throw;
+    }
+    for (Step& step : steps) {
+      std::vector<int32_t>& tokens = step.sequence->tokens;
+      if (step.restarted) {
+        step.sequence->inner = std::move(step.restarted);
+        tokens.clear();
+      }
+      tokens.insert(tokens.end(), step.tokens.begin(), step.tokens.end());
+      step.sequence->is_long = step.is_long;
+    }
+    return logits;
+  }
+
+ private:
+  struct Step {
+    SwitchingSequence* sequence;
+    std::vector<int32_t> tokens;
+    size_t logit_rows;
+    bool is_long;
+    std::unique_ptr<Sequence> restarted;  // Takes the place of the sequence's cache, if that is stale.
+  };
+
+  // How many of the logits wanted from a feed that crosses the switch are for positions before it. They come from the
+  // short tables, as they would if the tokens were fed one by one.
+  size_t rows_before_switch(const Feed& feed) const {
+    const size_t end = feed.sequence->length() + feed.tokens.size(), first = end - feed.logit_rows;
+    return end > switch_length_ && first < switch_length_ ? switch_length_ - first : 0;
+  }
+
+  Step plan(const Feed& feed) const {
+    auto* sequence = static_cast<SwitchingSequence*>(feed.sequence);
+    Step step = {sequence, {}, feed.logit_rows, sequence->length() + feed.tokens.size() > switch_length_};
+    // A long cache that was truncated to below the switch cannot be continued in chunks, which would start out short.
+    if (step.is_long != sequence->is_long || (step.is_long && sequence->length() < switch_length_)) {
+      step.restarted = inner_->create_sequence();
+      step.tokens = sequence->tokens;
+    }
+    step.tokens.insert(step.tokens.end(), feed.tokens.begin(), feed.tokens.end());
+    return step;
+  }
+
+  RoamingArray<float> run(const std::vector<Step>& steps, RunContext& context) {
+    std::vector<Feed> sides[2];
+    for (const Step& step : steps) {
+      Sequence* target = step.restarted ? step.restarted.get() : step.sequence->inner.get();
+      sides[step.is_long].push_back({target, step.tokens, step.logit_rows});
+    }
+    if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context);
+
+    const RoamingArray<float> parts[] = {inner_->forward(sides[0], context), inner_->forward(sides[1], context)};
+    RoamingArray<float> merged(parts[0].size() + parts[1].size());
+    float* to = merged.host().data();
+    size_t taken[2] = {};
+    for (const Step& step : steps) {
+      const size_t count = step.logit_rows * vocab_size_;
+      to = std::ranges::copy(parts[step.is_long].host().subspan(taken[step.is_long], count), to).out;
+      taken[step.is_long] += count;
+    }
+    return merged;
+  }
+
+  const std::unique_ptr<Decoder> inner_;
+  const size_t switch_length_;
+  const size_t vocab_size_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> with_rotary_switch(std::unique_ptr<Decoder> inner, size_t switch_length, size_t vocab_size) {
+  return std::make_unique<SwitchingDecoder>(std::move(inner), switch_length, vocab_size);
+}
+
+}  // namespace ortgen

@@ -1,0 +1,143 @@
+"""Reading genai_config.json, which may come from a stranger or from a newer onnxruntime-genai."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ortgen._errors import ModelError
+from ortgen.config.whisper import WHISPER_KEYS, is_whisper
+from ortgen.sources.files import is_file_name, read_json
+
+_CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
+_KNOWN_KEYS = {
+    "": {"model", "search", "engine"},
+    "model": {
+        *("type", "vocab_size", "context_length", "decoder"),
+        *("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id", "decoder_start_token_id"),
+        *("bot_token_id", "eot_token_id", "bor_token_id", "eor_token_id"),
+    },
+    "model.decoder": {
+        *("filename", "session_options", "run_options", "inputs", "outputs"),
+        *("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers", "head_size"),
+        "sliding_window",
+    },
+    "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES},
+    "model.decoder.outputs": {"logits", "hidden_states", *(name.replace("past", "present") for name in _CACHE_NAMES)},
+}
+
+# Ignoring one of these would give wrong tokens, or none.
+_UNSUPPORTED_KEYS = {
+    "model": {
+        "encoder": "an encoder-decoder model",
+        "encoder_decoder_init": "an encoder-decoder model",
+        "embedding": "a multimodal model",
+        "vision": "a multimodal model",
+        "speech": "a multimodal model",
+    },
+    "model.decoder": {"pipeline": "a decoder split into several graphs"},
+    "model.decoder.inputs": {
+        "block_table": "a graph with paged attention",
+        "past_conv_names": "layers with a recurrent state",
+        "past_recurrent_names": "layers with a recurrent state",
+        "past_key_scale_names": "a quantised cache",
+    },
+}
+
+# Other options can name a file to write, a library to load or an address in memory, so only the caller may set them.
+_HARMLESS_SESSION_OPTIONS = {
+    *("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern", "provider_options"),
+    *("log_id", "log_severity_level", "log_verbosity_level", "graph_optimization_level"),
+    *("session.intra_op.allow_spinning", "session.inter_op.allow_spinning", "session.force_spinning_stop"),
+    *("session.disable_prepacking", "session.set_denormal_as_zero", "session.use_device_allocator_for_initializers"),
+    *("session.disable_cpu_ep_fallback", "session.disable_quant_qdq", "session.enable_quant_qdq_cleanup"),
+    *("session.qdq_matmulnbits_accuracy_level", "optimization.disable_specified_optimizers"),
+    "ep.cuda.fpa_intb_gemm",
+}
+_HARMLESS_PROVIDER_OPTIONS = {
+    *("device_id", "device_type", "device_filtering_options", "performance_preference", "htp_performance_mode"),
+    *("enable_cuda_graph", "enable_graph_capture", "enable_skip_layer_norm_strict_mode", "use_tf32", "sdpa_kernel"),
+    *("arena_extend_strategy", "gpu_mem_limit", "cudnn_conv_algo_search"),
+    *("enableGraphCapture", "enableInt64", "validationMode", "forceCpuNodeNames", "multiRotaryCacheConcatOffset"),
+    "multi_rotary_cache_concat_offset",
+}
+_HARMLESS_RUN_OPTIONS = {"memory.enable_memory_arena_shrinkage"}
+
+
+def read_genai_config(path: Path) -> dict[str, Any]:
+    """The config in a model's folder, less the options that a folder may not set."""
+    config = read_json(path)
+    check_config(config, str(path))
+    session = section(config, "model.decoder.session_options", str(path))
+    _keep_only(session, _HARMLESS_SESSION_OPTIONS, path)
+    _keep_only(section(config, "model.decoder.run_options", str(path)), _HARMLESS_RUN_OPTIONS, path)
+    for entry in provider_options(config, str(path)):
+        for options in entry.values():
+            _keep_only(options, _HARMLESS_PROVIDER_OPTIONS, path)
+    return config
+
+
+def check_config(config: dict[str, Any], origin: str) -> None:
+    """Raise ModelError for what ortgen cannot run. Warn of, and remove, keys that it does not know."""
+    for path, known in _KNOWN_KEYS.items():
+        values = section(config, path, origin)
+        for key in sorted(values.keys() - known - (WHISPER_KEYS.get(path, set()) if is_whisper(config) else set())):
+            name, value = f"{path}.{key}".lstrip("."), values.pop(key)
+            if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
+                raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")
+            warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
+    _check_sliding_window(config, origin)
+    filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
+    if not is_file_name(filename):
+        raise ModelError(f"{origin}: model.decoder.filename must be a file name, not {filename!r}")
+    provider_options(config, origin)
+
+
+def section(config: dict[str, Any], path: str, origin: str = "the config") -> dict[str, Any]:
+    """The object at a dotted path, made if it is absent."""
+    for key in filter(None, path.split(".")):
+        if config.get(key) is None:
+            config[key] = {}
+        if not isinstance(config[key], dict):
+            raise ModelError(f"{origin}: {key} must be an object, not {config[key]!r}")
+        config = config[key]
+    return config
+
+
+def provider_options(config: dict[str, Any], origin: str = "the config") -> list[dict[str, dict[str, Any]]]:
+    """The config's list of providers, to read or edit."""
+    entries = section(config, "model.decoder.session_options", origin).setdefault("provider_options", [])
+    if not isinstance(entries, list) or not all(
+        isinstance(entry, dict) and all(isinstance(options, dict) for options in entry.values()) for entry in entries
+    ):
+        raise ModelError(f'{origin}: provider_options must be a list like [{{"cuda": {{}}}}], not {entries!r}')
+    return entries
+
+
+def merge(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    """A new config: `base` with the values of `overlay`. Objects are merged, and anything else is replaced."""
+    merged = dict(base)
+    for key, value in overlay.items():
+        both_objects = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_objects else value
+    return merged
+
+
+def _check_sliding_window(config: dict[str, Any], origin: str) -> None:
+    """Unless something slides, the entry only sizes caches. The window itself is in the graph."""
+    if section(config, "model.decoder", origin).get("sliding_window"):
+        window = section(config, "model.decoder.sliding_window", origin)
+        if window.get("slide_inputs", True) or window.get("slide_key_value_cache", True):
+            raise ModelError(
+                f"{origin} has model.decoder.sliding_window, which describes inputs or a cache of fixed size: "
+                "Model does not support that"
+            )
+
+
+def _keep_only(options: dict[str, Any], harmless: set[str], path: Path) -> None:
+    for key in sorted(options.keys() - harmless):
+        del options[key]
+        warnings.warn(
+            f"{path}: ignoring the option {key}, which a model folder may not set; "
+            "if you trust it, set it through ortgen.Config",
+            stacklevel=2,
+        )

@@ -1,0 +1,192 @@
+"""What a model spec refers to: a folder, an ONNX file, a URL or a name on the hub."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from ortgen._errors import ArgumentError, ModelError
+from ortgen.config.exports import infer_config
+from ortgen.config.genai_config import read_genai_config
+from ortgen.config.model_files import ModelFiles
+from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.convert import RECORD_FILE
+from ortgen.graph.graph_file import check_external_data, describe, parse
+from ortgen.loading import checkpoints, download, hub
+from ortgen.sources import layouts
+from ortgen.sources.confinement import confine, confine_all
+from ortgen.sources.files import matching_entries, read_optional_json
+from ortgen.sources.hub_repository import HubName, local_snapshot
+from ortgen.sources.layouts import CONFIG_FILES
+
+Spec = str | os.PathLike[str]
+
+_LARGEST_GRAPH_PROBED = 16 << 20
+
+
+def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> ModelFiles:
+    """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
+    tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
+    try:
+        folder, graph = _locate(text, precision)
+    except OSError as error:
+        raise ModelError(f"cannot read {text}: {error.strerror}") from None
+    # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
+    is_local_folder = not _hub_name(text) and _path(text).is_dir()
+    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(_path(text) if is_local_folder else folder)
+    confine_all(folder, CONFIG_FILES)
+    confine_all(tokenizer_folder, TOKENIZER_PATTERNS)
+    if graph is None:
+        _check_fixed_precision(folder, precision)
+        config = read_genai_config(folder / layouts.GENAI_CONFIG)
+    else:
+        config = infer_config(folder / graph, folder, tokenizer_folder)
+    files = ModelFiles(text, folder, tokenizer_folder, config)
+    confine(files.graph, folder)
+    return files
+
+
+def is_present(spec: Spec, *, precision: str | None = None) -> bool:
+    """Whether the model's files are on this machine. Reads no weights and uses no network."""
+    try:
+        text = _text(spec, "model")
+        layouts.check_precision(precision)
+        if download.is_url(text):
+            return download.find_download(text) is not None
+        path = _path(text)
+        if name := _hub_name(text):
+            snapshot = local_snapshot(name)
+            return bool(hub.find_model(name, precision) or (snapshot and _holds_model(snapshot, precision)))
+        return (
+            _is_whole(path, path.parent)
+            if path.suffix == ".onnx" and not path.is_dir()
+            else _holds_model(path, precision)
+        )
+    except (ArgumentError, OSError):
+        return False
+
+
+def find_checkpoint(spec: Spec) -> Path:
+    """The folder of a checkpoint that is to be converted, downloaded if it is on the hub."""
+    text = _text(spec, "checkpoint")
+    if name := _hub_name(text):
+        return hub.fetch_checkpoint(name)
+    if not (_path(text) / "config.json").is_file():
+        raise ModelError(f"{text} is not a checkpoint: that is a hub name (owner/name), or a folder with a config.json")
+    return _path(text)
+
+
+def find_export(spec: Spec, precision: str | None, companions: Collection[str]) -> tuple[Path, Path]:
+    """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
+    graph: str | None
+    if name := _hub_name(text):
+        folder, graph = hub.fetch_export(name, precision, companions)
+    else:
+        folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
+        graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
+    confine_all(folder, companions)
+    confine(folder / graph, folder)
+    return folder, folder / graph
+
+
+def _holds_model(folder: Path, precision: str | None) -> bool:
+    files = layouts.list_files(folder)
+    if layouts.is_built(files):
+        confine_all(folder, CONFIG_FILES)
+        _check_fixed_precision(folder, precision)
+        return _is_whole(ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph, folder)
+    if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder) is None:
+        return True
+    graph = layouts.find_graph(files, precision)
+    return graph is not None and _is_whole(folder / graph, folder)
+
+
+def _is_whole(graph: Path, folder: Path) -> bool:
+    """Raises ModelError for what is damaged. A large graph holds its own weights, and is not read."""
+    confine(graph, folder)
+    if graph.is_file() and graph.stat().st_size < _LARGEST_GRAPH_PROBED:
+        check_external_data(describe(parse(graph), graph), graph, folder)
+    return graph.is_file()
+
+
+def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
+    """The model's folder and, unless its genai_config.json says, the graph in it."""
+    if name := _hub_name(text):
+        return hub.fetch_model(name, precision)
+    path = _path(text)
+    if path.is_dir():
+        return _locate_in_folder(path, precision)
+    if path.name == layouts.GENAI_CONFIG and path.is_file():
+        return path.parent, None
+    if not download.is_url(text) and not path.is_file():
+        raise ModelError(f"{text} was not found: a model is a folder, an .onnx file, a URL or a hub name (owner/name)")
+    if precision:
+        raise ArgumentError(f"precision={precision!r} cannot apply to {text}, which is one file")
+    path = download.download(text) if download.is_url(text) else path
+    folder = _folder_of_graph(path)
+    return folder, path.relative_to(folder).as_posix()
+
+
+def _folder_of_graph(graph: Path) -> Path:
+    """A graph under onnx/ belongs to the folder above, but only if that is a model's: the graph may read all of it."""
+    own, above = graph.parent, graph.parent.parent
+    is_nested = own.name == "onnx" and not (own / "config.json").exists()
+    marks = ("config.json",) if (own / "tokenizer.json").exists() else ("config.json", "tokenizer.json", "vocab.json")
+    return above if is_nested and any((above / name).exists() for name in marks) else own
+
+
+def _locate_in_folder(folder: Path, precision: str | None) -> tuple[Path, str | None]:
+    files = layouts.list_files(folder)
+    if layouts.is_built(files):
+        return folder, None
+    graph = layouts.find_graph(files, precision)
+    if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):
+        return checkpoints.converted(folder, precision), None
+    if graph is None:
+        nested = {path.relative_to(folder).as_posix() for path in matching_entries(folder, f"*/{layouts.GENAI_CONFIG}")}
+        raise layouts.no_model_error(folder, files | nested, precision)
+    confine(folder / graph, folder)
+    return folder, graph
+
+
+def _check_fixed_precision(folder: Path, precision: str | None) -> None:
+    if not precision:
+        return
+    confine(folder / RECORD_FILE, folder)
+    if read_optional_json(folder / RECORD_FILE).get("precision") != precision:
+        raise ArgumentError(f"precision={precision!r} cannot apply to {folder}, which is already converted")
+
+
+def _tokenizer_folder(text: str) -> Path:
+    name, path = _hub_name(text), _path(text)
+    folder = hub.fetch_tokenizer(name) if name else path.parent if path.name == "tokenizer.json" else path
+    if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
+        raise ModelError(f"tokenizer={text!r} must be a tokenizer.json, or a folder or hub name that has one")
+    return folder
+
+
+def _own_tokenizer_folder(folder: Path) -> Path:
+    if (folder / "tokenizer.json").exists() or not (folder / "tokenizer" / "tokenizer.json").exists():
+        return folder
+    confine(folder / "tokenizer", folder)
+    return folder / "tokenizer"
+
+
+def _hub_name(text: str) -> HubName | None:
+    """A path wins over a hub name, and so does a mistyped path in a folder that exists."""
+    first = text.partition("/")[0]
+    return None if text.endswith(".onnx") or os.path.lexists(first) else HubName.parse(text)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _text(spec: object, what: str) -> str:
+    text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text or len(text) > 4096:
+        raise ArgumentError(f"the {what} must be named by a path, a hub name or a URL, not {spec!r:.200}")
+    return text

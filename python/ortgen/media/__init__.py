@@ -1,0 +1,1 @@
+"""Audio, from files to a model's features."""

@@ -1,0 +1,1 @@
+"""The loaded model, which the API and the tasks both wrap."""

@@ -1,0 +1,127 @@
+"""From the name of a BERT-class export to a loaded graph, its tokenizer and what its output means."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen import _core
+from ortgen._errors import ModelError, OrtException
+from ortgen.config.settings import Settings
+from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.loading.locate import Spec, find_export
+from ortgen.model.encoders.classes import Classes, read_classes
+from ortgen.model.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
+from ortgen.model.encoders.tokenizer import EncoderTokenizer
+from ortgen.runtime.library import load_runtime
+
+_COMPANIONS = (
+    "config.json",
+    *RECIPE_FILES,
+    *(f"{place}{name}" for place in ("", "onnx/", "tokenizer/") for name in TOKENIZER_PATTERNS),
+)
+# These number their positions from just after the padding's, which is 1, so two of the table's rows are never a text's.
+_OFFSET_FAMILIES = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+_USUAL_LENGTH = 512
+# How ONNX Runtime reports a row that a table lacks, whether the graph gathers from the table or slices it.
+_PAST_A_TABLE = re.compile("out of data bounds|out of range|broadcast|invalid expand shape", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LoadedEncoder:
+    """A model that is ready to run."""
+
+    graph: _core.TextEncoder
+    path: Path
+    tokenizer: EncoderTokenizer
+    head: Recipe | Classes
+    """What becomes of the graph's output: an embedding, or probabilities."""
+    default_length: int
+    """The tokens that the model is meant to read."""
+    length_limit: int | None
+    """The most that it can read, if its files tell."""
+
+    def forward(self, rows: list[list[int]]) -> npt.NDArray[np.float32]:
+        """The graph's output for a batch of token ids."""
+        try:
+            return self.graph.forward(rows)
+        except OrtException as error:
+            if not _PAST_A_TABLE.search(str(error)):
+                raise
+            raise OrtException(
+                f"{self.path.name} cannot read {max(map(len, rows))} tokens with ids up to {max(map(max, rows))}: "
+                "tokenizer.json may be another model's, or max_position_embeddings in config.json too large. "
+                f"ONNX Runtime says: {error}"
+            ) from None
+
+
+def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
+    """Fetch a model if need be, check its files and make its session."""
+    load_runtime()
+    folder, path = find_export(spec, precision, _COMPANIONS)
+    config = Settings.read(folder / "config.json", optional=True)
+    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path), folder)
+    first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
+    source = _checked_source(path, folder)
+    try:
+        graph = _core.TextEncoder(*source, threads, _session_options(spin), tokenizer.pad_id, first_position)
+    except (ModelError, OrtException) as error:
+        raise type(error)(f"cannot load {path}: {error}") from None
+
+    head = _read_head(folder, config, graph.contract)
+    positions = config.limit("max_position_embeddings") or 0
+    limit = _least(positions - first_position, graph.contract.fixed_length)
+    meant = head.max_length if isinstance(head, Recipe) else None
+    length = _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH
+    if length <= len(tokenizer.frame):
+        file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
+        raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
+    return LoadedEncoder(graph, path, tokenizer, head, length, limit)
+
+
+def _tokenizer_folder(folder: Path, graph: Path) -> Path:
+    places = (graph.parent, folder, folder / "tokenizer")
+    return next((place for place in places if (place / "tokenizer.json").exists()), folder)
+
+
+def _checked_source(path: Path, folder: Path) -> tuple[bytes, bytes]:
+    """The path to load the graph as, and its bytes if they had to be edited."""
+    from ortgen.graph import (
+        graph_edits,
+        graph_file,  # Imports the graph library, which is slow.
+    )
+
+    model = graph_file.parse(path)
+    facts = graph_file.describe(model, path)
+    graph_file.check_external_data(facts, path, folder)
+    moved = graph_edits.follow_links(model, facts, path)
+    return os.fsencode(moved or path), model.SerializeToString() if moved else b""
+
+
+def _session_options(spin: bool) -> dict[str, str]:
+    return {
+        "inter_op_num_threads": "1",
+        "session.intra_op.allow_spinning": str(int(spin)),
+        "session.inter_op.allow_spinning": "0",
+        # Threads may spin between a run's operators, but sleep as soon as it ends.
+        "session.force_spinning_stop": "1",
+    }
+
+
+def _read_head(folder: Path, config: Settings, contract: _core.EncoderContract) -> Recipe | Classes:
+    architectures = str(config.get("architectures"))
+    if contract.output == "start_logits" or (contract.output == "logits" and contract.per_token):
+        raise ModelError(
+            f"{folder} gives {contract.output} for every token: export it with --task feature-extraction to embed, "
+            "or text-classification to classify"
+        )
+    if contract.output == "logits" or (not contract.per_token and "ForSequenceClassification" in architectures):
+        return read_classes(config, contract.width)
+    return read_recipe(folder, contract)
+
+
+def _least(*lengths: int | None) -> int | None:
+    return min((length for length in lengths if length is not None and length > 0), default=None)

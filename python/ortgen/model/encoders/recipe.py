@@ -1,0 +1,155 @@
+"""How token vectors become one embedding, as a model's sentence-transformers files say."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen import _core
+from ortgen._errors import ModelError
+from ortgen.config.settings import Settings
+from ortgen.sources.confinement import confine
+from ortgen.sources.files import (
+    is_file_name,
+    is_listed,
+    matching_entries,
+    read_json,
+    read_json_list,
+    read_optional_json,
+)
+
+RECIPE_FILES = (
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/config.json",
+    "[0-9]_Dense/model.safetensors",
+)
+# Each mode and its flag in the older files, in the order in which several are joined.
+_POOLING_FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A linear layer after the pooling."""
+
+    weight: npt.NDArray[np.float32]  # [outputs, inputs]
+    bias: npt.NDArray[np.float32]
+    tanh: bool
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Scaling to unit length."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything around the graph of an embedding model."""
+
+    width: int
+    """Of the embedding."""
+    pooling: tuple[str, ...]
+    """Modes whose results are joined. Empty if the graph pools."""
+    layers: tuple[Dense | Normalize, ...]
+    prompt: str = ""
+    """Goes before every text."""
+    lower_case: bool = False
+    max_length: int | None = None
+
+
+def read_recipe(folder: Path, contract: _core.EncoderContract) -> Recipe:
+    """The folder's recipe. Without one, it is the mean at unit length."""
+    prompt = _default_prompt(folder / "config_sentence_transformers.json")
+    if contract.output == "sentence_embedding":  # The modules are in the graph.
+        recipe = Recipe(contract.width, (), ())
+    elif contract.per_token and is_listed(folder / "modules.json"):
+        recipe = _read_modules(folder, contract.width, prompt)
+    elif contract.per_token and (dense := matching_entries(folder, "[0-9]_Dense")):
+        raise ModelError(f"{folder / 'modules.json'} is missing, and without it {dense[0].name} cannot be applied")
+    else:
+        pooling: tuple[str, ...] = ("mean",) if contract.per_token else ()
+        if pooling and is_listed(alone := folder / "1_Pooling/config.json"):
+            pooling = _pooling_modes(alone, prompt)
+        recipe = Recipe(contract.width * max(len(pooling), 1), pooling, (Normalize(),))
+    settings = Settings.read(folder / "sentence_bert_config.json", optional=True)
+    lower_case, max_length = bool(settings.get("do_lower_case")), settings.limit("max_seq_length")
+    return replace(recipe, prompt=prompt, lower_case=lower_case, max_length=max_length)
+
+
+def _read_modules(folder: Path, width: int, prompt: str) -> Recipe:
+    listing = folder / "modules.json"
+    modules = [_describe_module(entry, listing) for entry in read_json_list(listing)]
+    kinds = [kind for kind, _ in modules]
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
+        raise ModelError(
+            f"{listing} lists {', '.join(kinds)}; ortgen runs Transformer, Pooling, then any of Dense and Normalize"
+        )
+    pooling = _pooling_modes(modules[1][1] / "config.json", prompt)
+    width *= len(pooling)
+    layers: list[Dense | Normalize] = []
+    for kind, path in modules[2:]:
+        layers.append(layer := _read_dense(path, width) if kind == "Dense" else Normalize())
+        width = len(layer.bias) if isinstance(layer, Dense) else width
+    return Recipe(width, pooling, tuple(layers))
+
+
+def _describe_module(entry: Any, listing: Path) -> tuple[str, Path]:
+    """A module's class name and its folder."""
+    kind, place = (entry.get("type"), entry.get("path")) if isinstance(entry, dict) else (None, None)
+    if not isinstance(kind, str) or not is_file_name(place):
+        raise ModelError(f"each module in {listing} needs a type and a path, but one is {entry!r:.200}")
+    for path in (listing.parent / place, listing.parent / place / "config.json"):
+        confine(path, listing.parent)
+    kind, settings = kind.rpartition(".")[2], listing.parent / place / "config.json"
+    if kind in ("Pooling", "Dense") and not is_listed(settings):
+        raise ModelError(f"cannot read {settings}: {listing.name} lists that module, but the file is missing")
+    return kind, settings.parent
+
+
+def _pooling_modes(path: Path, prompt: str) -> tuple[str, ...]:
+    config = read_json(path)
+    modes = config.get("pooling_mode") or [mode for mode, flag in _POOLING_FLAGS.items() if config.get(flag)]
+    names = tuple(map(str, modes if isinstance(modes, list) else [modes]))
+    if not names or not set(names) <= _POOLING_FLAGS.keys():
+        raise ModelError(f"{path} must choose among the pooling modes {', '.join(_POOLING_FLAGS)}, not {modes!r:.200}")
+    if prompt and config.get("include_prompt") is False:
+        raise ModelError(f"{path} leaves the model's default prompt out of the pooling, which ortgen does not do")
+    return names
+
+
+def _read_dense(folder: Path, inputs: int) -> Dense:
+    from ortgen.convert.checkpoint import Checkpoint  # Slow to import, and few models have such a layer.
+
+    activation = str(read_json(folder / "config.json").get("activation_function", "Tanh")).rpartition(".")[2]
+    if activation not in ("Tanh", "Identity"):
+        raise ModelError(f"{folder / 'config.json'} has the activation {activation}; ortgen runs Tanh and Identity")
+    stored = Checkpoint(folder)
+    tensors = {name: stored.read(f"linear.{name}") for name in ("weight", "bias") if f"linear.{name}" in stored}
+    weight = tensors.get("weight", np.zeros(0)).astype(np.float32)
+    bias = tensors.get("bias", np.zeros(weight.shape[:1])).astype(np.float32)
+    if len(stored) > len(tensors) or weight.shape[1:] != (inputs,) or bias.shape != weight.shape[:1]:
+        raise ModelError(
+            f"{folder}/model.safetensors must hold only linear.weight, with {inputs} columns, and perhaps linear.bias"
+        )
+    return Dense(weight, bias, tanh=activation == "Tanh")
+
+
+def _default_prompt(path: Path) -> str:
+    config = read_optional_json(path)
+    name, prompts = config.get("default_prompt_name"), config.get("prompts")
+    if name is None:
+        return ""
+    prompt = prompts.get(str(name)) if isinstance(prompts, dict) else None
+    if not isinstance(prompt, str):
+        raise ModelError(f"{path} makes {name!r} the default prompt, but has no prompt of that name")
+    return prompt

@@ -1,0 +1,1 @@
+"""ONNX Runtime's library, its providers and its threads."""

@@ -1,0 +1,1 @@
+"""Completing a file of requests."""

@@ -1,0 +1,1 @@
+"""Embeddings, classification and routing."""

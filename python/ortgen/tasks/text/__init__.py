@@ -1,0 +1,1 @@
+"""Text generation: `Pipeline`, and the batcher that the server shares."""

@@ -1,0 +1,199 @@
+"""`Pipeline`: a prompt in, text out."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen._errors import ArgumentError
+from ortgen._locks import ForkAwareLock
+from ortgen.api import scoring
+from ortgen.api.engine import Engine
+from ortgen.api.model import Model
+from ortgen.api.tokenizer import Tokenizer
+from ortgen.loading import Spec, is_present
+from ortgen.runtime.library import load_runtime
+from ortgen.tasks.text.batcher import Batcher
+from ortgen.tasks.text.beams import search_beams
+from ortgen.tasks.text.completion import Completion
+from ortgen.tasks.text.job import Job, Update, pop_guidance
+from ortgen.tasks.text.prompts import Messages, Tokens, make_prompt
+from ortgen.tasks.text.stream import CompletionStream, follow
+
+DEFAULT_MAX_NEW_TOKENS = 512
+_SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "min_p"}
+_LOOKUP_NGRAM_SIZE = 2
+
+
+class Pipeline:
+    """Generates and scores text with one model, which it loads on first use.
+
+    It is safe to share between threads, whose requests are then batched together. An empty `spec` means
+    `$ORTGEN_MODEL`. `precision`, `threads`, `tuned`, `device` and `tokenizer` are as for `Model`. `lookup` guesses
+    tokens from earlier text and `draft` names a smaller model to guess them. On a graph that is tuned whole, neither
+    changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
+    `kv_cache_bytes` bounds the memory for running requests and remembered prompts.
+    """
+
+    def __init__(
+        self,
+        spec: Spec | None = None,
+        *,
+        precision: str | None = None,
+        threads: int | None = None,
+        tuned: bool | None = None,
+        device: str | None = None,
+        tokenizer: Spec | None = None,
+        lookup: bool | None = None,
+        draft: Spec | None = None,
+        kv_cache_bytes: int | None = None,
+    ) -> None:
+        if not isinstance(spec, str | os.PathLike | None):
+            raise ArgumentError(f"a Pipeline needs a path or a hub name, not {type(spec).__name__}")
+        self._spec = os.fspath(spec or os.environ.get("ORTGEN_MODEL", ""))
+        self._model_options: dict[str, Any] = {
+            "precision": precision,
+            "threads": threads,
+            "tuned": tuned,
+            "device": device,
+        }
+        self._tokenizer_spec = tokenizer
+        self._lookup = lookup
+        self._draft = draft
+        self._engine_options: dict[str, Any] = {} if kv_cache_bytes is None else {"kv_cache_bytes": kv_cache_bytes}
+        self._loading = ForkAwareLock()
+        self._loaded: tuple[Model, Batcher] | None = None
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self._spec!r})"
+
+    @property
+    def id(self) -> str:
+        """The model's name: the path or hub name that was given."""
+        return self._spec
+
+    @property
+    def model(self) -> Model:
+        """The model. Reading this loads it."""
+        return self._load()[0]
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The model's tokenizer. Reading this loads the model."""
+        return self._batcher.tokenizer
+
+    def available(self) -> bool:
+        """Whether ONNX Runtime loads and the model's files are on this machine. Reads no weights and no network."""
+        try:
+            load_runtime()
+            return bool(self._spec) and is_present(self._spec, precision=self._model_options["precision"])
+        except (RuntimeError, OSError, ImportError):
+            return False
+
+    def complete(
+        self,
+        prompt: str | Messages | Tokens,
+        *,
+        system: str | None = None,
+        max_new_tokens: int | None = DEFAULT_MAX_NEW_TOKENS,
+        stop: str | Sequence[str] | None = None,
+        return_logits: bool = False,
+        **options: Any,
+    ) -> Completion:
+        """Generate a reply.
+
+        A string or a list of token ids is continued as it is; a list of messages, or a string with `system`, goes
+        through the chat template. `options` are search options, and at most one of `json_schema`, `regex` and
+        `lark_grammar`. `temperature`, `top_k`, `top_p` and `min_p` turn sampling on, unless `do_sample` is given.
+        """
+        with self.stream(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options) as stream:
+            for _ in stream:
+                pass
+        if not return_logits:
+            return stream.completion
+        logits = scoring.position_logits(self.model, stream.completion.tokens)
+        return dataclasses.replace(stream.completion, logits=logits)
+
+    def stream(
+        self,
+        prompt: str | Messages | Tokens,
+        *,
+        system: str | None = None,
+        max_new_tokens: int | None = DEFAULT_MAX_NEW_TOKENS,
+        stop: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> CompletionStream:
+        """Like `complete`, but yields the text in pieces. Beam search has only one piece, at the end."""
+        job = self._make_job(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options)
+        if not self._uses_beams(job):
+            return CompletionStream(follow(self._batcher, self._batcher.prepare(job)))
+        completion = search_beams(self.model, self.tokenizer, job)
+        return CompletionStream(update for update in [Update(completion.text, completion=completion)])
+
+    def score(self, texts: Iterable[str | Tokens], *, batch_size: int = 8) -> list[npt.NDArray[np.float32]]:
+        """For each text or list of token ids, the log-probability of every token after the first."""
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            raise ArgumentError(f"score takes a list of texts or of token lists, not a {type(texts).__name__}")
+        rows = [make_prompt(self.tokenizer, text).tokens for text in texts]
+        scores = iter(scoring.score(self.model, [row for row in rows if len(row) > 1], batch_size=batch_size))
+        return [next(scores) if len(row) > 1 else np.empty(0, np.float32) for row in rows]
+
+    def _make_job(
+        self,
+        prompt: str | Messages | Tokens,
+        /,
+        *,
+        system: str | None = None,
+        stop: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> Job:
+        guidance = pop_guidance(options)
+        search = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | options
+        search = {name: value for name, value in search.items() if value is not None}
+        if search.keys() & _SAMPLING_OPTIONS:
+            search.setdefault("do_sample", True)
+        if search.get("do_sample") and self._search_defaults.get("top_k") == 1:
+            # Early builders wrote top_k: 1, which would undo the request to sample.
+            search = {"top_k": 0, "top_p": 1.0} | search
+        if search.get("do_sample") and not self._search_defaults.get("top_p"):
+            search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
+        return Job(make_prompt(self.tokenizer, prompt, system), search, () if stop is None else stop, guidance)
+
+    def _uses_beams(self, job: Job) -> bool:
+        search = {**self._search_defaults, **job.search}
+        return bool(search.get("num_beams", 1) != 1 or search.get("num_return_sequences", 1) != 1)
+
+    @property
+    def _search_defaults(self) -> dict[str, Any]:
+        return dict(self.model._files.config.get("search", {}))
+
+    @property
+    def _batcher(self) -> Batcher:
+        return self._load()[1]
+
+    def _load(self) -> tuple[Model, Batcher]:
+        with self._loading:
+            if self._loaded is None:
+                model = Model(model_spec(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
+                if model._mels is not None:
+                    uses = "ortgen.Transcriber, `ortgen transcribe` or `ortgen serve --speech-model`"
+                    raise ArgumentError(f"{model._files.id} is a speech model, which needs audio: use {uses}")
+                self._loaded = model, Batcher(self._create_engine(model), Tokenizer(model))
+            return self._loaded
+
+    def _create_engine(self, model: Model) -> Engine:
+        engine = Engine(model, **self._engine_options)
+        draft = Model(self._draft, **self._model_options) if self._draft else None
+        lookup = model._paged if self._lookup is None else self._lookup
+        engine.set_speculative_options(ngram_size=_LOOKUP_NGRAM_SIZE if lookup else 0, draft_model=draft)
+        return engine
+
+
+def model_spec(spec: str | None) -> str:
+    """`spec`, or `$ORTGEN_MODEL` if it is empty."""
+    if spec := spec or os.environ.get("ORTGEN_MODEL"):
+        return spec
+    raise ArgumentError("no model was named: give a path or a hub name, or set ORTGEN_MODEL")

@@ -1,0 +1,118 @@
+"""Reading a folder's tokenizer files: the vocabulary, the names of its special tokens, and its chat templates."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from ortgen._errors import ModelError
+from ortgen.config.tokenizer_files import (
+    NAMED_TEMPLATES,
+    TOKENIZER_PATTERNS,
+    read_tokenizer_settings,
+    special_token_names,
+)
+from ortgen.sources.confinement import confine_all
+from ortgen.sources.files import is_listed, matching_entries, read_json, read_optional_json, read_text
+from ortgen.text.vocabulary import Vocabulary
+
+_MOST_TOKENS = 1 << 24
+
+
+@dataclass(frozen=True)
+class TokenizerFiles:
+    """What a folder's tokenizer files say."""
+
+    vocabulary: Vocabulary
+    special_tokens: dict[str, str]  # by role, such as {"eos_token": "</s>"}
+    chat_templates: dict[str, str]  # by name; a lone template is "default"
+    template_files: dict[str, Path]  # by the same names
+
+    def special_id(self, role: str) -> int | None:
+        """The id of the token that has a role such as "bos_token", if there is one."""
+        name = self.special_tokens.get(role)
+        return None if name is None else self.vocabulary.backend.token_to_id(name)
+
+
+def load_tokenizer(path: Path, within: Path | None = None) -> TokenizerFiles:
+    """Read a tokenizer.json, or the one in a folder, with the files beside it. They may link to others `within`."""
+    file = path / "tokenizer.json" if path.is_dir() else path
+    confine_all(file.parent, TOKENIZER_PATTERNS, within)
+    settings = read_tokenizer_settings(file.parent)
+    special_tokens = special_token_names(settings)
+    if not is_listed(file) and _has_gpt2_files(file.parent, settings):
+        backend = _load_gpt2_backend(file.with_name("vocab.json"), file.with_name("merges.txt"))
+        special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
+    else:
+        backend = _load_backend(file)
+    # transformers treats the named tokens as special even where tokenizer.json has them as ordinary ones.
+    added = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
+    backend.add_special_tokens(
+        [name for name in special_tokens.values() if name not in added and backend.token_to_id(name) is not None]
+    )
+    templates = _chat_templates(file.parent, settings)
+    texts = {name: text for name, (_, text) in templates.items()}
+    return TokenizerFiles(Vocabulary(backend), special_tokens, texts, {name: templates[name][0] for name in templates})
+
+
+def _load_backend(file: Path) -> tokenizers.Tokenizer:
+    if not is_listed(file):
+        raise ModelError(f"{file} is missing; transformers writes one with `tokenizer.save_pretrained(folder)`")
+    text = read_text(file)
+    try:
+        backend = tokenizers.Tokenizer.from_str(text)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # `tokenizers` raises a plain Exception, or a Rust panic, which is not even that
+        raise ModelError(f"{file} is damaged, cut short or not a tokenizer: {error}") from None
+    # Whatever was switched on when the file was saved would silently cut or pad every prompt.
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
+
+
+def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
+    """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
+    is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
+    is_plain = not settings.get("add_prefix_space") and not read_optional_json(folder / "added_tokens.json")
+    return is_gpt2 and is_plain and (is_listed(folder / "vocab.json") or is_listed(folder / "merges.txt"))
+
+
+def _load_gpt2_backend(vocab_file: Path, merges_file: Path) -> tokenizers.Tokenizer:
+    vocab, lines = read_json(vocab_file), map(str.strip, read_text(merges_file).splitlines())
+    if not vocab or not all(type(token) is int and 0 <= token < _MOST_TOKENS for token in vocab.values()):
+        raise ModelError(f"{vocab_file} must give each token an id from 0 to {_MOST_TOKENS - 1}")
+    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+    if damaged := [pair for pair in merges if any(part not in vocab for part in (*pair, "".join(pair)))]:
+        raise ModelError(f"{merges_file} does not belong to vocab.json, which cannot merge {damaged[0]}")
+    # Tokens are numbered in the order of their merges, so a list that ends early leaves the last ones unmade.
+    last = max((vocab[left + right] for left, right in merges), default=-1)
+    for piece in (piece for piece, token in vocab.items() if token > last):
+        if any(piece[:cut] in vocab and piece[cut:] in vocab for cut in range(1, len(piece))):
+            raise ModelError(f"{merges_file} is truncated: none of its merges makes {piece!r}, which vocab.json has")
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    return backend
+
+
+def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, tuple[Path, str]]:
+    """By name, the file and the text. Template files win over the JSON files, which hold a string or a list."""
+    files = {file.stem: file for file in matching_entries(folder, NAMED_TEMPLATES)}
+    if is_listed(default := folder / "chat_template.jinja"):
+        files["default"] = default
+    templates = {name: (file, read_text(file)) for name, file in files.items()}
+    if empty := [file for file, text in templates.values() if not text.strip()]:
+        raise ModelError(f"{empty[0]} is empty: fetch it again, or remove it")
+    if is_listed(default):
+        return templates
+    file, saved = folder / "tokenizer_config.json", settings.get("chat_template")
+    if not saved:
+        file = folder / "chat_template.json"
+        saved = read_optional_json(file).get("chat_template") or []
+    entries = saved if isinstance(saved, list) else [{"name": "default", "template": saved}]
+    for entry in entries:
+        if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("name", "template")):
+            raise ModelError(f"chat_template in {file} must be a string or a list of names and templates")
+    return templates | {entry["name"]: (file, entry["template"]) for entry in entries}
