@@ -72,7 +72,7 @@ def main() -> None:
     encoder = ortgen.Encoder(args.model, threads=args.threads)
     folder, graph = find_export(args.model, None, ["tokenizer.json"])
     sides: dict[str, Embed] = {
-        "plain loop": plain_loop(folder, graph, args.threads, encoder.max_length),
+        "plain loop": plain_loop(folder.path, folder.file(graph), args.threads, encoder.max_length),
         "ortgen": encoder.embed,
     }
     lengths = [len(row) for row in encoder._tokenize(texts)]

@@ -3,13 +3,13 @@
 import pytest
 
 from ortgen._errors import ModelError
-from ortgen.sources.files import read_json, read_text
+from ortgen.sources.folder import ModelFolder
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_byte_order_mark_and_crlf_are_absorbed(encoding, tmp_path):
     (tmp_path / "file").write_bytes("\ufeffcafé\r\nau lait".encode(encoding))
-    assert read_text(tmp_path / "file") == "café\nau lait"
+    assert ModelFolder(tmp_path).read_text("file") == "café\nau lait"
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,4 @@ def test_errors_name_the_file_and_the_cause(data, message, tmp_path):
     if data is not None:
         (tmp_path / "config.json").write_bytes(data)
     with pytest.raises(ModelError, match=rf"config\.json.*{message}"):
-        read_json(tmp_path / "config.json")
+        ModelFolder(tmp_path).read_json("config.json")

@@ -89,7 +89,7 @@ def test_precision_picks_a_variant(tmp_path):
         precision: resolve(tmp_path, precision=precision).graph.stem for precision in (None, "int4", "int8", "q4f16")
     }
     assert chosen == {None: "model", "int4": "model_q4", "int8": "model_quantized", "q4f16": "model_q4f16"}
-    assert resolve(tmp_path / "onnx" / "model_q4.onnx").tokenizer_folder == tmp_path
+    assert resolve(tmp_path / "onnx" / "model_q4.onnx").tokenizer_folder.path == tmp_path
     assert (is_present(tmp_path, precision="q4"), is_present(tmp_path, precision="fp16")) == (True, False)
     with pytest.raises(og.ModelError, match="no fp16 model; it has fp32, int8, int4"):
         og.Model(tmp_path, precision="fp16")

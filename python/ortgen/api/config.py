@@ -8,7 +8,7 @@ from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.config.genai_config import check_config, merge, provider_options
-from ortgen.loading import Spec, resolve
+from ortgen.loading import ModelSource, resolve
 from ortgen.runtime.providers import canonical_name
 
 _FILTER = "device_filtering_options"
@@ -17,7 +17,9 @@ _FILTER = "device_filtering_options"
 class Config:
     """The config of the model that `spec` names. Edits stay in memory, and affect only models made afterwards."""
 
-    def __init__(self, spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> None:
+    def __init__(
+        self, spec: ModelSource, *, precision: str | None = None, tokenizer: ModelSource | None = None
+    ) -> None:
         self._files = resolve(spec, precision=precision, tokenizer=tokenizer)
         self._model_data: dict[str, bytes] = {}
         # Kept apart from the list of providers, so that options survive clear_providers, as they do upstream.

@@ -89,7 +89,7 @@ def _index_vocabulary(model: Model) -> _Vocabulary:
 
     if not model.eos_token_ids:
         raise ArgumentError("guidance needs an EOS token to end on, and this model has none")
-    vocabulary = load_tokenizer(model.info.tokenizer_folder).vocabulary
+    vocabulary = load_tokenizer(model._files.tokenizer_folder).vocabulary
     size = max(model.vocab_size, vocabulary.size)
     try:
         indexed = call_llguidance(

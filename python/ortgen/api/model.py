@@ -12,7 +12,7 @@ from ortgen._arguments import thread_count
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.api.config import Config
 from ortgen.config.genai_config import provider_options, section
-from ortgen.loading import Spec
+from ortgen.loading import ModelSource
 from ortgen.runtime.library import default_threads, load_runtime
 from ortgen.runtime.providers import choose_providers
 
@@ -58,13 +58,13 @@ class Model(_core.Model):
 
     def __init__(
         self,
-        spec: Spec | Config,
+        spec: ModelSource | Config,
         *,
         precision: str | None = None,
         threads: int | None = None,
         tuned: bool | None = None,
         device: str | None = None,
-        tokenizer: Spec | None = None,
+        tokenizer: ModelSource | None = None,
     ) -> None:
         from ortgen.model.preparation import prepare  # Imports the graph library, which is slow.
 
@@ -97,9 +97,9 @@ class Model(_core.Model):
         files, decoder = self._files, self._files.config["model"]["decoder"]
         return ModelInfo(
             id=files.id,
-            folder=files.folder,
+            folder=files.folder.path,
             graph=files.graph,
-            tokenizer_folder=files.tokenizer_folder,
+            tokenizer_folder=files.tokenizer_folder.path,
             type=self.type,
             vocab_size=self.vocab_size,
             context_length=self.context_length,
@@ -144,7 +144,7 @@ def _warn_of_lost_eos(named: int | list[int] | None, model: Model) -> None:
         )
 
 
-def _config_of(spec: Spec | Config, precision: str | None, tokenizer: Spec | None) -> Config:
+def _config_of(spec: ModelSource | Config, precision: str | None, tokenizer: ModelSource | None) -> Config:
     if not isinstance(spec, Config):
         return Config(spec, precision=precision, tokenizer=tokenizer)
     if precision is not None or tokenizer is not None:

@@ -15,8 +15,7 @@ from ortgen.api.config import Config
 from ortgen.api.model import Model
 from ortgen.api.tensor import Tensor
 from ortgen.loading import resolve
-from ortgen.sources.confinement import confine_all
-from ortgen.sources.files import read_optional_json
+from ortgen.sources.folder import ModelFolder
 from ortgen.text import chat_template
 from ortgen.text.chat_template import Records
 from ortgen.text.tokenizer_files import TokenizerFiles, load_tokenizer
@@ -32,13 +31,13 @@ class Tokenizer(_core.Tokenizer):
     """The tokenizer of a Model, a Config, a folder, a tokenizer.json or a hub name. Safe to share between threads."""
 
     def __init__(self, source: Model | Config | str | os.PathLike[str]) -> None:
-        path, config = _locate(source)
-        _check_ids(config, path)
-        self._files = load_tokenizer(path)
+        folder, filename, config = _locate(source)
+        _check_ids(config, folder)
+        self._files = load_tokenizer(folder, filename or "tokenizer.json")
         self._config = config
         self._template_variables: dict[str, Any] = {}
         self._bos_token_id: int | None = config.get("bos_token_id", self._files.special_id("bos_token"))
-        self._eos_token_ids, pad_token_id = _eos_and_pad(config, self._files, path)
+        self._eos_token_ids, pad_token_id = _eos_and_pad(config, self._files, None if filename else folder)
         vocab_size = max(self._files.vocabulary.size, config.get("vocab_size") or 0)
         super().__init__(self._files.vocabulary, vocab_size, pad_token_id)
 
@@ -178,15 +177,15 @@ def _read_variables(value: object) -> dict[str, Any]:
     return variables
 
 
-def _check_ids(config: dict[str, Any], path: Path) -> None:
+def _check_ids(config: dict[str, Any], folder: ModelFolder) -> None:
     for key in ("vocab_size", "pad_token_id", "eos_token_id"):
         given = config.get(key)
         values = given if key == "eos_token_id" and isinstance(given, list) else [given]
         if given is not None and not all(isinstance(value, int) and abs(value) < 2**31 for value in values):
-            raise ModelError(f"the config in {path}: {key} must be a 32-bit integer, not {given!r}")
+            raise ModelError(f"the config in {folder}: {key} must be a 32-bit integer, not {given!r}")
 
 
-def _eos_and_pad(config: dict[str, Any], files: TokenizerFiles, path: Path) -> tuple[list[int], int]:
+def _eos_and_pad(config: dict[str, Any], files: TokenizerFiles, folder: ModelFolder | None) -> tuple[list[int], int]:
     """The ids as a Model of the same folder settles them: it would read any other pad id as part of the prompt."""
     size = config.get("vocab_size") or files.vocabulary.size
 
@@ -201,25 +200,25 @@ def _eos_and_pad(config: dict[str, Any], files: TokenizerFiles, path: Path) -> t
         named = config.get("eos_token_id")
         eos = usable(files.special_id("eos_token") if named is None else named)
         return eos, next(iter(usable(config.get("pad_token_id"), named)), 0)
-    names = ("generation_config.json", "config.json") if path.is_dir() else ()
-    confine_all(path, names)
-    saved = [read_optional_json(path / name) for name in names]
+    saved = (
+        [folder.read_json(name, optional=True) for name in ("generation_config.json", "config.json")] if folder else []
+    )
     eos = usable(*(values.get("eos_token_id") for values in saved), files.special_id("eos_token"))
     pads = usable(*(values.get("pad_token_id") for values in saved), files.special_id("pad_token"), eos)
     return eos, next(iter(pads), 0)
 
 
-def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """Where the tokenizer files are, and the "model" part of the genai config where there is one."""
+def _locate(source: Model | Config | str | os.PathLike[str]) -> tuple[ModelFolder, str | None, dict[str, Any]]:
+    """The tokenizer's folder, its file if `source` names one, and the "model" part of the genai config if any."""
     if isinstance(source, Model | Config):
         files = source._files
     elif not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"a Tokenizer needs a Model, a Config, a path or a hub name, not {type(source).__name__}")
     elif _is_bare_tokenizer(path := Path(source)):
-        return path, {}
+        return (ModelFolder(path), None, {}) if path.is_dir() else (ModelFolder(path.parent), path.name, {})
     else:
         files = resolve(source)
-    return files.tokenizer_folder, files.config["model"]
+    return files.tokenizer_folder, None, files.config["model"]
 
 
 def _is_bare_tokenizer(path: Path) -> bool:

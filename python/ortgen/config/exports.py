@@ -8,7 +8,8 @@ from ortgen._errors import ModelError
 from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.settings import Settings
 from ortgen.config.whisper import infer_whisper_config
-from ortgen.graph.graph_file import GraphFacts, Shape, describe, parse
+from ortgen.graph.graph_file import GraphFacts, Shape, read_graph
+from ortgen.sources.folder import ModelFolder
 
 _DEFAULT_CONTEXT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
@@ -16,21 +17,22 @@ _HEADS_KEYS = ("num_attention_heads", "n_head")
 _SEARCH_KEYS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")
 
 
-def infer_config(graph: Path, folder: Path, tokenizer_folder: Path) -> dict[str, Any]:
-    """A genai config for `graph`, from what it declares and from the Hugging Face files in the two folders."""
-    settings = Settings.read(folder / "config.json", optional=True)
+def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFolder) -> dict[str, Any]:
+    """A genai config for a graph, from what it declares and from the Hugging Face files in the two folders."""
+    settings = Settings.read(folder, "config.json", optional=True)
     if settings.get("model_type") == "whisper":
-        return infer_whisper_config(graph, folder, settings, tokenizer_folder)
-    facts = describe(parse(graph), graph)
+        return infer_whisper_config(folder, filename, settings, tokenizer_folder)
+    _, facts = read_graph(folder, filename)
+    graph = folder.path / filename
     if settings.get("is_encoder_decoder") or "encoder_hidden_states" in facts.inputs:
         found = f"has the model_type {settings.get('model_type')!r:.80}" if settings.values else "is missing"
         raise ModelError(
             f"{graph} belongs to an encoder-decoder model: of those Model runs only Whisper, and config.json {found}"
         )
     settings = settings.section("text_config").with_defaults(settings.values)
-    defaults = GenerationDefaults(settings, tokenizer_folder)
+    defaults = GenerationDefaults(folder, settings, tokenizer_folder)
 
-    decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": graph.relative_to(folder).as_posix()}
+    decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": filename}
     vocab_size = _vocab_size(facts, decoder["outputs"]["logits"], settings, len(defaults.vocabulary), graph)
     model = {
         "type": settings.word("model_type", "decoder"),
@@ -105,8 +107,8 @@ def _vocab_size(facts: GraphFacts, logits: str, settings: Settings, tokens: int,
     return width or _count(settings, "vocab_size") or tokens or None
 
 
-def _context_length(settings: Settings, tokenizer_folder: Path) -> int:
-    tokenizer = Settings.read(tokenizer_folder / "tokenizer_config.json", optional=True)
+def _context_length(settings: Settings, tokenizer_folder: ModelFolder) -> int:
+    tokenizer = Settings.read(tokenizer_folder, "tokenizer_config.json", optional=True)
     own = next(filter(None, map(settings.limit, _CONTEXT_KEYS)), None)
     return own or tokenizer.limit("model_max_length") or _DEFAULT_CONTEXT_LENGTH
 

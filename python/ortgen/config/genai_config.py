@@ -6,7 +6,9 @@ from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.whisper import WHISPER_KEYS, is_whisper
-from ortgen.sources.files import is_file_name, read_json
+from ortgen.sources.files import is_file_name
+from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import GENAI_CONFIG
 
 _CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
 _KNOWN_KEYS = {
@@ -63,9 +65,9 @@ _HARMLESS_PROVIDER_OPTIONS = {
 _HARMLESS_RUN_OPTIONS = {"memory.enable_memory_arena_shrinkage"}
 
 
-def read_genai_config(path: Path) -> dict[str, Any]:
+def read_genai_config(folder: ModelFolder) -> dict[str, Any]:
     """The config in a model's folder, less the options that a folder may not set."""
-    config = read_json(path)
+    config, path = folder.read_json(GENAI_CONFIG), folder.path / GENAI_CONFIG
     check_config(config, str(path))
     session = section(config, "model.decoder.session_options", str(path))
     _keep_only(session, _HARMLESS_SESSION_OPTIONS, path)

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import read_tokenizer_settings, special_token_names
-from ortgen.sources.files import read_optional_json
+from ortgen.sources.folder import ModelFolder
 
 _USUAL_TOKENS = {
     "bos": ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]"),
@@ -34,17 +33,17 @@ _SEARCH_OPTIONS: dict[str, tuple[tuple[type, ...], float, float]] = {
 
 
 class GenerationDefaults:
-    """Asks generation_config.json, then `config`, which lies beside it, then the tokenizer.
+    """Asks the generation_config.json in `folder`, then `config`, then the tokenizer.
 
     A value that cannot be used gives a warning and counts as absent: published files have them, and the caller can
     set every one.
     """
 
-    def __init__(self, config: Settings, tokenizer_folder: Path) -> None:
-        self._generation = Settings.read(config.path.with_name("generation_config.json"), optional=True)
+    def __init__(self, folder: ModelFolder, config: Settings, tokenizer_folder: ModelFolder) -> None:
+        self._generation = Settings.read(folder, "generation_config.json", optional=True)
         self._config = config
         self._names = special_token_names(read_tokenizer_settings(tokenizer_folder))
-        self.vocabulary = _vocabulary(tokenizer_folder / "tokenizer.json")
+        self.vocabulary = _vocabulary(tokenizer_folder)
 
     def search(self, keys: Iterable[str]) -> dict[str, Any]:
         """Those of the search options `keys` that are set."""
@@ -86,11 +85,12 @@ def _ignore(settings: Settings, key: str) -> None:
     warnings.warn(f"{settings.path}: ignoring {key}, which cannot be {settings.get(key)!r:.80}", stacklevel=2)
 
 
-def _vocabulary(path: Path) -> dict[str, int]:
-    tokenizer = read_optional_json(path)
+def _vocabulary(folder: ModelFolder) -> dict[str, int]:
+    tokenizer = folder.read_json("tokenizer.json", optional=True)
     try:
         vocab = tokenizer.get("model", {}).get("vocab", {})
         pieces = vocab if isinstance(vocab, dict) else {piece: index for index, (piece, _) in enumerate(vocab)}
         return pieces | {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
     except (AttributeError, KeyError, TypeError, ValueError):
+        path = folder.path / "tokenizer.json"
         raise ModelError(f"{path} is not a Hugging Face tokenizer: its vocabulary cannot be read") from None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ortgen.sources.folder import ModelFolder
+
 
 @dataclass(frozen=True)
 class ModelFiles:
@@ -11,12 +13,12 @@ class ModelFiles:
 
     id: str
     """The spec that named it."""
-    folder: Path
-    tokenizer_folder: Path
+    folder: ModelFolder
+    tokenizer_folder: ModelFolder
     config: dict[str, Any]
     """In the form of genai_config.json."""
 
     @property
     def graph(self) -> Path:
-        """The ONNX file."""
-        return self.folder / str(self.config["model"]["decoder"]["filename"])
+        """The ONNX file. `resolve` has confined the name in the folder's config; an overlay is the caller's own."""
+        return self.folder.path / str(self.config["model"]["decoder"]["filename"])

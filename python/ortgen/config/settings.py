@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from ortgen._errors import ModelError
-from ortgen.sources.files import read_json, read_optional_json
+from ortgen.sources.folder import ModelFolder
 
 _INT32_MAX = 2**31 - 1
 _LARGEST_NUMBER = 1e15  # The product of two still fits float32.
@@ -20,9 +20,9 @@ class Settings:
     path: Path
 
     @classmethod
-    def read(cls, path: Path, *, optional: bool = False) -> Self:
+    def read(cls, folder: ModelFolder, name: str, *, optional: bool = False) -> Self:
         """The file's own object. An `optional` file that is not there is empty."""
-        return cls(read_optional_json(path) if optional else read_json(path), path)
+        return cls(folder.read_json(name, optional=optional), folder.path / name)
 
     def get(self, key: str) -> Any:
         """The raw value, or None."""

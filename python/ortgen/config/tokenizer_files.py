@@ -1,9 +1,8 @@
 """Which files make up a Hugging Face tokenizer, and what they call its special tokens."""
 
-from pathlib import Path
 from typing import Any
 
-from ortgen.sources.files import read_optional_json
+from ortgen.sources.folder import ModelFolder
 
 NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 TOKENIZER_PATTERNS = (
@@ -19,9 +18,10 @@ TOKENIZER_PATTERNS = (
 )
 
 
-def read_tokenizer_settings(folder: Path) -> dict[str, Any]:
+def read_tokenizer_settings(folder: ModelFolder) -> dict[str, Any]:
     """tokenizer_config.json, over the older special_tokens_map.json."""
-    return read_optional_json(folder / "special_tokens_map.json") | read_optional_json(folder / "tokenizer_config.json")
+    older = folder.read_json("special_tokens_map.json", optional=True)
+    return older | folder.read_json("tokenizer_config.json", optional=True)
 
 
 def special_token_names(settings: dict[str, Any]) -> dict[str, str]:

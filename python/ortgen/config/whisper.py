@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.settings import Settings
-from ortgen.sources.files import is_file_name, is_listed
+from ortgen.sources.files import is_file_name
+from ortgen.sources.folder import ModelFolder
 
 ENCODERS = ("encoder",)
 OPENERS = ("encoder_decoder_init", "decoder_init")
@@ -59,12 +59,16 @@ def optimum_companions(decoder: str, files: Collection[str]) -> list[str]:
     return list(graphs.values()) if graphs.get("encoder") in files else []
 
 
-def infer_whisper_config(graph: Path, folder: Path, settings: Settings, tokenizer_folder: Path) -> dict[str, Any]:
+def infer_whisper_config(
+    folder: ModelFolder, graph: str, settings: Settings, tokenizer_folder: ModelFolder
+) -> dict[str, Any]:
     """A genai config for the Optimum export that has `graph`. `settings` is its config.json."""
-    graphs = optimum_graphs(graph.relative_to(folder).as_posix())
+    graphs = optimum_graphs(graph)
     if not graphs:
-        raise ModelError(f"{graph} is one part of a Whisper model: name its folder, or decoder_model_merged.onnx")
-    if missing := [name for name in graphs.values() if not is_listed(folder / name)]:
+        raise ModelError(
+            f"{folder.path / graph} is one part of a Whisper model: name its folder, or decoder_model_merged.onnx"
+        )
+    if missing := [name for name in graphs.values() if not folder.has(name)]:
         raise ModelError(f"{folder} has no {missing[0]}: export with --task automatic-speech-recognition-with-past")
 
     def caches(when: str, tensor: str) -> dict[str, str]:
@@ -85,5 +89,5 @@ def infer_whisper_config(graph: Path, folder: Path, settings: Settings, tokenize
         "outputs": caches("present", "present"),
     }
     sizes = {"vocab_size": settings.count("vocab_size"), "context_length": settings.count("max_target_positions")}
-    model |= GenerationDefaults(settings, tokenizer_folder).token_ids(sizes["vocab_size"])
+    model |= GenerationDefaults(folder, settings, tokenizer_folder).token_ids(sizes["vocab_size"])
     return {"model": {"type": "whisper", **sizes, **model}, "search": {}}

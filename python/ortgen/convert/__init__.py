@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ortgen._errors import ArgumentError
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.sources.confinement import confine_all
+from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import PRECISIONS, RECORD_FILE
 
 __all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "RECORD_FILE", "check_architecture", "convert"]
@@ -30,9 +30,9 @@ def check_architecture(source: Path) -> None:
     from ortgen.convert.architecture import read_architecture
     from ortgen.convert.whisper_weights import read_whisper_shape
 
-    confine_all(Path(source), ["config.json"])
-    if read_whisper_shape(Path(source)) is None:
-        read_architecture(Path(source))
+    folder = ModelFolder(Path(source))
+    if read_whisper_shape(folder) is None:
+        read_architecture(folder)
 
 
 def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool = False, progress: bool = True) -> None:
@@ -46,4 +46,5 @@ def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool =
     # Imported late: loading a model that is already converted should not pay for the graph library.
     from ortgen.convert.conversion import run_conversion
 
-    run_conversion(Path(source), Path(target), precision, calibrated=precision == "int4" and not fast, show=progress)
+    calibrated = precision == "int4" and not fast
+    run_conversion(ModelFolder(Path(source)), Path(target), precision, calibrated=calibrated, show=progress)

@@ -1,11 +1,11 @@
 """config.json and its family, resolved into plain numbers."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from ortgen.config.settings import Settings
 from ortgen.convert.families import FAMILIES, WRAPPERS, Family, has_rotary
 from ortgen.convert.rotary import Rotary, read_rotary
+from ortgen.sources.folder import ModelFolder
 
 _ACTIVATIONS = {
     "gelu": "gelu",
@@ -59,9 +59,9 @@ class Architecture:
         return [count * self.head_size for count in (self.heads, self.kv_heads, self.kv_heads)]
 
 
-def read_architecture(folder: Path) -> Architecture:
+def read_architecture(folder: ModelFolder) -> Architecture:
     """Read `folder/config.json`. Raises ModelError for whatever cannot be converted faithfully."""
-    family, config = _read_config(folder / "config.json")
+    family, config = _read_config(Settings.read(folder, "config.json"))
     hidden_size, heads = config.count("hidden_size"), config.count("num_attention_heads")
     kv_heads = config.count("num_key_value_heads", heads)
     head_size = config.count("head_dim", hidden_size // heads, most=_WIDEST_HEAD)
@@ -92,8 +92,7 @@ def read_architecture(folder: Path) -> Architecture:
     )
 
 
-def _read_config(path: Path) -> tuple[Family, Settings]:
-    config = Settings.read(path)
+def _read_config(config: Settings) -> tuple[Family, Settings]:
     model_type = str(config.get("model_type"))
     if model_type in WRAPPERS:
         model_type, config = WRAPPERS[model_type], config.section("text_config").with_defaults(config.values)
@@ -111,7 +110,7 @@ def _read_config(path: Path) -> tuple[Family, Settings]:
     family = FAMILIES[model_type]
     config = config.with_defaults(family.defaults)
     renamed = {ours: config.get(theirs) for theirs, ours in family.aliases.items() if config.get(theirs) is not None}
-    return family, Settings({**config.values, **renamed}, path)
+    return family, Settings({**config.values, **renamed}, config.path)
 
 
 def _attention(family: Family, config: Settings, head_size: int, layer: int) -> Attention:

@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 
 from ortgen._errors import ModelError
 from ortgen.convert.arrays import strips
-from ortgen.sources.confinement import confine
-from ortgen.sources.files import is_file_name, is_listed, read_json, reject_lfs_pointer
+from ortgen.sources.files import is_file_name, reject_lfs_pointer
+from ortgen.sources.folder import ModelFolder
 
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 
@@ -21,12 +21,11 @@ _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 class Checkpoint:
     """The weight files of a folder. A tensor's name may be stored with any of `prefixes` before it."""
 
-    def __init__(self, folder: Path, prefixes: Sequence[str] = ("",)) -> None:
-        self._folder, self._prefixes = folder, prefixes
+    def __init__(self, folder: ModelFolder, prefixes: Sequence[str] = ("",)) -> None:
+        self._config, self._prefixes = folder.path / "config.json", prefixes
         self._listing, paths = _weight_files(folder)
         self._files: dict[str, Path] = {}
         for path in paths:
-            confine(path, folder)
             with _opened(path) as file:
                 self._files.update(dict.fromkeys(file.keys(), path))
 
@@ -58,33 +57,33 @@ class Checkpoint:
     def refuse_shapes(self, expected: Sequence[int], found: dict[str, tuple[int, ...]]) -> NoReturn:
         """Raise ModelError for tensors that do not stack to the shape that the config gives them."""
         parts = " + ".join(f"{self._stored_name(name)} {list(shape)}" for name, shape in found.items())
-        raise ModelError(f"{self._folder / 'config.json'} implies the shape {list(expected)}, but found {parts}")
+        raise ModelError(f"{self._config} implies the shape {list(expected)}, but found {parts}")
 
     def check_last_layer(self, layers: int, name: str) -> None:
         """Raise ModelError if a layer past the config's last has the tensor `name`, in which {} is a layer's index."""
         if (extra := name.format(layers)) in self:
-            raise ModelError(f"{self._folder / 'config.json'} ends at layer {layers - 1}, but the weights have {extra}")
+            raise ModelError(f"{self._config} ends at layer {layers - 1}, but the weights have {extra}")
 
     def _stored_name(self, name: str) -> str:
         return next((prefix + name for prefix in self._prefixes if prefix + name in self._files), name)
 
 
-def _weight_files(folder: Path) -> tuple[Path, list[Path]]:
+def _weight_files(folder: ModelFolder) -> tuple[Path, list[Path]]:
     """The file that lists the tensors, and those that hold them."""
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if is_listed(single):
-        return single, [single]
-    if not is_listed(index):
-        pickled = any(folder.glob("pytorch_model*.bin"))
+    single, index = "model.safetensors", "model.safetensors.index.json"
+    if folder.has(single):
+        return folder.path / single, [folder.file(single)]
+    if not folder.has(index):
+        pickled = folder.matching("pytorch_model*.bin")
         hint = "; PyTorch's .bin files can run code when read, so save them as safetensors first" if pickled else ""
-        raise ModelError(f"{folder} has no {single.name} or {index.name}{hint}")
-    shards = read_json(index).get("weight_map")
+        raise ModelError(f"{folder} has no {single} or {index}{hint}")
+    listing, shards = folder.path / index, folder.read_json(index).get("weight_map")
     if not isinstance(shards, dict) or not all(is_file_name(n) and Path(n).name == n for n in shards.values()):
-        raise ModelError(f"{index}: weight_map must give, for each tensor, the name of a file in the same folder")
-    paths = [folder / name for name in sorted(set(shards.values()))]
-    if missing := [path for path in paths if not is_listed(path)]:
-        raise ModelError(f"cannot read {missing[0]}: {index.name} lists it, but it is missing")
-    return index, paths
+        raise ModelError(f"{listing}: weight_map must give, for each tensor, the name of a file in the same folder")
+    names = sorted(set(shards.values()))
+    if missing := [name for name in names if not folder.has(name)]:
+        raise ModelError(f"cannot read {folder.path / missing[0]}: {index} lists it, but it is missing")
+    return listing, [folder.file(name) for name in names]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
-from ortgen.sources.files import is_listed, matching_entries, read_json, read_optional_json, read_text
+from ortgen.sources.folder import ModelFolder
 
 GRAPH_FILE = "model.onnx"
 CONFIG_FILE = "genai_config.json"
@@ -36,25 +36,23 @@ def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=4) + "\n", encoding="utf-8")
 
 
-def copy_tokenizer(source: Path, target: Path) -> None:
+def copy_tokenizer(source: ModelFolder, target: Path) -> None:
     """Copy the tokenizer's files and chat templates, as plain UTF-8."""
-    skipped = _VOCABULARY_FILES if is_listed(source / "tokenizer.json") else ()
-    for pattern in TOKENIZER_PATTERNS:
-        for path in () if pattern in skipped else matching_entries(source, pattern):
-            if path.suffix == ".json":
-                read_json(path)  # a damaged file is reported here, under the name the user knows
-            copy = target / path.relative_to(source)
-            copy.parent.mkdir(exist_ok=True)
-            copy.write_bytes(read_text(path).encode())
+    skipped = _VOCABULARY_FILES if source.has("tokenizer.json") else ()
+    for name in source.matching(*(pattern for pattern in TOKENIZER_PATTERNS if pattern not in skipped)):
+        if name.endswith(".json"):
+            source.read_json(name)  # a damaged file is reported here, under the name the user knows
+        (target / name).parent.mkdir(exist_ok=True)
+        (target / name).write_bytes(source.read_text(name).encode())
     # onnxruntime-genai needs a tokenizer class, and GPT-2's files name none. This one means "as tokenizer.json says".
-    settings = read_optional_json(target / "tokenizer_config.json")
+    settings = source.read_json("tokenizer_config.json", optional=True)
     if (target / "tokenizer.json").exists() and not settings.get("tokenizer_class"):
         write_json(target / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
-def genai_config(source: Path, model: Architecture) -> dict[str, Any]:
+def genai_config(source: ModelFolder, model: Architecture) -> dict[str, Any]:
     """The contents of genai_config.json."""
-    defaults = GenerationDefaults(model.config, source)
+    defaults = GenerationDefaults(source, model.config, source)
     inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
     decoder = {
         "filename": GRAPH_FILE,

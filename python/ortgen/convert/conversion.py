@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION
+from ortgen.convert import CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
 from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
@@ -22,17 +22,16 @@ from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.weights import Weights
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import WhisperShape, read_whisper_shape
-from ortgen.sources.confinement import confine_all
 from ortgen.sources.files import is_file_name
+from ortgen.sources.folder import ModelFolder
 
 
-def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
+def run_conversion(source: ModelFolder, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
     """See `ortgen.convert.convert`."""
-    if not source.is_dir():
+    if not source.path.is_dir():
         raise ModelError(f"{source} is not a folder")
     if calibrated and not is_file_name(str(target.resolve())):
         raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
-    confine_all(source, CHECKPOINT_PATTERNS)
     model = read_whisper_shape(source) or read_architecture(source)
     record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
@@ -45,7 +44,7 @@ def run_conversion(source: Path, target: Path, precision: str, *, calibrated: bo
 
 
 def _write_decoder(
-    source: Path, folder: Path, model: Architecture, precision: str, progress: Progress, *, calibrated: bool
+    source: ModelFolder, folder: Path, model: Architecture, precision: str, progress: Progress, *, calibrated: bool
 ) -> None:
     writer, config = _Writer(model, Weights(source, model), progress), genai_config(source, model)
     write_json(folder / CONFIG_FILE, config)

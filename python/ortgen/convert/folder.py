@@ -12,7 +12,7 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.tokenizer_files import NAMED_TEMPLATES
 from ortgen.convert import RECORD_FILE
 from ortgen.convert.companions import write_json
-from ortgen.sources.files import read_json
+from ortgen.sources.folder import ModelFolder
 
 _STAGING_PREFIX = ".ortgen-partial-"
 
@@ -104,7 +104,7 @@ def _contents(folder: Path) -> list[str]:
 
 def _recorded_files(folder: Path) -> list[str]:
     try:
-        files = read_json(folder / RECORD_FILE).get("files")
+        files = ModelFolder(folder).read_json(RECORD_FILE).get("files")
     except ModelError:
         return []
     return [RECORD_FILE, *files] if isinstance(files, list) else []

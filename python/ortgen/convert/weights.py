@@ -1,6 +1,5 @@
 """A checkpoint's tensors by their role in the graph, in one layout for every family."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.checkpoint import Checkpoint
+from ortgen.sources.folder import ModelFolder
 
 # What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
 _PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_model.", "model.language_model.")
@@ -17,7 +17,7 @@ _PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_mo
 class Weights:
     """Reads weights on demand and keeps none. Every tensor is checked against the config."""
 
-    def __init__(self, folder: Path, architecture: Architecture) -> None:
+    def __init__(self, folder: ModelFolder, architecture: Architecture) -> None:
         self._checkpoint = Checkpoint(folder, _PREFIXES)
         self._checkpoint.check_last_layer(len(architecture.layers), f"{architecture.family.modules['qkv'][0]}.weight")
         self._architecture = architecture

@@ -10,18 +10,18 @@ from ortgen.convert.companions import CONFIG_FILE, write_json
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
 from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
-from ortgen.sources.files import is_listed, read_json
+from ortgen.sources.folder import ModelFolder
 
 _PRECISIONS = ("fp32", "fp16", "int8")
 
 
-def write_whisper(source: Path, folder: Path, shape: WhisperShape, precision: str, progress: Progress) -> None:
+def write_whisper(source: ModelFolder, folder: Path, shape: WhisperShape, precision: str, progress: Progress) -> None:
     """Write all but the tokenizer into `folder`."""
     if precision not in _PRECISIONS:
         raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {precision}")
     weights = WhisperWeights(source, shape)
-    if is_listed(generation := source / "generation_config.json"):  # It lists the tokens to suppress.
-        write_json(folder / generation.name, read_json(generation))
+    if source.has(generation := "generation_config.json"):  # It lists the tokens to suppress.
+        write_json(folder / generation, source.read_json(generation))
     write_json(folder / CONFIG_FILE, _genai_config(shape))
     write_json(folder / "audio_processor_config.json", _processor_config(shape))
     task = progress.add_task(f"Converting to {precision}", total=shape.encoder.layers + shape.decoder.layers)

@@ -1,7 +1,6 @@
 """A Whisper checkpoint: its sizes, and its tensors checked against them."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from ortgen.config.settings import Settings
 from ortgen.convert.checkpoint import Checkpoint
+from ortgen.sources.folder import ModelFolder
 
 POSITIONS = 1500
 """What the encoder makes of 30 seconds."""
@@ -42,9 +42,9 @@ class WhisperShape:
         return self.width // self.decoder.heads
 
 
-def read_whisper_shape(folder: Path) -> WhisperShape | None:
+def read_whisper_shape(folder: ModelFolder) -> WhisperShape | None:
     """None if `folder/config.json` describes something else. Raises ModelError for a Whisper that cannot convert."""
-    config = Settings.read(folder / "config.json")
+    config = Settings.read(folder, "config.json")
     if config.get("model_type") != "whisper":
         return None
     for key, only in (("activation_function", "gelu"), ("max_source_positions", POSITIONS), ("scale_embedding", False)):
@@ -74,7 +74,7 @@ def _stack(config: Settings, name: str, width: int) -> Stack:
 class WhisperWeights:
     """Reads tensors on demand and keeps none."""
 
-    def __init__(self, folder: Path, shape: WhisperShape) -> None:
+    def __init__(self, folder: ModelFolder, shape: WhisperShape) -> None:
         self._checkpoint = Checkpoint(folder, ("model.", ""))
         for stack in (shape.encoder, shape.decoder):
             self._checkpoint.check_last_layer(stack.layers, stack.name + ".layers.{}.fc1.weight")

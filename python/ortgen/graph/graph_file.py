@@ -19,8 +19,8 @@ from ortgen.graph.onnx_messages import (
     ValueInfoProto,
     inline_values,
 )
-from ortgen.sources.confinement import confine
 from ortgen.sources.files import reject_lfs_pointer
+from ortgen.sources.folder import ModelFolder
 
 Shape = tuple[int | None, ...]
 """None where a size is free."""
@@ -43,6 +43,13 @@ class GraphFacts:
     rotary_switch_length: int
 
 
+def read_graph(folder: ModelFolder, filename: str, data: bytes | None = None) -> tuple[ModelProto, GraphFacts]:
+    """`parse` and `describe` a file of `folder`."""
+    path = folder.file(filename)
+    model = parse(path, data)
+    return model, describe(model, path)
+
+
 def describe(model: ModelProto, path: Path) -> GraphFacts:
     """Inspect a model that was read from `path`."""
     graph = model.graph
@@ -62,13 +69,13 @@ def describe(model: ModelProto, path: Path) -> GraphFacts:
     )
 
 
-def check_external_data(facts: GraphFacts, path: Path, folder: Path, in_memory: Container[str] = ()) -> None:
-    """Raise ModelError unless every data file of the graph at `path` is whole, and inside `folder`."""
+def check_external_data(facts: GraphFacts, folder: ModelFolder, filename: str, in_memory: Container[str] = ()) -> None:
+    """Raise ModelError unless every data file of the graph `filename` is whole, and inside `folder`."""
+    path = Path(filename)
     for name, needed in facts.external_sizes.items():
         if name in in_memory:
             continue
-        file = path.parent / name
-        confine(file, folder)
+        file = folder.file(path.parent / name)
         try:
             with file.open("rb") as stream:
                 reject_lfs_pointer(stream.read(64), file)

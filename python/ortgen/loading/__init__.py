@@ -1,6 +1,6 @@
 """From a model's name, folder or URL to the files that the core loads."""
 
 from ortgen.config.model_files import ModelFiles
-from ortgen.loading.locate import Spec, is_present, resolve
+from ortgen.loading.locate import ModelSource, is_present, resolve
 
-__all__ = ["ModelFiles", "Spec", "is_present", "resolve"]
+__all__ = ["ModelFiles", "ModelSource", "is_present", "resolve"]

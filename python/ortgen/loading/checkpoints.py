@@ -7,7 +7,7 @@ from pathlib import Path
 from ortgen import convert
 from ortgen._errors import ModelError
 from ortgen.sources import cache
-from ortgen.sources.files import matching_entries
+from ortgen.sources.folder import ModelFolder
 
 DEFAULT_PRECISION = "int8"
 
@@ -34,7 +34,7 @@ def why_not_convertible(folder: Path) -> ModelError | None:
 def _fingerprint(folder: Path) -> str:
     """Changes when a file does, without reading the weights."""
     patterns = (*convert.CHECKPOINT_PATTERNS, "*.safetensors")  # An index may give its shards any name.
-    files = sorted({path for pattern in patterns for path in matching_entries(folder, pattern)})
+    files = sorted(folder / name for name in ModelFolder(folder).matching(*patterns))
     stats = {path.name: path.stat() if path.exists() else path.lstat() for path in files}
     facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

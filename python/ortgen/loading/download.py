@@ -8,8 +8,9 @@ import urllib.request
 from pathlib import Path
 
 from ortgen._errors import ModelError
-from ortgen.graph.graph_file import describe, parse
+from ortgen.graph.graph_file import read_graph
 from ortgen.sources import cache
+from ortgen.sources.folder import ModelFolder
 
 _FILE_NAME = "model.onnx"
 _TIMEOUT_S = 60
@@ -50,7 +51,7 @@ def _fetch(url: str, target: Path) -> None:
         raise ModelError(f"cannot download {url}: it ended after {target.stat().st_size} of {expected} bytes")
     # Checked now, or an error page would be cached for good.
     try:
-        facts = describe(parse(target), target)
+        _, facts = read_graph(ModelFolder(target.parent), target.name)
     except ModelError as error:
         raise ModelError(str(error).replace(str(target), url)) from None
     if facts.external_sizes:

@@ -10,11 +10,10 @@ from ortgen._errors import ModelError
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.config.whisper import optimum_companions, other_graphs
-from ortgen.graph.graph_file import describe, parse
+from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
 from ortgen.sources import cache, layouts
-from ortgen.sources.confinement import confine
-from ortgen.sources.files import read_json
+from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_repository import HubName, Repository
 from ortgen.sources.layouts import CONFIG_FILES
 
@@ -46,9 +45,8 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
     repository = Repository(name)
     files, graph = repository.files, None
     if layouts.GENAI_CONFIG in files:
-        path = repository.download([layouts.GENAI_CONFIG]) / layouts.GENAI_CONFIG
-        confine(path, path.parent)
-        config = read_json(path)
+        folder = ModelFolder(repository.download([layouts.GENAI_CONFIG]))
+        config, path = folder.read_json(layouts.GENAI_CONFIG), folder.path / layouts.GENAI_CONFIG
         graphs = [str(section(config, "model.decoder", str(path)).get("filename", "model.onnx"))]
         graphs += other_graphs(config).values()
     else:
@@ -103,10 +101,9 @@ def _convert(name: HubName, repository: Repository, precision: str | None) -> Pa
 def _with_weights(repository: Repository, companions: Iterable[str], graphs: list[str]) -> list[str]:
     """Fetch the companions and the graphs. Returns those files, and the data files that the graphs name."""
     files = sorted({*repository.matching(*companions), *repository.files.intersection(graphs)})
-    folder = repository.download(files)
+    folder = ModelFolder(repository.download(files))
     for graph in repository.files.intersection(graphs):
-        confine(path := folder / graph, folder)
-        names = describe(parse(path), path).external_sizes
+        names = read_graph(folder, graph)[1].external_sizes
         files += repository.files & {posixpath.normpath(posixpath.join(graph, "..", name)) for name in names}
     return files
 

@@ -9,45 +9,47 @@ from ortgen.config.exports import infer_config
 from ortgen.config.genai_config import read_genai_config
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.convert import RECORD_FILE
-from ortgen.graph.graph_file import check_external_data, describe, parse
+from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
 from ortgen.sources import layouts
-from ortgen.sources.confinement import confine, confine_all
-from ortgen.sources.files import matching_entries, read_optional_json
+from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_repository import HubName, local_snapshot
-from ortgen.sources.layouts import CONFIG_FILES
+from ortgen.sources.layouts import CONFIG_FILES, RECORD_FILE
 
-Spec = str | os.PathLike[str]
+ModelSource = str | os.PathLike[str]
+"""What names a model: a folder, an ONNX file, a URL or a name on the hub."""
 
 _LARGEST_GRAPH_PROBED = 16 << 20
 
 
-def resolve(spec: Spec, *, precision: str | None = None, tokenizer: Spec | None = None) -> ModelFiles:
+def resolve(spec: ModelSource, *, precision: str | None = None, tokenizer: ModelSource | None = None) -> ModelFiles:
     """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere."""
     text = _text(spec, "model")
     layouts.check_precision(precision)
     tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
     try:
-        folder, graph = _locate(text, precision)
+        path, graph = _locate(text, precision)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
     is_local_folder = not _hub_name(text) and _path(text).is_dir()
-    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(_path(text) if is_local_folder else folder)
-    confine_all(folder, CONFIG_FILES)
-    confine_all(tokenizer_folder, TOKENIZER_PATTERNS)
+    folder = ModelFolder(path)
+    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(
+        ModelFolder(_path(text)) if is_local_folder else folder
+    )
+    # Some are read only later, but a model that would be refused then should not load.
+    folder.check(*CONFIG_FILES)
+    tokenizer_folder.check(*TOKENIZER_PATTERNS)
     if graph is None:
         _check_fixed_precision(folder, precision)
-        config = read_genai_config(folder / layouts.GENAI_CONFIG)
+        config = read_genai_config(folder)
     else:
-        config = infer_config(folder / graph, folder, tokenizer_folder)
-    files = ModelFiles(text, folder, tokenizer_folder, config)
-    confine(files.graph, folder)
-    return files
+        config = infer_config(folder, graph, tokenizer_folder)
+    folder.file(config["model"]["decoder"]["filename"])
+    return ModelFiles(text, folder, tokenizer_folder, config)
 
 
-def is_present(spec: Spec, *, precision: str | None = None) -> bool:
+def is_present(spec: ModelSource, *, precision: str | None = None) -> bool:
     """Whether the model's files are on this machine. Reads no weights and uses no network."""
     try:
         text = _text(spec, "model")
@@ -57,17 +59,17 @@ def is_present(spec: Spec, *, precision: str | None = None) -> bool:
         path = _path(text)
         if name := _hub_name(text):
             snapshot = local_snapshot(name)
-            return bool(hub.find_model(name, precision) or (snapshot and _holds_model(snapshot, precision)))
-        return (
-            _is_whole(path, path.parent)
-            if path.suffix == ".onnx" and not path.is_dir()
-            else _holds_model(path, precision)
-        )
+            return bool(
+                hub.find_model(name, precision) or (snapshot and _holds_model(ModelFolder(snapshot), precision))
+            )
+        if path.suffix == ".onnx" and not path.is_dir():
+            return _is_whole(ModelFolder(path.parent), path.name)
+        return _holds_model(ModelFolder(path), precision)
     except (ArgumentError, OSError):
         return False
 
 
-def find_checkpoint(spec: Spec) -> Path:
+def find_checkpoint(spec: ModelSource) -> Path:
     """The folder of a checkpoint that is to be converted, downloaded if it is on the hub."""
     text = _text(spec, "checkpoint")
     if name := _hub_name(text):
@@ -77,7 +79,7 @@ def find_checkpoint(spec: Spec) -> Path:
     return _path(text)
 
 
-def find_export(spec: Spec, precision: str | None, companions: Collection[str]) -> tuple[Path, Path]:
+def find_export(spec: ModelSource, precision: str | None, companions: Collection[str]) -> tuple[ModelFolder, str]:
     """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
     text = _text(spec, "model")
     layouts.check_precision(precision)
@@ -87,29 +89,27 @@ def find_export(spec: Spec, precision: str | None, companions: Collection[str]) 
     else:
         folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
         graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
-    confine_all(folder, companions)
-    confine(folder / graph, folder)
-    return folder, folder / graph
+    return ModelFolder(folder), graph
 
 
-def _holds_model(folder: Path, precision: str | None) -> bool:
-    files = layouts.list_files(folder)
+def _holds_model(folder: ModelFolder, precision: str | None) -> bool:
+    files = layouts.list_files(folder.path)
     if layouts.is_built(files):
-        confine_all(folder, CONFIG_FILES)
+        folder.check(*CONFIG_FILES)
         _check_fixed_precision(folder, precision)
-        return _is_whole(ModelFiles("", folder, folder, read_genai_config(folder / layouts.GENAI_CONFIG)).graph, folder)
-    if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder) is None:
+        return _is_whole(folder, read_genai_config(folder)["model"]["decoder"]["filename"])
+    if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder.path) is None:
         return True
     graph = layouts.find_graph(files, precision)
-    return graph is not None and _is_whole(folder / graph, folder)
+    return graph is not None and _is_whole(folder, graph)
 
 
-def _is_whole(graph: Path, folder: Path) -> bool:
+def _is_whole(folder: ModelFolder, graph: str) -> bool:
     """Raises ModelError for what is damaged. A large graph holds its own weights, and is not read."""
-    confine(graph, folder)
-    if graph.is_file() and graph.stat().st_size < _LARGEST_GRAPH_PROBED:
-        check_external_data(describe(parse(graph), graph), graph, folder)
-    return graph.is_file()
+    path = folder.file(graph)
+    if path.is_file() and path.stat().st_size < _LARGEST_GRAPH_PROBED:
+        check_external_data(read_graph(folder, graph)[1], folder, graph)
+    return path.is_file()
 
 
 def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
@@ -146,33 +146,27 @@ def _locate_in_folder(folder: Path, precision: str | None) -> tuple[Path, str | 
     if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):
         return checkpoints.converted(folder, precision), None
     if graph is None:
-        nested = {path.relative_to(folder).as_posix() for path in matching_entries(folder, f"*/{layouts.GENAI_CONFIG}")}
-        raise layouts.no_model_error(folder, files | nested, precision)
-    confine(folder / graph, folder)
+        nested = ModelFolder(folder).matching(f"*/{layouts.GENAI_CONFIG}")
+        raise layouts.no_model_error(folder, files.union(nested), precision)
     return folder, graph
 
 
-def _check_fixed_precision(folder: Path, precision: str | None) -> None:
-    if not precision:
-        return
-    confine(folder / RECORD_FILE, folder)
-    if read_optional_json(folder / RECORD_FILE).get("precision") != precision:
+def _check_fixed_precision(folder: ModelFolder, precision: str | None) -> None:
+    if precision and folder.read_json(RECORD_FILE, optional=True).get("precision") != precision:
         raise ArgumentError(f"precision={precision!r} cannot apply to {folder}, which is already converted")
 
 
-def _tokenizer_folder(text: str) -> Path:
+def _tokenizer_folder(text: str) -> ModelFolder:
     name, path = _hub_name(text), _path(text)
     folder = hub.fetch_tokenizer(name) if name else path.parent if path.name == "tokenizer.json" else path
     if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
         raise ModelError(f"tokenizer={text!r} must be a tokenizer.json, or a folder or hub name that has one")
-    return folder
+    return ModelFolder(folder)
 
 
-def _own_tokenizer_folder(folder: Path) -> Path:
-    if (folder / "tokenizer.json").exists() or not (folder / "tokenizer" / "tokenizer.json").exists():
-        return folder
-    confine(folder / "tokenizer", folder)
-    return folder / "tokenizer"
+def _own_tokenizer_folder(folder: ModelFolder) -> ModelFolder:
+    is_nested = not folder.has("tokenizer.json") and folder.has("tokenizer/tokenizer.json")
+    return folder.subfolder("tokenizer") if is_nested else folder
 
 
 def _hub_name(text: str) -> HubName | None:

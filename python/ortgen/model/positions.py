@@ -22,7 +22,7 @@ def position_limit(model: ModelProto, files: ModelFiles) -> _core.PositionLimit 
     if not 0 < rows < promised:
         return None
     cause = f"{files.graph.name} has only {rows} positions, but the context length is {promised}"
-    config = next((name for name in (GENAI_CONFIG, "config.json") if (files.folder / name).exists()), None)
+    config = next((name for name in (GENAI_CONFIG, "config.json") if files.folder.has(name)), None)
     remedy = f"correct {config} of {files.id}, or its overlay" if config else f"{files.id} has no config.json to say so"
     return _core.PositionLimit(rows, os.fsencode(f"{cause}; {remedy}"))
 

@@ -40,12 +40,13 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
     if is_whisper(files.config):
         return _prepare_whisper(files, model_data, tuned)
     external = dict(model_data)
-    data = external.pop(files.config["model"]["decoder"]["filename"], None)
+    filename = files.config["model"]["decoder"]["filename"]
+    data = external.pop(filename, None)
     model = parse(files.graph, data)
     facts = describe(model, files.graph)
     if unused := sorted(external.keys() - facts.external_sizes.keys()):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
-    check_external_data(facts, files.graph, files.folder, external)
+    check_external_data(facts, files.folder, filename, external)
     check_heads(model, files.config["model"]["decoder"], files.graph)
     limit = position_limit(model, files)
 

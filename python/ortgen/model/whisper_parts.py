@@ -12,10 +12,8 @@ from ortgen.config.genai_config import section
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.whisper import OPENERS, other_graphs
 from ortgen.graph.graph_edits import follow_links
-from ortgen.graph.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
+from ortgen.graph.graph_file import GraphFacts, check_external_data, check_heads, read_graph
 from ortgen.model.positions import position_limit
-from ortgen.sources.confinement import confine
-from ortgen.sources.files import read_json
 from ortgen.tuning.lowering import Interface
 from ortgen.tuning.whisper import WhisperTuning, tune_whisper
 
@@ -71,12 +69,10 @@ def prepare_whisper(files: ModelFiles, model_data: dict[str, bytes], obstacle: s
 
 
 def _prepare_graph(files: ModelFiles, name: str, model_data: dict[str, bytes], obstacle: str | None) -> WhisperGraph:
-    path, data = files.folder / name, model_data.get(name)
-    confine(path, files.folder)
-    model = parse(path, data)
-    facts = describe(model, path)
+    path, data = files.folder.file(name), model_data.get(name)
+    model, facts = read_graph(files.folder, name, data)
     external = {file: model_data[file] for file in facts.external_sizes if file in model_data}
-    check_external_data(facts, path, files.folder, external)
+    check_external_data(facts, files.folder, name, external)
     check_heads(model, files.config["model"]["decoder"], path)
     _check_vocabulary(facts, files.config, path)
     limit = position_limit(model, files) if path == files.graph else None
@@ -116,9 +112,9 @@ def _tensor_names(config: dict[str, Any], listener: str) -> dict[str, str]:
 
 
 def _mels(files: ModelFiles, facts: GraphFacts, features: str) -> int:
-    shape, settings = facts.inputs.get(features, ()), files.folder / "config.json"
+    shape = facts.inputs.get(features, ())
     declared = shape[1] if len(shape) == 3 else None
-    mels = declared or (settings.exists() and read_json(settings).get("num_mel_bins"))
+    mels = declared or files.folder.read_json("config.json", optional=True).get("num_mel_bins")
     return mels if type(mels) is int and 0 < mels <= 512 else _DEFAULT_MELS
 
 

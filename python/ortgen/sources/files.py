@@ -1,12 +1,10 @@
-"""Reading the text files of a model folder, however an editor or Git left them."""
+"""Making sense of a file's bytes, however an editor or Git left them."""
 
 import codecs
-import glob
 import json
-import os
 import re
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from ortgen._errors import ModelError
 
@@ -26,16 +24,6 @@ def is_file_name(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
 
 
-def is_listed(path: Path) -> bool:
-    """Whether a folder has this entry. A broken link counts, so that an optional file is not silently passed over."""
-    return os.path.lexists(path)
-
-
-def matching_entries(folder: Path, pattern: str) -> list[Path]:
-    """What `folder` lists under a name or a glob pattern, broken links included."""
-    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207 (Path.glob skips them)
-
-
 def reject_lfs_pointer(data: bytes, name: str | Path) -> None:
     """Raise ModelError if `data`, the start of the file `name`, is the stub that Git leaves without Git LFS."""
     if data.startswith(_LFS_POINTER):
@@ -52,46 +40,14 @@ def decode_text(data: bytes, name: str | Path) -> str:
         raise ModelError(f"{name} is not {expected} text: {error.reason} at byte {error.start}") from None
 
 
-def read_text(path: str | Path) -> str:
-    """The text of a file, decoded by `decode_text`. Raises ModelError if it is missing or unreadable."""
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        cause = "it is a broken link" if isinstance(error, FileNotFoundError) and is_listed(Path(path)) else None
-        raise ModelError(f"cannot read {path}: {cause or error.strerror}") from None
-    reject_lfs_pointer(data, path)
-    return decode_text(data, path)
-
-
-def read_json(path: str | Path) -> dict[str, Any]:
-    """The JSON object in a file. Raises ModelError if the file holds anything else."""
-    value = _parse_json(path)
-    if not isinstance(value, dict):
-        raise ModelError(f"{path} must hold a JSON object, not {type(value).__name__}")
-    return value
-
-
-def read_optional_json(path: Path) -> dict[str, Any]:
-    """`read_json`, or an empty object if there is no such file."""
-    return read_json(path) if is_listed(path) else {}
-
-
-def read_json_list(path: str | Path) -> list[Any]:
-    """The JSON array in a file. Raises ModelError if the file holds anything else."""
-    value = _parse_json(path)
-    if not isinstance(value, list):
-        raise ModelError(f"{path} must hold a JSON array, not {type(value).__name__}")
-    return value
-
-
 def _number(text: str) -> int | float:
     """JSON has one kind of number, so 64.0 serves as a count."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-def _parse_json(path: str | Path) -> object:
-    text = read_text(path)
+def parse_json(text: str, path: Path) -> object:
+    """The value in `text`, which was read from `path`."""
     try:
         value = json.loads(text, parse_float=_number)
         if _SURROGATE_ESCAPE.search(text):

@@ -7,14 +7,8 @@ from typing import Any
 import tokenizers
 
 from ortgen._errors import ModelError
-from ortgen.config.tokenizer_files import (
-    NAMED_TEMPLATES,
-    TOKENIZER_PATTERNS,
-    read_tokenizer_settings,
-    special_token_names,
-)
-from ortgen.sources.confinement import confine_all
-from ortgen.sources.files import is_listed, matching_entries, read_json, read_optional_json, read_text
+from ortgen.config.tokenizer_files import NAMED_TEMPLATES, read_tokenizer_settings, special_token_names
+from ortgen.sources.folder import ModelFolder
 from ortgen.text.vocabulary import Vocabulary
 
 _MOST_TOKENS = 1 << 24
@@ -35,31 +29,30 @@ class TokenizerFiles:
         return None if name is None else self.vocabulary.backend.token_to_id(name)
 
 
-def load_tokenizer(path: Path, within: Path | None = None) -> TokenizerFiles:
-    """Read a tokenizer.json, or the one in a folder, with the files beside it. They may link to others `within`."""
-    file = path / "tokenizer.json" if path.is_dir() else path
-    confine_all(file.parent, TOKENIZER_PATTERNS, within)
-    settings = read_tokenizer_settings(file.parent)
+def load_tokenizer(folder: ModelFolder, filename: str = "tokenizer.json") -> TokenizerFiles:
+    """Read a tokenizer.json, with the files beside it."""
+    settings = read_tokenizer_settings(folder)
     special_tokens = special_token_names(settings)
-    if not is_listed(file) and _has_gpt2_files(file.parent, settings):
-        backend = _load_gpt2_backend(file.with_name("vocab.json"), file.with_name("merges.txt"))
+    if not folder.has(filename) and _has_gpt2_files(folder, settings):
+        backend = _load_gpt2_backend(folder)
         special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
     else:
-        backend = _load_backend(file)
+        backend = _load_backend(folder, filename)
     # transformers treats the named tokens as special even where tokenizer.json has them as ordinary ones.
     added = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
     backend.add_special_tokens(
         [name for name in special_tokens.values() if name not in added and backend.token_to_id(name) is not None]
     )
-    templates = _chat_templates(file.parent, settings)
+    templates = _chat_templates(folder, settings)
     texts = {name: text for name, (_, text) in templates.items()}
     return TokenizerFiles(Vocabulary(backend), special_tokens, texts, {name: templates[name][0] for name in templates})
 
 
-def _load_backend(file: Path) -> tokenizers.Tokenizer:
-    if not is_listed(file):
+def _load_backend(folder: ModelFolder, filename: str) -> tokenizers.Tokenizer:
+    file = folder.path / filename
+    if not folder.has(filename):
         raise ModelError(f"{file} is missing; transformers writes one with `tokenizer.save_pretrained(folder)`")
-    text = read_text(file)
+    text = folder.read_text(filename)
     try:
         backend = tokenizers.Tokenizer.from_str(text)
     except (KeyboardInterrupt, SystemExit):
@@ -72,15 +65,16 @@ def _load_backend(file: Path) -> tokenizers.Tokenizer:
     return backend
 
 
-def _has_gpt2_files(folder: Path, settings: dict[str, Any]) -> bool:
+def _has_gpt2_files(folder: ModelFolder, settings: dict[str, Any]) -> bool:
     """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
     is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
-    is_plain = not settings.get("add_prefix_space") and not read_optional_json(folder / "added_tokens.json")
-    return is_gpt2 and is_plain and (is_listed(folder / "vocab.json") or is_listed(folder / "merges.txt"))
+    is_plain = not settings.get("add_prefix_space") and not folder.read_json("added_tokens.json", optional=True)
+    return is_gpt2 and is_plain and (folder.has("vocab.json") or folder.has("merges.txt"))
 
 
-def _load_gpt2_backend(vocab_file: Path, merges_file: Path) -> tokenizers.Tokenizer:
-    vocab, lines = read_json(vocab_file), map(str.strip, read_text(merges_file).splitlines())
+def _load_gpt2_backend(folder: ModelFolder) -> tokenizers.Tokenizer:
+    vocab_file, merges_file = folder.path / "vocab.json", folder.path / "merges.txt"
+    vocab, lines = folder.read_json(vocab_file.name), map(str.strip, folder.read_text(merges_file.name).splitlines())
     if not vocab or not all(type(token) is int and 0 <= token < _MOST_TOKENS for token in vocab.values()):
         raise ModelError(f"{vocab_file} must give each token an id from 0 to {_MOST_TOKENS - 1}")
     merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
@@ -97,20 +91,20 @@ def _load_gpt2_backend(vocab_file: Path, merges_file: Path) -> tokenizers.Tokeni
     return backend
 
 
-def _chat_templates(folder: Path, settings: dict[str, Any]) -> dict[str, tuple[Path, str]]:
+def _chat_templates(folder: ModelFolder, settings: dict[str, Any]) -> dict[str, tuple[Path, str]]:
     """By name, the file and the text. Template files win over the JSON files, which hold a string or a list."""
-    files = {file.stem: file for file in matching_entries(folder, NAMED_TEMPLATES)}
-    if is_listed(default := folder / "chat_template.jinja"):
-        files["default"] = default
-    templates = {name: (file, read_text(file)) for name, file in files.items()}
+    files = {Path(file).stem: file for file in folder.matching(NAMED_TEMPLATES)}
+    if has_default := folder.has("chat_template.jinja"):
+        files["default"] = "chat_template.jinja"
+    templates = {name: (folder.path / file, folder.read_text(file)) for name, file in files.items()}
     if empty := [file for file, text in templates.values() if not text.strip()]:
         raise ModelError(f"{empty[0]} is empty: fetch it again, or remove it")
-    if is_listed(default):
+    if has_default:
         return templates
-    file, saved = folder / "tokenizer_config.json", settings.get("chat_template")
+    file, saved = folder.path / "tokenizer_config.json", settings.get("chat_template")
     if not saved:
-        file = folder / "chat_template.json"
-        saved = read_optional_json(file).get("chat_template") or []
+        file = folder.path / "chat_template.json"
+        saved = folder.read_json(file.name, optional=True).get("chat_template") or []
     entries = saved if isinstance(saved, list) else [{"name": "default", "template": saved}]
     for entry in entries:
         if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("name", "template")):

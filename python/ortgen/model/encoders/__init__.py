@@ -12,11 +12,12 @@ from ortgen import _core
 from ortgen._errors import ModelError, OrtException
 from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.loading.locate import Spec, find_export
+from ortgen.loading.locate import ModelSource, find_export
 from ortgen.model.encoders.classes import Classes, read_classes
 from ortgen.model.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.model.encoders.tokenizer import EncoderTokenizer
 from ortgen.runtime.library import load_runtime
+from ortgen.sources.folder import ModelFolder
 
 _COMPANIONS = (
     "config.json",
@@ -58,14 +59,15 @@ class LoadedEncoder:
             ) from None
 
 
-def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
+def load_encoder(spec: ModelSource, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
     """Fetch a model if need be, check its files and make its session."""
     load_runtime()
-    folder, path = find_export(spec, precision, _COMPANIONS)
-    config = Settings.read(folder / "config.json", optional=True)
-    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, path), folder)
+    folder, filename = find_export(spec, precision, _COMPANIONS)
+    path = folder.file(filename)
+    config = Settings.read(folder, "config.json", optional=True)
+    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename))
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
-    source = _checked_source(path, folder)
+    source = _checked_source(folder, filename)
     try:
         graph = _core.TextEncoder(*source, threads, _session_options(spin), tokenizer.pad_id, first_position)
     except (ModelError, OrtException) as error:
@@ -82,21 +84,21 @@ def load_encoder(spec: Spec, precision: str | None, threads: int, spin: bool) ->
     return LoadedEncoder(graph, path, tokenizer, head, length, limit)
 
 
-def _tokenizer_folder(folder: Path, graph: Path) -> Path:
-    places = (graph.parent, folder, folder / "tokenizer")
-    return next((place for place in places if (place / "tokenizer.json").exists()), folder)
+def _tokenizer_folder(folder: ModelFolder, graph: str) -> ModelFolder:
+    places = (Path(graph).parent, Path(), Path("tokenizer"))
+    return next((folder.subfolder(place) for place in places if folder.has(place / "tokenizer.json")), folder)
 
 
-def _checked_source(path: Path, folder: Path) -> tuple[bytes, bytes]:
+def _checked_source(folder: ModelFolder, filename: str) -> tuple[bytes, bytes]:
     """The path to load the graph as, and its bytes if they had to be edited."""
     from ortgen.graph import (
         graph_edits,
         graph_file,  # Imports the graph library, which is slow.
     )
 
-    model = graph_file.parse(path)
-    facts = graph_file.describe(model, path)
-    graph_file.check_external_data(facts, path, folder)
+    path = folder.file(filename)
+    model, facts = graph_file.read_graph(folder, filename)
+    graph_file.check_external_data(facts, folder, filename)
     moved = graph_edits.follow_links(model, facts, path)
     return os.fsencode(moved or path), model.SerializeToString() if moved else b""
 
@@ -111,7 +113,7 @@ def _session_options(spin: bool) -> dict[str, str]:
     }
 
 
-def _read_head(folder: Path, config: Settings, contract: _core.EncoderContract) -> Recipe | Classes:
+def _read_head(folder: ModelFolder, config: Settings, contract: _core.EncoderContract) -> Recipe | Classes:
     architectures = str(config.get("architectures"))
     if contract.output == "start_logits" or (contract.output == "logits" and contract.per_token):
         raise ModelError(

@@ -10,15 +10,8 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._errors import ModelError
 from ortgen.config.settings import Settings
-from ortgen.sources.confinement import confine
-from ortgen.sources.files import (
-    is_file_name,
-    is_listed,
-    matching_entries,
-    read_json,
-    read_json_list,
-    read_optional_json,
-)
+from ortgen.sources.files import is_file_name
+from ortgen.sources.folder import ModelFolder
 
 RECIPE_FILES = (
     "modules.json",
@@ -67,57 +60,56 @@ class Recipe:
     max_length: int | None = None
 
 
-def read_recipe(folder: Path, contract: _core.EncoderContract) -> Recipe:
+def read_recipe(folder: ModelFolder, contract: _core.EncoderContract) -> Recipe:
     """The folder's recipe. Without one, it is the mean at unit length."""
-    prompt = _default_prompt(folder / "config_sentence_transformers.json")
+    prompt = _default_prompt(folder)
     if contract.output == "sentence_embedding":  # The modules are in the graph.
         recipe = Recipe(contract.width, (), ())
-    elif contract.per_token and is_listed(folder / "modules.json"):
+    elif contract.per_token and folder.has("modules.json"):
         recipe = _read_modules(folder, contract.width, prompt)
-    elif contract.per_token and (dense := matching_entries(folder, "[0-9]_Dense")):
-        raise ModelError(f"{folder / 'modules.json'} is missing, and without it {dense[0].name} cannot be applied")
+    elif contract.per_token and (dense := folder.matching("[0-9]_Dense")):
+        raise ModelError(f"{folder.path / 'modules.json'} is missing, and without it {dense[0]} cannot be applied")
     else:
         pooling: tuple[str, ...] = ("mean",) if contract.per_token else ()
-        if pooling and is_listed(alone := folder / "1_Pooling/config.json"):
-            pooling = _pooling_modes(alone, prompt)
+        if pooling and folder.has("1_Pooling/config.json"):
+            pooling = _pooling_modes(folder.subfolder("1_Pooling"), prompt)
         recipe = Recipe(contract.width * max(len(pooling), 1), pooling, (Normalize(),))
-    settings = Settings.read(folder / "sentence_bert_config.json", optional=True)
+    settings = Settings.read(folder, "sentence_bert_config.json", optional=True)
     lower_case, max_length = bool(settings.get("do_lower_case")), settings.limit("max_seq_length")
     return replace(recipe, prompt=prompt, lower_case=lower_case, max_length=max_length)
 
 
-def _read_modules(folder: Path, width: int, prompt: str) -> Recipe:
-    listing = folder / "modules.json"
-    modules = [_describe_module(entry, listing) for entry in read_json_list(listing)]
+def _read_modules(folder: ModelFolder, width: int, prompt: str) -> Recipe:
+    listing = folder.path / "modules.json"
+    modules = [_describe_module(folder, entry, listing) for entry in folder.read_json_list(listing.name)]
     kinds = [kind for kind, _ in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
         raise ModelError(
             f"{listing} lists {', '.join(kinds)}; ortgen runs Transformer, Pooling, then any of Dense and Normalize"
         )
-    pooling = _pooling_modes(modules[1][1] / "config.json", prompt)
+    pooling = _pooling_modes(modules[1][1], prompt)
     width *= len(pooling)
     layers: list[Dense | Normalize] = []
-    for kind, path in modules[2:]:
-        layers.append(layer := _read_dense(path, width) if kind == "Dense" else Normalize())
+    for kind, module in modules[2:]:
+        layers.append(layer := _read_dense(module, width) if kind == "Dense" else Normalize())
         width = len(layer.bias) if isinstance(layer, Dense) else width
     return Recipe(width, pooling, tuple(layers))
 
 
-def _describe_module(entry: Any, listing: Path) -> tuple[str, Path]:
+def _describe_module(folder: ModelFolder, entry: Any, listing: Path) -> tuple[str, ModelFolder]:
     """A module's class name and its folder."""
     kind, place = (entry.get("type"), entry.get("path")) if isinstance(entry, dict) else (None, None)
     if not isinstance(kind, str) or not is_file_name(place):
         raise ModelError(f"each module in {listing} needs a type and a path, but one is {entry!r:.200}")
-    for path in (listing.parent / place, listing.parent / place / "config.json"):
-        confine(path, listing.parent)
-    kind, settings = kind.rpartition(".")[2], listing.parent / place / "config.json"
-    if kind in ("Pooling", "Dense") and not is_listed(settings):
+    kind, module = kind.rpartition(".")[2], folder.subfolder(place)
+    if kind in ("Pooling", "Dense") and not module.has("config.json"):
+        settings = module.path / "config.json"
         raise ModelError(f"cannot read {settings}: {listing.name} lists that module, but the file is missing")
-    return kind, settings.parent
+    return kind, module
 
 
-def _pooling_modes(path: Path, prompt: str) -> tuple[str, ...]:
-    config = read_json(path)
+def _pooling_modes(folder: ModelFolder, prompt: str) -> tuple[str, ...]:
+    config, path = folder.read_json("config.json"), folder.path / "config.json"
     modes = config.get("pooling_mode") or [mode for mode, flag in _POOLING_FLAGS.items() if config.get(flag)]
     names = tuple(map(str, modes if isinstance(modes, list) else [modes]))
     if not names or not set(names) <= _POOLING_FLAGS.keys():
@@ -127,12 +119,12 @@ def _pooling_modes(path: Path, prompt: str) -> tuple[str, ...]:
     return names
 
 
-def _read_dense(folder: Path, inputs: int) -> Dense:
+def _read_dense(folder: ModelFolder, inputs: int) -> Dense:
     from ortgen.convert.checkpoint import Checkpoint  # Slow to import, and few models have such a layer.
 
-    activation = str(read_json(folder / "config.json").get("activation_function", "Tanh")).rpartition(".")[2]
+    activation = str(folder.read_json("config.json").get("activation_function", "Tanh")).rpartition(".")[2]
     if activation not in ("Tanh", "Identity"):
-        raise ModelError(f"{folder / 'config.json'} has the activation {activation}; ortgen runs Tanh and Identity")
+        raise ModelError(f"{folder}/config.json has the activation {activation}; ortgen runs Tanh and Identity")
     stored = Checkpoint(folder)
     tensors = {name: stored.read(f"linear.{name}") for name in ("weight", "bias") if f"linear.{name}" in stored}
     weight = tensors.get("weight", np.zeros(0)).astype(np.float32)
@@ -144,12 +136,12 @@ def _read_dense(folder: Path, inputs: int) -> Dense:
     return Dense(weight, bias, tanh=activation == "Tanh")
 
 
-def _default_prompt(path: Path) -> str:
-    config = read_optional_json(path)
+def _default_prompt(folder: ModelFolder) -> str:
+    config = Settings.read(folder, "config_sentence_transformers.json", optional=True)
     name, prompts = config.get("default_prompt_name"), config.get("prompts")
     if name is None:
         return ""
     prompt = prompts.get(str(name)) if isinstance(prompts, dict) else None
     if not isinstance(prompt, str):
-        raise ModelError(f"{path} makes {name!r} the default prompt, but has no prompt of that name")
+        raise ModelError(f"{config.path} makes {name!r} the default prompt, but has no prompt of that name")
     return prompt

@@ -1,10 +1,10 @@
 """An encoder's tokenizer: special tokens on, cut on the right, and one that is meant to pad on the right."""
 
 import re
-from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen.config.settings import Settings
+from ortgen.sources.folder import ModelFolder
 from ortgen.text.tokenizer_files import load_tokenizer
 
 # Far more than a token's usual length, so that this many for each token nearly always fill a row.
@@ -15,16 +15,16 @@ _END_OF_WORD = re.compile(r"\S(?= )")
 class EncoderTokenizer:
     """Reads a folder's tokenizer. Raises ModelError if it pads on the left or has no pad token."""
 
-    def __init__(self, folder: Path, model_folder: Path) -> None:
-        files = load_tokenizer(folder, model_folder)
+    def __init__(self, folder: ModelFolder) -> None:
+        files = load_tokenizer(folder)
         self._backend = files.vocabulary.backend
         self.size = files.vocabulary.size
-        settings = Settings.read(folder / "tokenizer_config.json", optional=True)
+        settings = Settings.read(folder, "tokenizer_config.json", optional=True)
         self.max_length = settings.limit("model_max_length")
         # An empty text, which is only the special tokens that frame every text.
         self.frame: list[int] = self._backend.encode("").ids
 
-        padding = Settings.read(folder / "tokenizer.json", optional=True).section("padding")
+        padding = Settings.read(folder, "tokenizer.json", optional=True).section("padding")
         if str(settings.get("padding_side") or padding.get("direction")).lower() == "left":
             raise ModelError(
                 f"the tokenizer in {folder} pads on the left; encoders are run with padding on the right, "

@@ -9,7 +9,7 @@ import numpy as np
 from ortgen._arguments import thread_count, whole_number
 from ortgen._errors import ArgumentError
 from ortgen.api.tokenizer import check_text
-from ortgen.loading import Spec
+from ortgen.loading import ModelSource
 from ortgen.model.encoders import LoadedEncoder, load_encoder
 from ortgen.model.encoders.classes import Classes
 from ortgen.model.encoders.recipe import Recipe
@@ -43,7 +43,7 @@ class Encoder:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: ModelSource,
         *,
         threads: int | None = None,
         spin: bool = True,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ortgen._errors import ArgumentError
-from ortgen.loading import Spec
+from ortgen.loading import ModelSource
 from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.encoding.pooling import Floats, dot_products, unit_length
 
@@ -43,7 +43,7 @@ class Router:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: ModelSource,
         *,
         routes: Mapping[str, Iterable[str]] | None = None,
         threshold: float | None = None,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ortgen.api.model import Model
 from ortgen.api.processor import mels_of
-from ortgen.loading import Spec
+from ortgen.loading import ModelSource
 from ortgen.media.audio import SAMPLE_RATE, Audio, open_audio
 from ortgen.tasks.speech.transcript import Segment, Transcript
 from ortgen.tasks.speech.whisper_tokens import WhisperTokens
@@ -20,13 +20,13 @@ class Transcriber:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: ModelSource,
         *,
         precision: str | None = None,
         threads: int | None = None,
         tuned: bool | None = None,
         device: str | None = None,
-        tokenizer: Spec | None = None,
+        tokenizer: ModelSource | None = None,
     ) -> None:
         self.model = Model(spec, precision=precision, threads=threads, tuned=tuned, device=device, tokenizer=tokenizer)
         mels_of(self.model)

@@ -7,7 +7,6 @@ from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
-from ortgen.sources.files import read_optional_json
 
 TASKS = ("transcribe", "translate")
 _ENGLISH_VOCAB_SIZE = 51864
@@ -23,8 +22,7 @@ class WhisperTokens:
 
     def __init__(self, model: Model) -> None:
         self._id, self._tokenizer = model._files.id, Tokenizer(model)
-        path = model._files.folder / "generation_config.json"
-        settings = read_optional_json(path)
+        settings = model._files.folder.read_json("generation_config.json", optional=True)
         self.end, self.start = self._find("endoftext"), self._find("startoftranscript")
         self.no_speech = self._find("nospeech", "nocaptions")
         self.first_timestamp = self._find("notimestamps") + 1

@@ -14,7 +14,7 @@ from ortgen.api import scoring
 from ortgen.api.engine import Engine
 from ortgen.api.model import Model
 from ortgen.api.tokenizer import Tokenizer
-from ortgen.loading import Spec, is_present
+from ortgen.loading import ModelSource, is_present
 from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
 from ortgen.tasks.text.beams import search_beams
@@ -40,15 +40,15 @@ class Pipeline:
 
     def __init__(
         self,
-        spec: Spec | None = None,
+        spec: ModelSource | None = None,
         *,
         precision: str | None = None,
         threads: int | None = None,
         tuned: bool | None = None,
         device: str | None = None,
-        tokenizer: Spec | None = None,
+        tokenizer: ModelSource | None = None,
         lookup: bool | None = None,
-        draft: Spec | None = None,
+        draft: ModelSource | None = None,
         kv_cache_bytes: int | None = None,
     ) -> None:
         if not isinstance(spec, str | os.PathLike | None):
