@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import re
 
 import numpy as np
 import pytest
@@ -82,6 +83,18 @@ CALLS = {
 }
 
 
+def is_about(argument, error):
+    """Whether a TypeError refuses this argument as the caller gave it. Any other TypeError is a bug of ours."""
+    for use in (len, iter):
+        try:
+            use(argument)
+        except TypeError as refusal:
+            if str(refusal) == str(error):
+                return True
+    refused_by_pybind11 = str(error).partition("Invoked with: ")[2]
+    return bool(re.search(rf"(^|, |=){re.escape(repr(argument))}(,|;|$)", refused_by_pybind11, re.MULTILINE))
+
+
 class Caller:
     """One of each object, and random calls on them."""
 
@@ -96,7 +109,11 @@ class Caller:
         self.turn.set_search_options(max_length=60)
 
     def value(self, sensible):
-        return self.rng.choice(ODD if self.rng.random() < 0.2 else sensible)
+        is_odd = self.rng.random() < 0.2
+        value = self.rng.choice(ODD if is_odd else sensible)
+        if is_odd or value is None:
+            self.odd_arguments.append(value)
+        return value
 
     def call_a_method(self):
         owner = self.rng.choice([*CALLS, "params", "params", *["generator"] * 6])
@@ -133,9 +150,12 @@ class Caller:
     def act(self):
         actions = [self.call_a_method, self.new_generator, self.generate, self.begin_turn, self.run, self.score]
         before = self.generator.get_sequence(0).tolist()
+        self.odd_arguments = []
         try:
             self.rng.choices(actions, [24, 3, 6, 2, 4, 1])[0]()
-        except (ValueError, TypeError, MemoryError):
+        except (ValueError, TypeError, MemoryError) as error:
+            if isinstance(error, TypeError) and not any(is_about(value, error) for value in self.odd_arguments):
+                raise
             assert self.generator.get_sequence(0).tolist() == before
 
 

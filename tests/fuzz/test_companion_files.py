@@ -46,13 +46,14 @@ def test_mutated_json(kind, tmp_path, monkeypatch):
         path.write_text(text)
         try:
             run(folder)
+            return True
         except (og.ArgumentError, og.OrtException) as error:
             assert path.name in str(error) or re.search(CONSEQUENCES, str(error)), f"for {text:.600}"
         finally:
             path.write_text(original)
             shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
-    check_cases(check, 2)
+    check_cases(check, 8, must_work=0.25)  # From 0.4 to 0.8 do, by kind.
 
 
 def test_mutated_architectures(tmp_path):
@@ -67,10 +68,11 @@ def test_mutated_architectures(tmp_path):
         (tmp_path / "config.json").write_text(json.dumps(mutate_json(config, rng)))
         try:
             check_architecture(tmp_path)
+            return True
         except og.ModelError as error:
             assert "config.json" in str(error)
 
-    check_cases(check, 50)
+    check_cases(check, 50, must_work=0.1)  # About a quarter do.
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from support.fuzzing import check_cases, mutate_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+MUST_WORK = 0.1  # About a quarter of the mutants do.
 EXTRA_SEARCH = {"do_sample": True, "top_k": 5, "top_p": 0.9, "temperature": 0.7, "repetition_penalty": 1.1}
 EXTRA_SEARCH |= {"num_beams": 1, "batch_size": 1, "no_repeat_ngram_size": 2, "chunk_size": 2, "random_seed": 1}
 
@@ -55,8 +56,9 @@ def test_config_files(tiny_int4, tmp_path):
         (folder / "genai_config.json").write_text(json.dumps(mutate_json(base, rng)))
         with contextlib.suppress(og.ArgumentError, og.OrtException):
             use(og.Config(folder), tuned=rng.random() < 0.5)
+            return True
 
-    check_cases(check, 100)
+    check_cases(check, 100, must_work=MUST_WORK)
 
 
 def test_overlays(tiny_int4):
@@ -67,8 +69,9 @@ def test_overlays(tiny_int4):
         with contextlib.suppress(og.ArgumentError, og.OrtException):
             config.overlay(mutate_json(base, rng))
             use(config, tuned=rng.random() < 0.5)
+            return True
 
-    check_cases(check, 50)
+    check_cases(check, 50, must_work=MUST_WORK)
 
 
 def test_whisper_config_files(tmp_path):
@@ -86,6 +89,7 @@ def test_whisper_config_files(tmp_path):
         (folder / "genai_config.json").write_text(json.dumps(mutate_json(base, rng)))
         with contextlib.suppress(og.ArgumentError, og.OrtException):
             listen()
+            return True
 
     listen()
-    check_cases(check, 25)
+    check_cases(check, 25, must_work=MUST_WORK)

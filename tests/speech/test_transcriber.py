@@ -1,10 +1,10 @@
 """Transcriber on a random Whisper, whose words mean nothing but must follow the rules; and long audio's windows."""
 
 import json
+import os
 import re
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -166,14 +166,28 @@ def test_a_speech_model_is_not_served_as_text(whisper_fp32, capsys):
     assert "--speech-model" in capsys.readouterr().err
 
 
-def test_memory_does_not_grow_with_the_audio(transcriber, tmp_path):
-    path = write_audio(tmp_path / "long.flac", np.zeros(600 * RATE, np.float32), codec="flac")
-    tracemalloc.start()
-    try:
-        assert transcriber.transcribe(path).duration == 600
-        assert tracemalloc.get_traced_memory()[1] < 600 * RATE * 4 / 3
-    finally:
-        tracemalloc.stop()
+PEAKS = """
+import re, sys
+import ortgen as og
+transcriber = og.Transcriber(sys.argv[1], threads=1)
+for path in sys.argv[2:]:
+    end = transcriber.transcribe(path).segments[-1].end
+    with open("/proc/self/status") as status:  # Not ru_maxrss, which starts from the parent's.
+        print(end, re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer holds on to freed memory")
+def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
+    paths = [write_audio(tmp_path / f"{count}.wav", np.tile(SOUND, count)) for count in (2, 20)]
+    # With a fixed threshold glibc unmaps each large array when it is freed, so the peak does not hang on fragmentation.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    printed = subprocess.check_output([sys.executable, "-c", PEAKS, whisper_fp32, *paths], env=environment, text=True)
+    _, short_kib, last_word_seconds, long_kib = map(float, printed.split())
+    assert last_word_seconds > 10 * 30  # The model ran, and not only at the start.
+    # A window's cross-attention cache takes 750 KiB, its features and samples more. There are 18 more windows.
+    assert long_kib - short_kib < 18 * 750 / 2
 
 
 def test_subtitles():

@@ -11,14 +11,21 @@ _ODD_VALUES = [
 ]
 
 
-def check_cases(check, count):
-    """Calls `check` with a random source for each seed. A failure names its seed."""
-    for seed in range(count * int(os.environ.get("ORTGEN_FUZZ", "1"))):
+def check_cases(check, count, *, must_work=0.0):
+    """Calls `check` with a random source for each seed. A failure names its seed.
+
+    `check` returns True if its mutant worked, as at least the share `must_work` of them must: a mutant that is refused
+    at once tests little.
+    """
+    count *= int(os.environ.get("ORTGEN_FUZZ", "1"))
+    worked = 0
+    for seed in range(count):
         try:
-            check(random.Random(seed))
+            worked += check(random.Random(seed)) is True
         except Exception as error:
             error.add_note(f"with random.Random({seed})")
             raise
+    assert worked >= must_work * count, f"only {worked} of {count} mutants worked"
 
 
 def _slots(value):
