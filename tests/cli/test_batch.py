@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -28,7 +29,9 @@ def batch(cli, pipeline):
     return lambda *options: cli("batch", pipeline.id, "in.jsonl", "-o", "out.jsonl", "-n", 5, *options)
 
 
-@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    "encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-32", "\n")]
+)
 def test_results_are_the_pipelines_in_input_order(batch, pipeline, encoding, newline):
     Path("in.jsonl").write_text("\n" + lines_of(REQUESTS) + " \n", encoding, newline=newline)
     assert batch()[0] == 0
@@ -107,3 +110,15 @@ def test_other_results_are_never_overwritten_or_mixed_in(batch, cli, pipeline):
         status, _, err = batch(*options)
         assert (status, "--overwrite" in err, Path("out.jsonl").read_bytes()) == (1, True, content)
     assert "would overwrite the input" in cli("batch", pipeline.id, "in.jsonl", "-o", "./in.jsonl", "--overwrite")[2]
+
+
+def test_a_compressed_file_is_one_error(batch):
+    Path("in.jsonl").write_bytes(gzip.compress(lines_of(REQUESTS).encode()))
+    status, _, err = batch()
+    assert (status, err.count("\n"), "in.jsonl is binary" in err, Path("out.jsonl").exists()) == (1, 1, True, False)
+
+
+def test_a_line_of_zero_bytes_fails_alone(batch):
+    Path("in.jsonl").write_bytes(b'{"prompt": "Hi"}\n\0\0\0')
+    assert batch()[0] == 1
+    assert ["error" in result for result in results()] == [False, True]

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ortgen._errors import ArgumentError
-from ortgen.sources.files import decode_text
-
-_UTF16_FIRST_BYTES = (b"\xff", b"\xfe")  # of its two marks; neither is ever in UTF-8
+from ortgen.sources.files import binary_error, decode_text, text_encoding
 
 
 def read_input(name: str) -> str:
@@ -27,7 +25,7 @@ def read_lines(name: str) -> list[str]:
 def piped_lines() -> Iterator[str]:
     """The same of standard input, one at a time, so that another program can wait for each reply."""
     source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115 (borrowed, not owned)
-    encoding = "utf-16" if source.peek(1).startswith(_UTF16_FIRST_BYTES) else "utf-8"
+    encoding = text_encoding(source.peek(), _describe("-"))
     try:
         for line in _trimmed(io.TextIOWrapper(source, encoding)):
             yield _check_not_binary(line, "-")
@@ -42,7 +40,7 @@ def _trimmed(lines: Iterable[str]) -> Iterator[str]:
 
 def _check_not_binary(text: str, name: str) -> str:
     if "\0" in text:
-        raise ArgumentError(f"{_describe(name)} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
+        raise binary_error(_describe(name))
     return text
 
 

@@ -1,6 +1,5 @@
 """Making sense of a file's bytes, however an editor or Git left them."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -10,13 +9,6 @@ from ortgen._errors import ModelError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def is_file_name(value: object) -> TypeGuard[str]:
@@ -30,11 +22,24 @@ def reject_lfs_pointer(data: bytes, name: str | Path) -> None:
         raise ModelError(f"{name} is a Git LFS pointer, not the file itself: run `git lfs pull` in its repository")
 
 
-def decode_text(data: bytes, name: str | Path) -> str:
-    """Decode UTF-8, or UTF-16 or UTF-32 with a byte order mark. CRLF becomes LF. Errors mention `name`."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
+def text_encoding(start: bytes, name: str | Path) -> str:
+    """The encoding of the text `name`, which begins with `start`: UTF-8, or what its byte order mark says."""
+    encoding = json.detect_encoding(start)
+    if encoding.endswith(("-le", "-be")):  # Inferred from zero bytes, which binary files have too.
+        raise binary_error(name)
+    return encoding
+
+
+def binary_error(name: str | Path) -> ModelError:
+    """The error for a text that has zero bytes."""
+    return ModelError(f"{name} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
+
+
+def decode_text(data: bytes, name: str | Path, errors: str = "strict") -> str:
+    """The text of the file `name`, with LF for CRLF. `errors` is as for `bytes.decode`."""
+    encoding = text_encoding(data, name)
     try:
-        return data.decode(encoding).replace("\r\n", "\n")
+        return data.decode(encoding, errors).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         expected = encoding.removesuffix("-sig").upper()
         raise ModelError(f"{name} is not {expected} text: {error.reason} at byte {error.start}") from None
@@ -56,10 +61,7 @@ def parse_json(text: str, path: Path) -> object:
     except UnicodeEncodeError:
         raise ModelError(f"{path} is not valid JSON: a \\u escape in it is only half of a character") from None
     except json.JSONDecodeError as error:
-        is_unfinished = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        is_unclosed = text.lstrip()[:1] in "{[" and text.rstrip()[-1:] not in "}]" and error.msg != "Extra data"
-        hint = "; it seems to be truncated" if is_unfinished or is_unclosed else ""
-        where = f"line {error.lineno}, column {error.colno}"
-        raise ModelError(f"{path} is not valid JSON: {error.msg} ({where}){hint}") from None
+        cause = f"{error.msg} (line {error.lineno}, column {error.colno})"
+        raise ModelError(f"{path} is not valid JSON: {cause}; if it seems to be truncated, fetch it again") from None
     except (ValueError, RecursionError):
         raise ModelError(f"{path} is not valid JSON: a number is too long, or the nesting too deep") from None

@@ -12,27 +12,21 @@ from typing import Any, BinaryIO
 import filelock
 
 from ortgen._errors import ArgumentError
-from ortgen.sources.files import decode_text
+from ortgen.sources.files import binary_error, decode_text
 
 _RECORD_START = b'{"line": '
 
 
 def read_requests(path: Path) -> dict[int, str]:
     """The lines that are not blank, by number."""
-    data = path.read_bytes()
-    try:
-        text = decode_text(data, path)
-    except ArgumentError:
-        if b"\0" in data:
-            raise
-        text = data.decode("utf-8-sig", errors="surrogateescape")  # only the lines with bad bytes then fail
-    if "\0" in text[:2]:
-        raise ArgumentError(f"{path} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
+    text = decode_text(path.read_bytes(), path, errors="surrogateescape")  # so a line with bad bytes fails alone
+    if "\0" in text and not text.lstrip().startswith("{"):
+        raise binary_error(path)
     if re.match(r"\s*\[\s*\{", text) and text.rstrip().endswith("]"):
         raise ArgumentError(f"{path} is a JSON array, not one object a line; `jq -c '.[]'` converts it")
     # Not splitlines(), which also splits at characters that a JSON string may hold. Joined files keep their marks.
     lines = (line.lstrip("\ufeff").strip() for line in re.split(r"\r\n?|\n", text))
-    return {number: line for number, line in enumerate(lines, 1) if line and line != "\x1a"}
+    return {number: line for number, line in enumerate(lines, 1) if line}
 
 
 class ResultFile:
@@ -59,7 +53,7 @@ class ResultFile:
         """Ties a record to the request and the settings that made it."""
         return hashlib.sha256(ascii((self._settings, self._requests.get(line))).encode()).hexdigest()[:12]
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
         """Note the finished records. Failed ones are tried again, and one that a kill cut short is dropped."""
         offset = self._file.seek(0)
         for number, data in enumerate(self._file, 1):
@@ -85,7 +79,8 @@ class ResultFile:
             return False
         return "error" in record
 
-    def _copy_in_order(self, destination: Path) -> None:
+    def copy_in_order(self, destination: Path) -> None:
+        """Write the records to another file, in the order of the input."""
         with destination.open("wb") as ordered:
             for line in sorted(self._offsets):
                 self._file.seek(self._offsets[line])
@@ -105,10 +100,10 @@ def open_results(
     with _only_writer(path):
         with path.open("w+b" if overwrite else "a+b") as file:
             results = ResultFile(file, requests, settings)
-            results._resume()
+            results.resume()
             yield results
             ordered = path.with_name(f".{path.name}.ordered")
-            results._copy_in_order(ordered)
+            results.copy_in_order(ordered)
         shutil.copymode(path, ordered)
         ordered.replace(path)
 
