@@ -1,6 +1,7 @@
 """Converting a checkpoint once, and never leaving half of one behind."""
 
 import errno
+import json
 import shutil
 import signal
 import subprocess
@@ -118,3 +119,9 @@ def test_sweeping_removes_damaged_entries_and_spares_the_rest():
 def test_a_damaged_entry_is_built_again():
     (cache.obtain(KEY, write_weights) / "weights").write_text("ha")
     assert (cache.obtain(KEY, write_weights) / "weights").read_text() == "whole"
+
+
+def test_a_cached_conversion_is_the_same_as_an_explicit_one(tiny_checkpoint, tiny_int8):
+    cached = {path.name: path.read_bytes() for path in resolve(tiny_checkpoint).folder.path.iterdir()}
+    assert json.loads(cached.pop("ortgen_cache.json"))["files"] == {name: len(data) for name, data in cached.items()}
+    assert cached == {path.name: path.read_bytes() for path in tiny_int8.iterdir()}

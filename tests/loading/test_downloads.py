@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import ortgen as og
+from ortgen.convert import CONVERTER_VERSION
 from ortgen.loading import is_present
 from ortgen.sources import cache
 from support.exports import reference_greedy, write_export
@@ -100,12 +101,14 @@ def test_a_failed_download_is_not_cached(server, name, cut_at, message):
     assert not cache.entries()
 
 
-def load_from_hub(server, requests, **variables):
+def load_from_hub(server, requests, converter_version=CONVERTER_VERSION, **variables):
     """[was present, graph name or error] for each Model(**request). The hub's client reads its settings on import."""
     script = """
 import json, sys
 import ortgen as og
 from ortgen.loading import is_present
+import ortgen.convert
+ortgen.convert.CONVERTER_VERSION = int(sys.argv[2])
 for request in json.loads(sys.argv[1]):
     present = is_present(request["spec"], precision=request.get("precision"))
     try:
@@ -117,7 +120,7 @@ for request in json.loads(sys.argv[1]):
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
     environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(server.root.parent / "hub")} | variables
-    command = [sys.executable, "-c", script, json.dumps(requests)]
+    command = [sys.executable, "-c", script, json.dumps(requests), str(converter_version)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -159,3 +162,19 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(server, tiny_che
     assert offline == [[True, graph] for graph in [*graphs, "model.onnx"]]
     # Made from whatever the hub's cache held, so it is not filed under the hub's name.
     assert [entry.precision for entry in cache.entries() if entry.source == "owner/both"] == ["int8"]
+
+
+@pytest.mark.parametrize("left_in_hub_cache", ["everything", "no weights", "nothing"])
+def test_an_older_conversion_serves_until_the_hub_is_back(server, tiny_checkpoint, left_in_hub_cache):
+    shutil.copytree(tiny_checkpoint, server.root / "owner/name")
+    requests, newer, hub_cache = [{"spec": "owner/name"}], CONVERTER_VERSION + 1, server.root.parent / "hub"
+    assert load_from_hub(server, requests) == [[False, "model.onnx"]]
+    if left_in_hub_cache == "no weights":
+        next(hub_cache.rglob("model.safetensors")).unlink()
+    elif left_in_hub_cache == "nothing":
+        shutil.rmtree(hub_cache)
+
+    assert load_from_hub(server, requests, newer, HF_HUB_OFFLINE="1") == [[True, "model.onnx"]]
+    assert [entry.converter_version for entry in cache.entries()] == [CONVERTER_VERSION]
+    assert load_from_hub(server, requests, newer) == [[True, "model.onnx"]]
+    assert [entry.converter_version for entry in cache.entries()] == [CONVERTER_VERSION, newer]

@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-from ortgen._errors import ArgumentError
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.convert.version import CONVERTER_VERSION
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import PRECISIONS, RECORD_FILE
 
 __all__ = ["CHECKPOINT_PATTERNS", "CONVERTER_VERSION", "PRECISIONS", "RECORD_FILE", "check_architecture", "convert"]
-
-
-CONVERTER_VERSION = 2
-"""Goes up whenever the same checkpoint would convert differently, so that cached conversions are made again."""
 
 
 CHECKPOINT_PATTERNS = (
@@ -41,10 +37,8 @@ def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool =
     `target` must be new, empty or an earlier conversion, and is left as it was if the conversion fails.
     `fast` skips the calibration of int4; the other precisions have none. `progress` draws bars on stderr.
     """
-    if precision not in PRECISIONS:
-        raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     # Imported late: loading a model that is already converted should not pay for the graph library.
     from ortgen.convert.conversion import run_conversion
+    from ortgen.convert.target import staged_target
 
-    calibrated = precision == "int4" and not fast
-    run_conversion(ModelFolder(Path(source)), Path(target), precision, calibrated=calibrated, show=progress)
+    run_conversion(Path(source), Path(target), precision, fast=fast, show=progress, stage=staged_target)

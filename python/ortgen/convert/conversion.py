@@ -1,6 +1,7 @@
 """One conversion, from start to end."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,37 +11,49 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.convert import CONVERTER_VERSION
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
 from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
-from ortgen.convert.folder import staged
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
 from ortgen.convert.sampling import sample_length, sample_text
+from ortgen.convert.target import write_record
+from ortgen.convert.version import CONVERTER_VERSION
 from ortgen.convert.weights import Weights
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import WhisperShape, read_whisper_shape
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import PRECISIONS
 
 
-def run_conversion(source: ModelFolder, target: Path, precision: str, *, calibrated: bool, show: bool) -> None:
-    """See `ortgen.convert.convert`."""
-    if not source.path.is_dir():
-        raise ModelError(f"{source} is not a folder")
+def run_conversion(
+    checkpoint: Path,
+    target: Path,
+    precision: str,
+    *,
+    fast: bool = False,
+    show: bool = False,
+    stage: Callable[[Path], AbstractContextManager[Path]] = nullcontext,
+) -> None:
+    """See `ortgen.convert.convert`. Writes into the empty folder that `stage` gives: by default, `target` itself."""
+    if precision not in PRECISIONS:
+        raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if not checkpoint.is_dir():
+        raise ModelError(f"{checkpoint} is not a folder")
+    source, calibrated = ModelFolder(checkpoint), precision == "int4" and not fast
     if calibrated and not is_file_name(str(target.resolve())):
         raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
     model = read_whisper_shape(source) or read_architecture(source)
-    record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
-    with staged(target, record) as folder, progress if show else nullcontext():
+    with stage(target) as folder, progress if show else nullcontext():
         copy_tokenizer(source, folder)
         if isinstance(model, WhisperShape):
             write_whisper(source, folder, model, precision, progress)
         else:
             _write_decoder(source, folder, model, precision, progress, calibrated=calibrated)
+        write_record(folder, {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated})
 
 
 def _write_decoder(

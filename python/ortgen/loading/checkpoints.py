@@ -1,4 +1,4 @@
-"""Converting a checkpoint once, into the cache."""
+"""Converting a checkpoint once, into the cache. Nothing else in loading uses the converter."""
 
 import hashlib
 import sys
@@ -8,6 +8,7 @@ from ortgen import convert
 from ortgen._errors import ModelError
 from ortgen.sources import cache
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.hub_repository import Repository
 
 DEFAULT_PRECISION = "int8"
 
@@ -18,8 +19,20 @@ def converted(folder: Path, precision: str | None, *, source: str = "", revision
     key = cache.Key(
         source or str(folder.resolve()), precision, revision or _fingerprint(folder), convert.CONVERTER_VERSION
     )
-    show = sys.stderr is not None and sys.stderr.isatty()
-    return cache.obtain(key, lambda target: convert.convert(folder, target, precision=precision, progress=show))
+    return cache.obtain(key, lambda target: _convert(folder, target, precision))
+
+
+def find_converted(source: str, precision: str | None, *, older: bool = False) -> Path | None:
+    """The cached conversion of a hub checkpoint by this version of the converter or, if `older`, by an earlier one."""
+    versions = range(1, convert.CONVERTER_VERSION) if older else [convert.CONVERTER_VERSION]
+    wanted = (source, precision or DEFAULT_PRECISION)
+    found = [e for e in cache.entries() if (e.source, e.precision) == wanted and e.converter_version in versions]
+    return found[-1].path if found else None
+
+
+def download_checkpoint(repository: Repository) -> Path:
+    """A local folder with the repository's files that the converter reads."""
+    return repository.download(repository.matching(*convert.CHECKPOINT_PATTERNS))
 
 
 def why_not_convertible(folder: Path) -> ModelError | None:
@@ -29,6 +42,12 @@ def why_not_convertible(folder: Path) -> ModelError | None:
     except ModelError as error:
         return error
     return None
+
+
+def _convert(folder: Path, target: Path, precision: str) -> None:
+    from ortgen.convert.conversion import run_conversion  # Slow to import.
+
+    run_conversion(folder, target, precision, show=sys.stderr is not None and sys.stderr.isatty())
 
 
 def _fingerprint(folder: Path) -> str:

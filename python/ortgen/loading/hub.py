@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
-from ortgen import convert
 from ortgen._errors import ModelError
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
@@ -14,7 +13,7 @@ from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
 from ortgen.sources import cache, layouts
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.hub_repository import HubName, Repository
+from ortgen.sources.hub_repository import HubError, HubName, Repository
 from ortgen.sources.layouts import CONFIG_FILES
 
 _POINTER = "snapshot.json"
@@ -22,27 +21,55 @@ _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's
 _EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
-def find_model(name: HubName, precision: str | None) -> tuple[Path, str | None] | None:
-    """What `fetch_model` returned before, if it is still there."""
-    for entry in reversed(cache.entries()):
-        if entry.source != name.text:
-            continue
-        if entry.converter_version == convert.CONVERTER_VERSION and precision != _TOKENIZER:
-            if entry.precision == (precision or checkpoints.DEFAULT_PRECISION):
-                return entry.path, None
-        elif entry.converter_version == 0 and entry.precision == (precision or ""):
-            pointer = json.loads((entry.path / _POINTER).read_bytes())
-            if all(Path(pointer["folder"], file).exists() for file in pointer["files"]):
-                return Path(pointer["folder"]), pointer["graph"]
-            cache.remove(entry)
-    return None
+def is_cached(name: HubName, precision: str | None) -> bool:
+    """Whether what `fetch_model` returned before would serve without the hub."""
+    return bool(_find_model(name, precision) or checkpoints.find_converted(name.text, precision, older=True))
 
 
 def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]:
     """A local folder for the model and, if it has no genai_config.json, the graph in it to run."""
-    if found := find_model(name, precision):
+    if found := _find_model(name, precision):
         return found
+    # An older converter's work serves until the hub can give the checkpoint again. Its own cache may hold only part.
+    older = checkpoints.find_converted(name.text, precision, older=True)
+    try:
+        repository = Repository(name)
+        return (older, None) if older and repository.is_offline else _fetch_model(name, repository, precision)
+    except HubError:
+        if older is None:
+            raise
+        return older, None
+
+
+def fetch_checkpoint(name: HubName) -> Path:
+    """A local folder with the files that the converter reads. Weights that it could not convert are not fetched."""
     repository = Repository(name)
+    if "config.json" not in repository.files:
+        raise ModelError(f"{name.text} is not a checkpoint: it has no config.json")
+    if objection := checkpoints.why_not_convertible(repository.download(["config.json"])):
+        raise objection
+    return checkpoints.download_checkpoint(repository)
+
+
+def fetch_tokenizer(name: HubName) -> Path:
+    """A local folder with the repository's tokenizer files."""
+    if found := _find_remembered(name, _TOKENIZER):
+        return found[0]
+    repository = Repository(name)
+    return _remember(name, repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
+
+
+def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
+    """A local folder with an exported graph and the files that match `companions`, and that graph. Converts nothing."""
+    variant = f"{_EXPORT}-{precision}" if precision else _EXPORT
+    if found := _find_remembered(name, variant):
+        return found[0], str(found[1])
+    repository = Repository(name)
+    graph = layouts.require_export(name.text, repository.files, precision)
+    return _remember(name, repository, _with_weights(repository, companions, [graph]), variant, graph), graph
+
+
+def _fetch_model(name: HubName, repository: Repository, precision: str | None) -> tuple[Path, str | None]:
     files, graph = repository.files, None
     if layouts.GENAI_CONFIG in files:
         folder = ModelFolder(repository.download([layouts.GENAI_CONFIG]))
@@ -64,35 +91,24 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
     return _remember(name, repository, wanted, precision or "", graph), graph
 
 
-def fetch_checkpoint(name: HubName) -> Path:
-    """A local folder with the files that the converter reads. Weights that it could not convert are not fetched."""
-    repository = Repository(name)
-    if "config.json" not in repository.files:
-        raise ModelError(f"{name.text} is not a checkpoint: it has no config.json")
-    convert.check_architecture(repository.download(["config.json"]))
-    return repository.download(repository.matching(*convert.CHECKPOINT_PATTERNS))
+def _find_model(name: HubName, precision: str | None) -> tuple[Path, str | None] | None:
+    folder = checkpoints.find_converted(name.text, precision)
+    return (folder, None) if folder else _find_remembered(name, precision or "")
 
 
-def fetch_tokenizer(name: HubName) -> Path:
-    """A local folder with the repository's tokenizer files."""
-    if found := find_model(name, _TOKENIZER):
-        return found[0]
-    repository = Repository(name)
-    return _remember(name, repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
-
-
-def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
-    """A local folder with an exported graph and the files that match `companions`, and that graph. Converts nothing."""
-    variant = f"{_EXPORT}-{precision}" if precision else _EXPORT
-    if found := find_model(name, variant):
-        return found[0], str(found[1])
-    repository = Repository(name)
-    graph = layouts.require_export(name.text, repository.files, precision)
-    return _remember(name, repository, _with_weights(repository, companions, [graph]), variant, graph), graph
+def _find_remembered(name: HubName, variant: str) -> tuple[Path, str | None] | None:
+    """The folder and the graph that `_remember` was given, if the hub's cache still has the files."""
+    for entry in reversed(cache.entries()):
+        if (entry.source, entry.precision, entry.converter_version) == (name.text, variant, 0):
+            pointer = json.loads((entry.path / _POINTER).read_bytes())
+            if all(Path(pointer["folder"], file).exists() for file in pointer["files"]):
+                return Path(pointer["folder"]), pointer["graph"]
+            cache.remove(entry)
+    return None
 
 
 def _convert(name: HubName, repository: Repository, precision: str | None) -> Path:
-    folder = repository.download(repository.matching(*convert.CHECKPOINT_PATTERNS))
+    folder = checkpoints.download_checkpoint(repository)
     if repository.is_offline:  # Another program may have fetched only part, so it must not stand for the commit.
         return checkpoints.converted(folder, precision)
     return checkpoints.converted(folder, precision, source=name.text, revision=repository.commit)

@@ -59,9 +59,7 @@ def is_present(spec: ModelSource, *, precision: str | None = None) -> bool:
         path = _path(text)
         if name := _hub_name(text):
             snapshot = local_snapshot(name)
-            return bool(
-                hub.find_model(name, precision) or (snapshot and _holds_model(ModelFolder(snapshot), precision))
-            )
+            return bool(hub.is_cached(name, precision) or (snapshot and _holds_model(ModelFolder(snapshot), precision)))
         if path.suffix == ".onnx" and not path.is_dir():
             return _is_whole(ModelFolder(path.parent), path.name)
         return _holds_model(ModelFolder(path), precision)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ortgen._errors import ModelError
+from ortgen.sources.staging import files_in, staged
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -83,7 +84,7 @@ def sweep() -> int:
             continue
         with suppress(OSError), _lock(name).acquire(blocking=False):  # It is being built, or is another user's.
             if not _read_entry(folder):  # Its build may have ended just now.
-                freed += sum(path.stat().st_size for path in _files_in(folder))
+                freed += sum(path.stat().st_size for path in files_in(folder))
                 shutil.rmtree(folder, ignore_errors=True)
     return freed
 
@@ -108,26 +109,14 @@ def obtain(key: Key, build: Callable[[Path], None]) -> Path:
 
 
 def _build(key: Key, build: Callable[[Path], None]) -> Path:
-    final, staging = root() / key.name, root() / (key.name + _STAGING)
-    folder = staging / "entry"  # One level down, so that a builder's own temporary siblings are swept up too.
-    try:
-        shutil.rmtree(staging, ignore_errors=True)
-        folder.mkdir(parents=True)
+    final, scratch = root() / key.name, root() / (key.name + _STAGING)
+    _discard(final)
+    shutil.rmtree(scratch, ignore_errors=True)
+    with staged(final, scratch) as folder:
         build(folder)
-        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in _files_in(folder)}
+        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files_in(folder)}
         (folder / _MANIFEST).write_text(json.dumps(asdict(key) | {"files": sizes}, indent=2))
-        for path in _files_in(folder):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        _discard(final)
-        folder.rename(final)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
     return final
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _read_entry(folder: Path) -> CacheEntry | None:

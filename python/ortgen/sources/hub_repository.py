@@ -16,6 +16,10 @@ _NAME = re.compile(
 )
 
 
+class HubError(ModelError):
+    """The hub could not be reached, or would not give a repository's files."""
+
+
 @dataclass(frozen=True)
 class HubName:
     """owner/name[/subfolder][@revision]"""
@@ -106,10 +110,10 @@ class Repository:
         return self._fetched[1]
 
 
-def _hub_error(name: HubName, error: Exception) -> ModelError:
+def _hub_error(name: HubName, error: Exception) -> HubError:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         cause = f"the hub answered {status}: check the name, and for a gated or private model set HF_TOKEN"
     else:
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return ModelError(f"{name.text} is not a local folder, and could not be fetched from the hub ({cause})")
+    return HubError(f"{name.text} is not a local folder, and could not be fetched from the hub ({cause})")
