@@ -11,7 +11,7 @@ namespace ortgen::kernels {
 
 enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kSigmoid, kTanh, kRelu };
 
-// 32 activations at int8.
+// A quantisation block: 32 activations at int8.
 struct QuantisedBlock {
   int8_t values[kBlock];
   float scale;
@@ -43,7 +43,7 @@ struct NormArgs {
   const float* weight;
   const float* bias;  // Optional.
   float epsilon;
-  bool centre;  // Layer norm if set, else RMS norm.
+  bool subtract_mean;  // Layer norm if set, else RMS norm.
 };
 
 struct RotaryArgs {
@@ -81,7 +81,7 @@ struct AttendArgs {
   const float* queries;   // [count, head_size], rotated and scaled
   size_t count;
   Range visible[kMaxQueries];  // The positions each query attends to; both ends rise with the query.
-  bool cold;                   // No other queries have just read these pages, so they are worth prefetching.
+  bool prefetch;               // Worth it unless other queries have just read these pages.
 };
 
 struct Kernels {

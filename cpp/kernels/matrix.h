@@ -2,7 +2,7 @@
 //
 // Outputs are grouped in panels of 16, stored one after another, so a product reads memory front to back.
 //   float32 panel:   [inputs][16] floats.
-//   quantised panel: one record per block of 32 inputs:
+//   quantised panel: one record per quantisation block of 32 inputs:
 //     16 float16 scales;
 //     only if asymmetric: 16 int8 zero points relative to the middle of the range, and 16 bytes of padding;
 //     groups of [16 outputs][4 consecutive inputs] bytes, the shape that dot-product instructions take.

@@ -17,4 +17,9 @@ inline void expect_width(const char* what, size_t width) {
   if (width == 0 || width > kWidest) throw ModelError(what, " must be from 1 to ", kWidest, ", not ", width);
 }
 
+inline void expect_columns(const char* what, size_t first, size_t count, size_t width) {
+  if (first > width || count > width - first)
+    throw ModelError("an operation needs ", count, " columns of ", what, " from column ", first, ", but has ", width);
+}
+
 }  // namespace ortgen

@@ -26,10 +26,9 @@ bool spin_until(Ready ready) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(size_t threads)
-    : shares_(threads), helpers_(std::make_unique<std::vector<std::thread>>()), process_(getpid()) {
+ThreadPool::ThreadPool(size_t threads) : shares_(threads) {
   try {
-    for (size_t self = 1; self < threads; ++self) helpers_->emplace_back([this, self] { serve(self); });
+    start();
   } catch (...) {
     stop();
     throw;
@@ -43,10 +42,23 @@ ThreadPool::~ThreadPool() {
     static_cast<void>(helpers_.release());  // A forked child has the handles but not the threads.
 }
 
+void ThreadPool::restart_if_forked() {
+  if (getpid() == process_) return;
+  static_cast<void>(helpers_.release());
+  start();
+}
+
+void ThreadPool::start() {
+  helpers_ = std::make_unique<std::vector<std::thread>>();
+  process_ = getpid();
+  for (size_t self = 1; self < shares_.size(); ++self) helpers_->emplace_back([this, self] { serve(self); });
+}
+
 void ThreadPool::stop() {
   stopping_ = true;
   ++posted_;
   posted_.notify_all();
+  if (!helpers_) return;
   for (std::thread& helper : *helpers_) helper.join();
 }
 
@@ -90,7 +102,7 @@ size_t ThreadPool::work(size_t self) {
       const uint64_t count = kernels::ceil_div(end - next, 3), first = own ? next : end - count;
       const uint64_t rest = own ? tasks + count : tasks - (count << 32);
       if (!share.compare_exchange_weak(tasks, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
-      for (uint64_t task = first; task < first + count; ++task) job_.run(job_.state, task);
+      for (uint64_t task = first; task < first + count; ++task) job_.call(job_.state, task);
       done += count;
       tasks = rest;
     }

@@ -13,15 +13,17 @@
 
 namespace ortgen {
 
-// Each thread starts on its own run of tasks, so it reads weights front to back, and then helps with the others'. The
-// caller works too and waits only for tasks that were claimed: a thread that is asleep, has lost its core or did not
-// survive a fork holds nothing up. One job at a time.
+// Each thread starts on its own share of the tasks, so it reads weights front to back, and then helps with the others'.
+// The caller works too and waits only for tasks that were claimed: a thread that is asleep or has lost its core holds
+// nothing up. One job at a time.
 class ThreadPool final : public Workers {
  public:
   explicit ThreadPool(size_t threads);
   ~ThreadPool() override;
 
   size_t threads() const override { return shares_.size(); }
+  // A forked child has none of the helpers, so this starts its own. It costs a system call: use it between passes.
+  void restart_if_forked();
 
  private:
   struct alignas(64) Share {
@@ -31,11 +33,12 @@ class ThreadPool final : public Workers {
   void dispatch(const Job& job) override;
   void serve(size_t self);
   size_t work(size_t self);
+  void start();
   void stop();
 
   std::vector<Share> shares_;
   std::unique_ptr<std::vector<std::thread>> helpers_;
-  const pid_t process_;
+  pid_t process_ = 0;  // The one in which the helpers run.
   // Read only after claiming a task, and the next job cannot be posted until that task is reported.
   alignas(64) Job job_{};
   std::atomic<uint32_t> posted_ = 0;

@@ -1,8 +1,11 @@
 #include "ops/tuned_program.h"
 
+#include <nlohmann/json.hpp>
+
 #include "kernels/isa.h"
-#include "ops/expect.h"
-#include "ops/operators.h"
+#include "ops/ort_operators.h"
+#include "ops/region_builder.h"
+#include "runtime/errors.h"
 
 namespace ortgen {
 namespace {
@@ -17,17 +20,13 @@ const kernels::Kernels& selected_kernels() {
 
 }  // namespace
 
-TunedProgram::TunedProgram() : kernels_(selected_kernels()) {}
+TunedProgram::TunedProgram(std::string_view description, const TensorReader& read) : kernels_(selected_kernels()) {
+  WeightLoader loader(weights_, read);
+  for (const nlohmann::json& region : nlohmann::json::parse(description))
+    regions_.push_back(build_region(region, loader, cache_));
+}
 
 TunedProgram::~TunedProgram() = default;
-
-LayerCache TunedProgram::add_layer_cache(size_t kv_heads, kernels::PageFormat format) {
-  expect_width("kv_num_heads", kv_heads);
-  expect_width("head size", format.head_size);
-  const LayerCache cache{block_bytes_, kv_heads, format};
-  block_bytes_ = cache.page_offset(kv_heads);
-  return layer_caches_.emplace_back(cache);
-}
 
 void TunedProgram::register_operators(Ort::SessionOptions& options, int threads) {
   if (operators_) throw ArgumentError("a tuned program serves one model only");

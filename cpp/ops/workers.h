@@ -12,7 +12,7 @@ class Workers {
  public:
   // Tasks must not throw.
   struct Job {
-    void (*run)(void* state, size_t task);
+    void (*call)(void* state, size_t task);
     void* state;
     size_t tasks;
   };

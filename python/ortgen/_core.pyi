@@ -14,114 +14,15 @@ import numpy.typing
 @typing.type_check_only
 class _Pybind11Type(type): ...
 
-class RoutineValue(metaclass=_Pybind11Type):
-    """
-    A matrix inside a routine.
-    """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
-
-class Projection(metaclass=_Pybind11Type):
-    """
-    A packed matrix and its bias.
-    """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
-
-class LayerCache(metaclass=_Pybind11Type):
-    """
-    One layer's place in the paged cache.
-    """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
-
-class RotaryTable(metaclass=_Pybind11Type):
-    """
-    Cosines and sines by position.
-    """
-    def __init__(
-        self,
-        pairs: typing.SupportsInt,
-        cos: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        sin: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        beyond: typing.SupportsInt,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class Routine(metaclass=_Pybind11Type):
-    """
-    The steps of one node. Each method adds one and returns its result.
-    """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def activation(self, input: RoutineValue, name: str) -> RoutineValue: ...
-    def attention(
-        self,
-        query: tuple[RoutineValue, typing.SupportsInt],
-        key: tuple[RoutineValue, typing.SupportsInt],
-        value: tuple[RoutineValue, typing.SupportsInt],
-        heads: typing.SupportsInt,
-        cache: LayerCache,
-        scale: typing.SupportsFloat,
-        softcap: typing.SupportsFloat,
-        window: typing.SupportsInt,
-        rotary: collections.abc.Sequence[RotaryTable],
-        interleaved: bool,
-    ) -> RoutineValue: ...
-    def columns(self, input: RoutineValue, first: typing.SupportsInt, width: typing.SupportsInt) -> RoutineValue: ...
-    def combine(self, multiply: bool, left: RoutineValue, right: RoutineValue) -> RoutineValue: ...
-    def combine_constant(
-        self, multiply: bool, left: RoutineValue, row: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]
-    ) -> RoutineValue: ...
-    def embedding(self, table: Projection) -> RoutineValue: ...
-    def input(self, width: typing.SupportsInt) -> RoutineValue: ...
-    def linear(
-        self,
-        input: RoutineValue,
-        main: Projection,
-        activation: str,
-        multiplier: Projection | None,
-        residual: RoutineValue | None,
-    ) -> RoutineValue: ...
-    def norm(
-        self,
-        input: RoutineValue,
-        weight: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
-        epsilon: typing.SupportsFloat,
-        centre: bool,
-    ) -> RoutineValue: ...
-    def selection(self, input: RoutineValue) -> RoutineValue: ...
-    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
-
 class TunedProgram(metaclass=_Pybind11Type):
     """
-    The weights and routines behind a rewritten graph.
+    The weights and regions behind a rewritten graph.
     """
-    def __init__(self) -> None: ...
+    def __init__(self, description: str, read: collections.abc.Callable[[int], typing.Any]) -> None:
+        """
+        `description` is JSON, and `read` gives the array of each tensor that it refers to by number.
+        """
     def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def add_layer_cache(
-        self, kv_heads: typing.SupportsInt, head_size: typing.SupportsInt, half: bool
-    ) -> LayerCache: ...
-    def add_routine(self) -> Routine: ...
-    def pack_float(
-        self,
-        inputs: typing.SupportsInt,
-        outputs: typing.SupportsInt,
-        transposed: bool,
-        values: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
-    ) -> Projection: ...
-    def pack_quantised(
-        self,
-        inputs: typing.SupportsInt,
-        outputs: typing.SupportsInt,
-        bits: typing.SupportsInt,
-        group_size: typing.SupportsInt,
-        values: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8],
-        scales: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
-        zero_points: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8] | None,
-        bias: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None,
-    ) -> Projection: ...
     @property
     def instruction_set(self) -> str: ...
     @property

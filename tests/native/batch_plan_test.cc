@@ -30,8 +30,9 @@ int main() {
   const std::vector<int32_t> sound = {31, 2, 1, 7, 8, 0, 3, 0, 1, 1, 9, 2};
   BatchPlan plan;
   plan.read(sound, kPoolBlocks);
-  testing::check(plan.rows() == 3 && plan.logit_rows() == 2, "the rows of both runs are counted");
-  testing::check(plan.run_of(1).blocks[1] == 3 && plan.run_of(2).blocks[0] == 2, "each row finds its own blocks");
+  testing::check(plan.rows() == 3 && plan.logit_rows() == 2, "the rows of both segments are counted");
+  testing::check(plan.segment_of(1).blocks[1] == 3 && plan.segment_of(2).blocks[0] == 2,
+                 "each row finds its own blocks");
 
   for (int length = 1; length < 7; ++length) check_refused({sound.begin(), sound.begin() + length}, "ends early");
   check_refused({INT_MAX, 1, 1, 9, 0}, "ends early");

@@ -40,16 +40,17 @@ void test_elementwise(const Kernels& kernels, size_t width) {
   }
 }
 
-void test_norm(const Kernels& kernels, size_t width, bool centre) {
+void test_norm(const Kernels& kernels, size_t width, bool subtract_mean) {
   std::vector<float> x = random_floats(width), output(width);
   for (float& value : x) value += 2;
   const std::vector<float> weight = random_floats(width), bias = random_floats(width);
-  const double mean = centre ? std::accumulate(x.begin(), x.end(), 0.0) / width : 0;
+  const double mean = subtract_mean ? std::accumulate(x.begin(), x.end(), 0.0) / width : 0;
   double variance = 0;
   for (const float value : x) variance += (value - mean) * (value - mean) / width;
-  kernels.normalise({width, weight.data(), centre ? bias.data() : nullptr, 0.01f, centre}, x.data(), output.data());
+  kernels.normalise({width, weight.data(), subtract_mean ? bias.data() : nullptr, 0.01f, subtract_mean}, x.data(),
+                    output.data());
   const auto expected = [&](size_t i) {
-    return (x[i] - mean) / std::sqrt(variance + 0.01) * weight[i] + (centre ? bias[i] : 0);
+    return (x[i] - mean) / std::sqrt(variance + 0.01) * weight[i] + (subtract_mean ? bias[i] : 0);
   };
   check_close(output, tabulate(width, expected), 2e-6, "norm of " + std::to_string(width));
 }

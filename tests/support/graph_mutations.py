@@ -89,8 +89,8 @@ def drop_node(graph, rng):
 def forge_our_node(graph, rng):
     node = rng.choice(graph.node)
     reads = node.input[:1] if rng.random() < 0.7 else [any_name(graph, rng) for _ in range(3)]
-    kind, routine = rng.choice(["Rows", "Rows", "Layer"]), rng.choice(INTEGERS)
-    node.CopyFrom(helper.make_node(kind, reads, node.output[:1], domain="ortgen", routine=routine))
+    kind, region = rng.choice(["Region", "Region", "PagedRegion"]), rng.choice(INTEGERS)
+    node.CopyFrom(helper.make_node(kind, reads, node.output[:1], domain="ortgen", region=region))
 
 
 MUTATIONS = [rewire, rewire, retype, change_attribute, change_constant, change_interface, drop_node, forge_our_node]

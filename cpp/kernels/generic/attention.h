@@ -49,8 +49,8 @@ void store_token(PageFormat format, const float* key, const float* value, std::b
   store_in(format, key, value, reinterpret_cast<float*>(page), slot);
 }
 
-// Scores to weights, in place. Lanes outside `visible` become 0, which changes no sum.
-void soften(float* scores, Range computed, Range visible, float softcap, float* statistics) {
+// Scores to weights, in place; `finish` divides by their sum. Lanes outside `visible` become 0, which changes no sum.
+void softmax(float* scores, Range computed, Range visible, float softcap, float* statistics) {
   float* const row = scores + computed.begin;
   const size_t count = computed.end - computed.begin;
   if (softcap > 0) {
@@ -77,7 +77,7 @@ void soften(float* scores, Range computed, Range visible, float softcap, float* 
 class Lookahead {
  public:
   Lookahead(const AttendArgs& args, size_t span) : args_(args) {
-    if (!args.cold) return;
+    if (!args.prefetch) return;
     // Each span fetches the next. The first must also fetch itself, at twice the pace.
     const size_t start = span * kSpanTokens, begin = args.visible[0].begin;
     pace_ = begin >= start ? 2 : 1;
@@ -85,12 +85,12 @@ class Lookahead {
     end_ = ceil_div(args.visible[args.count - 1].end, kPageTokens);
   }
 
-  // For a loop that uses `step` bytes in each of its turns.
-  ORTGEN_INLINE Prefetch take(size_t turns, size_t step) {
+  // For a loop that uses `stride` bytes in each of its turns.
+  ORTGEN_INLINE Prefetch take(size_t turns, size_t stride) {
     if (page_ >= end_) return {args_.pages, 0};
     const std::byte* page = args_.pages + static_cast<size_t>(args_.blocks[page_]) * args_.block_bytes;
-    const Prefetch prefetch{page + offset_, step * pace_};
-    if ((offset_ += turns * prefetch.step) >= args_.format.bytes()) ++page_, offset_ = 0;
+    const Prefetch prefetch{page + offset_, stride * pace_};
+    if ((offset_ += turns * prefetch.stride) >= args_.format.bytes()) ++page_, offset_ = 0;
     return prefetch;
   }
 
@@ -114,9 +114,9 @@ class SpanAttention {
     const size_t stride = args_.format.value_stride();
     for (size_t page = pages_.begin; page < pages_.end; ++page) score(page);
     for (size_t r = 0; r < kRows; ++r) {
-      soften(weights_[r], {pages_.begin * kPageTokens, pages_.end * kPageTokens},
-             {relative(args_.visible[r].begin), relative(args_.visible[r].end)}, args_.softcap,
-             partials + r * args_.format.partial_floats() + stride);
+      softmax(weights_[r], {pages_.begin * kPageTokens, pages_.end * kPageTokens},
+              {relative(args_.visible[r].begin), relative(args_.visible[r].end)}, args_.softcap,
+              partials + r * args_.format.partial_floats() + stride);
     }
     size_t column = 0;
     for (; column + kColumns * kPanel <= stride; column += kColumns * kPanel) mix<kColumns>(column, partials);

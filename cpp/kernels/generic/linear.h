@@ -73,10 +73,10 @@ void panel_product(const Matrix& matrix, size_t panel, const void* input, Range 
 }
 
 void product(const Matrix& matrix, size_t panel, const void* input, Range rows, float* sums) {
-  auto* run = &panel_product<32, false>;
-  if (matrix.bits == 4) run = matrix.asymmetric ? &panel_product<4, true> : &panel_product<4, false>;
-  if (matrix.bits == 8) run = matrix.asymmetric ? &panel_product<8, true> : &panel_product<8, false>;
-  run(matrix, panel, input, rows, sums);
+  auto* product = &panel_product<32, false>;
+  if (matrix.bits == 4) product = matrix.asymmetric ? &panel_product<4, true> : &panel_product<4, false>;
+  if (matrix.bits == 8) product = matrix.asymmetric ? &panel_product<8, true> : &panel_product<8, false>;
+  product(matrix, panel, input, rows, sums);
 }
 
 ORTGEN_INLINE Floats projected(const Projection& projection, size_t column, const float* sums) {

@@ -83,7 +83,7 @@ ORTGEN_INLINE Floats apply(Activation activation, Floats x) {
 // Prefetches are spread through a loop, one a turn: the processor drops most of a burst.
 struct Prefetch {
   const std::byte* from;
-  size_t step;
+  size_t stride;
 };
 
 // sums[r][c] += left[r][k] * right[k][16c..16c+15], for k in order. Both float products and attention are made of it.
@@ -94,7 +94,7 @@ ORTGEN_INLINE void accumulate(Floats (&sums)[kRows][kColumns], const float* left
   for (size_t k = 0; k < depth; ++k, right += right_stride) {
     Floats columns[kColumns];
     for (size_t c = 0; c < kColumns; ++c) columns[c] = load(right + c * kPanel);
-    __builtin_prefetch(prefetch.from + k * prefetch.step);
+    __builtin_prefetch(prefetch.from + k * prefetch.stride);
     for (size_t r = 0; r < kRows; ++r) {
       const Floats factor = splat(left[r * left_stride + k]);
       for (size_t c = 0; c < kColumns; ++c) sums[r][c] = fma(factor, columns[c], sums[r][c]);

@@ -9,7 +9,7 @@ namespace {
 void normalise(const NormArgs& args, const float* input, float* output) {
   const size_t width = args.width;
   float mean = 0;
-  if (args.centre) {
+  if (args.subtract_mean) {
     Floats sum = splat(0);
     for (size_t i = 0; i < width; i += kPanel) sum = sum + load_up_to(input + i, width - i);
     mean = sum_lanes(sum) / static_cast<float>(width);

@@ -91,18 +91,18 @@ ORTGEN_INLINE void dot(const std::byte* groups, const QuantisedBlock* input, siz
   const __m256i nibble = _mm256_set1_epi8(15), ones = _mm256_set1_epi16(1);
   __m256i sums[kRows][2];
 #pragma GCC unroll 8
-  for (size_t step = 0; step < 8; ++step) {
-    const size_t group = step / 2 + step % 2 * 4;
+  for (size_t turn = 0; turn < 8; ++turn) {
+    const size_t group = turn / 2 + turn % 2 * 4;
     __m256i weights[2];
     for (size_t half = 0; half < 2; ++half) {
-      const __m256i both = load_bytes(groups + step / 2 * 64 + half * 32);
-      weights[half] = _mm256_and_si256(step % 2 ? _mm256_srli_epi16(both, 4) : both, nibble);
+      const __m256i both = load_bytes(groups + turn / 2 * 64 + half * 32);
+      weights[half] = _mm256_and_si256(turn % 2 ? _mm256_srli_epi16(both, 4) : both, nibble);
     }
     for (size_t r = 0; r < kRows; ++r) {
       const __m256i activations = _mm256_set1_epi32(group_of(input[r * stride], group));
       for (size_t half = 0; half < 2; ++half) {
         const __m256i products = _mm256_maddubs_epi16(weights[half], activations);
-        sums[r][half] = settled(step ? _mm256_add_epi16(sums[r][half], products) : products);
+        sums[r][half] = settled(turn ? _mm256_add_epi16(sums[r][half], products) : products);
       }
     }
   }

@@ -8,7 +8,8 @@ from ortgen._errors import ModelError
 from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.settings import Settings
 from ortgen.config.whisper import infer_whisper_config
-from ortgen.graph.graph_file import GraphFacts, Shape, read_graph
+from ortgen.graph.facts import GraphFacts, Shape
+from ortgen.graph.graph_file import read_graph
 from ortgen.sources.folder import ModelFolder
 
 _DEFAULT_CONTEXT_LENGTH = 1024
@@ -22,7 +23,7 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
     settings = Settings.read(folder, "config.json", optional=True)
     if settings.get("model_type") == "whisper":
         return infer_whisper_config(folder, filename, settings, tokenizer_folder)
-    _, facts = read_graph(folder, filename)
+    facts = read_graph(folder, filename).facts
     graph = folder.path / filename
     if settings.get("is_encoder_decoder") or "encoder_hidden_states" in facts.inputs:
         found = f"has the model_type {settings.get('model_type')!r:.80}" if settings.values else "is missing"

@@ -1,32 +1,35 @@
-"""Edits that let ONNX Runtime run a graph as ortgen needs it. They happen in memory."""
+"""Edits in memory that let ONNX Runtime run a graph as ortgen needs it. Each returns whether it changed anything."""
 
 import math
 import os
 from pathlib import Path
 
-from ortgen.graph.graph_file import GraphFacts, tensors
-from ortgen.graph.onnx_messages import ModelProto, TensorProto
+from ortgen.graph.facts import tensors
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import TensorProto
 
 
-def follow_links(model: ModelProto, facts: GraphFacts, path: Path) -> Path | None:
-    """Point `model` straight at external data that links lead to, as ONNX Runtime follows none out of its folder.
+def follow_links(file: GraphFile) -> bool:
+    """Point `file` straight at external data that links lead to, as ONNX Runtime follows none out of its folder.
 
-    Returns the path to load the edited model as, or None if there are no such links. Call `check_external_data` first.
+    This changes `file.path`. Call `check_external_data` first.
     """
-    real = {name: Path(os.path.realpath(path.parent / name)) for name in facts.external_sizes}
-    if all(file.is_relative_to(os.path.realpath(path.parent)) for file in real.values()):
-        return None
-    folder = Path(os.path.commonpath([file.parent for file in real.values()]))
-    for tensor in tensors(model):
+    path = file.path
+    real = {name: Path(os.path.realpath(path.parent / name)) for name in file.facts.external_sizes}
+    if all(target.is_relative_to(os.path.realpath(path.parent)) for target in real.values()):
+        return False
+    folder = Path(os.path.commonpath([target.parent for target in real.values()]))
+    for tensor in tensors(file.model):
         for entry in tensor.external_data:
             if entry.key == "location" and entry.value in real:
                 entry.value = real[entry.value].relative_to(folder).as_posix()
-    return folder / path.name
+    file.path = folder / path.name
+    return True
 
 
-def widen_empty_defaults(model: ModelProto) -> bool:
-    """Turn LoRA defaults of rank 0 into zeros of rank 1, which also add nothing. Returns whether there were any."""
-    graph = model.graph
+def widen_empty_defaults(file: GraphFile) -> bool:
+    """Turn LoRA defaults of rank 0 into zeros of rank 1, which also add nothing."""
+    graph = file.graph.proto
     factors = {name for node in graph.node if node.op_type == "MatMul" for name in node.input[1:]}
     replaceable = factors & {value.name for value in graph.input}
     sizes: dict[int, int] = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2}
@@ -37,11 +40,11 @@ def widen_empty_defaults(model: ModelProto) -> bool:
     return bool(empty)
 
 
-def keep_whole_caches(model: ModelProto) -> bool:
-    """Stop attention nodes evicting what has left their window, which rewinding needs. Returns whether any did."""
+def keep_whole_caches(file: GraphFile) -> bool:
+    """Stop attention nodes evicting what has left their window, which rewinding needs."""
     evicting = [
         (node, attribute)
-        for node in model.graph.node
+        for node in file.graph.nodes
         for attribute in node.attribute
         if node.op_type == "GroupQueryAttention" and attribute.name == "sliding_window_cache"
     ]

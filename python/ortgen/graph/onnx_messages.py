@@ -1,37 +1,18 @@
-"""ONNX's protobuf classes, and the few helpers that loading needs.
+"""ONNX's protobuf classes, and the few helpers that loading needs."""
 
-Importing the onnx package takes about a second, several times as long as loading a small model; most of it goes on
-registering number formats with NumPy. So this runs only the package's generated module. The classes are the same ones.
-"""
-
-import importlib.util
 from collections.abc import Sequence
-from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-
-def _generated_module() -> ModuleType:
-    package = importlib.util.find_spec("onnx")
-    if package is not None and package.origin is not None:
-        path = Path(package.origin).with_name("onnx_ml_pb2.py")
-        spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)
-        if path.is_file() and spec is not None and spec.loader is not None:
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return module
-    return importlib.import_module("onnx")
-
+from ortgen.graph.onnx_schema import message_class
 
 if TYPE_CHECKING:
     from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 else:
-    _module = _generated_module()
-    AttributeProto, GraphProto, ModelProto = _module.AttributeProto, _module.GraphProto, _module.ModelProto
-    NodeProto, TensorProto, ValueInfoProto = _module.NodeProto, _module.TensorProto, _module.ValueInfoProto
+    AttributeProto, GraphProto, ModelProto = map(message_class, ("AttributeProto", "GraphProto", "ModelProto"))
+    NodeProto, TensorProto, ValueInfoProto = map(message_class, ("NodeProto", "TensorProto", "ValueInfoProto"))
 
 # NumPy's type, and the field that holds the values when raw_data does not.
 _TYPES: dict[int, tuple[type[np.generic], str]] = {
@@ -40,6 +21,7 @@ _TYPES: dict[int, tuple[type[np.generic], str]] = {
     TensorProto.INT32: (np.int32, "int32_data"),
     TensorProto.INT64: (np.int64, "int64_data"),
 }
+_SCALARS: dict[int, str] = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
 
 
 def numpy_type(data_type: int) -> np.dtype[Any]:
@@ -57,13 +39,9 @@ def inline_values(tensor: TensorProto) -> NDArray[Any]:
 
 def attribute_value(attribute: AttributeProto) -> Any:
     """An int, a float, bytes or a list of ints; None for other kinds."""
-    kinds: dict[int, object] = {
-        AttributeProto.INT: attribute.i,
-        AttributeProto.FLOAT: attribute.f,
-        AttributeProto.STRING: attribute.s,
-        AttributeProto.INTS: list(attribute.ints),
-    }
-    return kinds.get(attribute.type)
+    if attribute.type == AttributeProto.INTS:
+        return list(attribute.ints)
+    return getattr(attribute, _SCALARS[attribute.type]) if attribute.type in _SCALARS else None
 
 
 def make_node(op_type: str, inputs: Sequence[str], output: str, domain: str = "", **integers: int) -> NodeProto:

@@ -51,7 +51,7 @@ def _fetch(url: str, target: Path) -> None:
         raise ModelError(f"cannot download {url}: it ended after {target.stat().st_size} of {expected} bytes")
     # Checked now, or an error page would be cached for good.
     try:
-        _, facts = read_graph(ModelFolder(target.parent), target.name)
+        facts = read_graph(ModelFolder(target.parent), target.name).facts
     except ModelError as error:
         raise ModelError(str(error).replace(str(target), url)) from None
     if facts.external_sizes:

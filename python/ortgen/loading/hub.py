@@ -119,7 +119,7 @@ def _with_weights(repository: Repository, companions: Iterable[str], graphs: lis
     files = sorted({*repository.matching(*companions), *repository.files.intersection(graphs)})
     folder = ModelFolder(repository.download(files))
     for graph in repository.files.intersection(graphs):
-        names = read_graph(folder, graph)[1].external_sizes
+        names = read_graph(folder, graph).facts.external_sizes
         files += repository.files & {posixpath.normpath(posixpath.join(graph, "..", name)) for name in names}
     return files
 

@@ -106,7 +106,7 @@ def _is_whole(folder: ModelFolder, graph: str) -> bool:
     """Raises ModelError for what is damaged. A large graph holds its own weights, and is not read."""
     path = folder.file(graph)
     if path.is_file() and path.stat().st_size < _LARGEST_GRAPH_PROBED:
-        check_external_data(read_graph(folder, graph)[1], folder, graph)
+        check_external_data(read_graph(folder, graph))
     return path.is_file()
 
 

@@ -9,12 +9,12 @@ from ortgen._errors import ArgumentError
 from ortgen.config.genai_config import provider_options
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.whisper import is_whisper
+from ortgen.graph.facts import GraphFacts
 from ortgen.graph.graph_edits import follow_links, keep_whole_caches, widen_empty_defaults
-from ortgen.graph.graph_file import GraphFacts, check_external_data, check_heads, describe, parse
+from ortgen.graph.graph_file import check_external_data, check_heads, read_graph
 from ortgen.model.positions import position_limit
 from ortgen.model.whisper_parts import prepare_whisper
-from ortgen.tuning import Tuning, tune
-from ortgen.tuning.lowering import Interface
+from ortgen.tuning import Interface, Tuning, explain, tune
 
 
 @dataclass(frozen=True)
@@ -42,29 +42,37 @@ def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None)
     external = dict(model_data)
     filename = files.config["model"]["decoder"]["filename"]
     data = external.pop(filename, None)
-    model = parse(files.graph, data)
-    facts = describe(model, files.graph)
+    file = read_graph(files.folder, filename, data)
+    facts, decoder = file.facts, files.config["model"]["decoder"]
     if unused := sorted(external.keys() - facts.external_sizes.keys()):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
-    check_external_data(facts, files.folder, filename, external)
-    check_heads(model, files.config["model"]["decoder"], files.graph)
-    limit = position_limit(model, files)
+    check_external_data(file, external)
+    check_heads(file, decoder.get("num_key_value_heads"), decoder.get("head_size"))
+    limit = position_limit(facts, files)
 
-    moved = None if external else follow_links(model, facts, files.graph)
+    moved = file.path if not external and follow_links(file) else None
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
     on_webgpu = any("WebGpu" in entry for entry in provider_options(files.config))
-    if any([keep_whole_caches(model), on_webgpu and widen_empty_defaults(model), moved]):
-        data = model.SerializeToString()
+    if any([keep_whole_caches(file), on_webgpu and widen_empty_defaults(file), moved]):
+        data = file.model.SerializeToString()
 
     obstacle = _obstacle_to_tuning(files, bool(external), tuned) or _disagreement(files, facts)
-    tuning = Tuning(None, None, obstacle) if obstacle else tune(model, (moved or files.graph).parent, files.config)
+    tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, _interface(files))
     traits = _core.GraphTraits(facts.attends_by_length, facts.cache_in_place, facts.rotary_switch_length, limit)
-    return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, tuning.reason, path=moved)
+    return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, explain([tuning]), path=moved)
+
+
+def _interface(files: ModelFiles) -> Interface:
+    decoder = files.config["model"]["decoder"]
+    fed = (decoder.get("inputs", {}).get(name, name) for name in ("input_ids", "attention_mask", "position_ids"))
+    ids, mask, positions = fed
+    logits, vocab_size = decoder.get("outputs", {}).get("logits", "logits"), files.config["model"].get("vocab_size", 0)
+    return Interface(ids, mask, positions, logits, vocab_size, may_page=True, may_select_logit_rows=True)
 
 
 def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
     """A rewritten graph declares no cache and no vocabulary, so only the stock decoder can fault the config."""
-    interface = Interface.of(files.config)
+    interface = _interface(files)
     if (logits := facts.outputs.get(interface.logits)) and logits[-1] not in (None, interface.vocab_size):
         return f"it does not give {interface.vocab_size} logits a token"
     decoder = files.config["model"]["decoder"]

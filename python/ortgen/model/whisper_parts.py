@@ -11,11 +11,11 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.genai_config import section
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.whisper import OPENERS, other_graphs
+from ortgen.graph.facts import GraphFacts
 from ortgen.graph.graph_edits import follow_links
-from ortgen.graph.graph_file import GraphFacts, check_external_data, check_heads, read_graph
+from ortgen.graph.graph_file import check_external_data, check_heads, read_graph
 from ortgen.model.positions import position_limit
-from ortgen.tuning.lowering import Interface
-from ortgen.tuning.whisper import WhisperTuning, tune_whisper
+from ortgen.tuning import Interface, Tuning, explain, tune
 
 _DEFAULT_MELS = 80
 
@@ -31,7 +31,7 @@ class WhisperGraph:
     data: bytes
     """Empty if the file is to be loaded as it is."""
     external: dict[str, bytes]
-    tuning: WhisperTuning
+    tuning: Tuning
     position_limit: _core.PositionLimit | None
 
 
@@ -63,30 +63,35 @@ def prepare_whisper(files: ModelFiles, model_data: dict[str, bytes], obstacle: s
     sources = {key: _source(graph) for key, graph in graphs.items()}
     opener = next((sources[key] for key in OPENERS if key in sources), None)
     names = _tensor_names(files.config, listener)
-    parts = _core.WhisperParts(sources.get("encoder"), opener, _core.WhisperNames(**names), decoder.tuning.shares_cross)
+    parts = _core.WhisperParts(
+        sources.get("encoder"), opener, _core.WhisperNames(**names), decoder.tuning.shares_cross_cache
+    )
     mels = _mels(files, graphs[listener].facts, names["features"])
-    return PreparedWhisper(decoder, parts, mels, obstacle or _reason([*graphs.values(), decoder]))
+    return PreparedWhisper(
+        decoder, parts, mels, obstacle or explain([graph.tuning for graph in (*graphs.values(), decoder)])
+    )
 
 
 def _prepare_graph(files: ModelFiles, name: str, model_data: dict[str, bytes], obstacle: str | None) -> WhisperGraph:
-    path, data = files.folder.file(name), model_data.get(name)
-    model, facts = read_graph(files.folder, name, data)
-    external = {file: model_data[file] for file in facts.external_sizes if file in model_data}
-    check_external_data(facts, files.folder, name, external)
-    check_heads(model, files.config["model"]["decoder"], path)
-    _check_vocabulary(facts, files.config, path)
-    limit = position_limit(model, files) if path == files.graph else None
-    if moved := None if external else follow_links(model, facts, path):
-        path, data = moved, model.SerializeToString()
+    data, decoder = model_data.get(name), files.config["model"]["decoder"]
+    file = read_graph(files.folder, name, data)
+    facts = file.facts
+    external = {key: model_data[key] for key in facts.external_sizes if key in model_data}
+    check_external_data(file, external)
+    check_heads(file, decoder.get("num_key_value_heads"), decoder.get("head_size"))
+    _check_vocabulary(facts, files.config, file.path)
+    limit = position_limit(facts, files) if file.path == files.graph else None
+    if not external and follow_links(file):
+        data = file.model.SerializeToString()
     batches = other_graphs(files.config).keys().isdisjoint(OPENERS)
-    tuning = WhisperTuning() if obstacle or external else tune_whisper(model, path.parent, batches=batches)
-    return WhisperGraph(name, path, facts, tuning.graph or data or b"", external, tuning, limit)
+    tuning = Tuning() if obstacle or external else tune(file, Interface(may_share_cross_cache=batches))
+    return WhisperGraph(name, file.path, facts, tuning.graph or data or b"", external, tuning, limit)
 
 
 def _check_vocabulary(facts: GraphFacts, config: dict[str, Any], path: Path) -> None:
-    names = Interface.of(config)
-    if (logits := facts.outputs.get(names.logits)) and logits[-1] not in (None, names.vocab_size):
-        raise ModelError(f"the config has vocab_size {names.vocab_size}, but {path} gives {logits[-1]} logits a token")
+    name, size = section(config, "model.decoder.outputs").get("logits", "logits"), config["model"].get("vocab_size", 0)
+    if (logits := facts.outputs.get(name)) and logits[-1] not in (None, size):
+        raise ModelError(f"the config has vocab_size {size}, but {path} gives {logits[-1]} logits a token")
 
 
 def _source(graph: WhisperGraph) -> _core.WhisperSource:
@@ -125,12 +130,3 @@ def _warn_of_session_options(config: dict[str, Any], keys: dict[str, str]) -> No
             if value and value != shared.get(name):
                 message = f"ignoring model.{key}.session_options.{name}: the decoder's options serve every graph"
                 warnings.warn(message, stacklevel=2)
-
-
-def _reason(graphs: list[WhisperGraph]) -> str:
-    products = sum(graph.tuning.products for graph in graphs)
-    programs = [graph.tuning.program for graph in graphs if graph.tuning.program]
-    changes = [f"{products} quantised products on the {programs[0].instruction_set} kernels"] if products else []
-    if graphs[-1].tuning.shares_cross:
-        changes.append("beams in one batch")
-    return f"in part ({', '.join(changes)})" if changes else "its graphs have no products that the kernels take"

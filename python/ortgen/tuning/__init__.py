@@ -1,41 +1,69 @@
-"""The rewrite that puts a graph on ortgen's CPU kernels. It happens in memory: the files stay standard ONNX."""
+"""The compiler that puts a graph on ortgen's CPU kernels: canonicalise, lower, emit. Files stay standard ONNX."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from ortgen import _core
-from ortgen.graph.onnx_messages import ModelProto
-from ortgen.tuning.graph import Graph, Unsupported
-from ortgen.tuning.lowering import Interface, lower
-from ortgen.tuning.paged import rewrite_whole
-from ortgen.tuning.partial import rewrite_in_part
+from ortgen.graph.graph_file import GraphFile
+from ortgen.tuning.canonical import canonicalise
+from ortgen.tuning.cross_cache import share_cross_cache
+from ortgen.tuning.emit import emit_graph, emit_program
+from ortgen.tuning.interface import Interface
+from ortgen.tuning.logit_rows import select_logit_rows
+from ortgen.tuning.lowering import lower
+from ortgen.tuning.operations.products import Linear
+
+__all__ = ["Interface", "Tuning", "explain", "tune"]
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """A rewritten graph and the program behind its nodes, or None for both; and why."""
+    """A rewritten graph and the program behind its nodes, or None for both; and what was done."""
 
-    graph: bytes | None
-    program: _core.TunedProgram | None
-    reason: str
+    graph: bytes | None = None
+    program: _core.TunedProgram | None = None
+    obstacle: str = ""
+    """Why no more was done. It completes "because ..."."""
+    products: int = 0
+    selects_logit_rows: bool = False
+    shares_cross_cache: bool = False
 
 
-def tune(model: ModelProto, folder: Path, genai_config: dict[str, Any]) -> Tuning:
-    """Rewrite as much of `model` as matches, in place. Its external data is in `folder`, and is not loaded yet."""
-    if _core.instruction_sets() == ["portable"]:
-        return Tuning(None, None, "this CPU has neither AVX2 nor NEON dot products")
-    program = _core.TunedProgram()
-    graph = Graph(model, folder)
-    interface = Interface.of(genai_config)
-    try:
-        operations = lower(graph, interface)
-    except Unsupported as obstacle:
-        changes = rewrite_in_part(graph, interface, program)
-        if not changes:
-            return Tuning(None, None, str(obstacle))
-        reason = f"in part ({', '.join(changes)}), because {obstacle}"
-    else:
-        rewrite_whole(graph, interface, operations, program)
-        reason = f"every layer runs on the {program.instruction_set} kernels"
-    return Tuning(model.SerializeToString(), program, reason)
+def tune(file: GraphFile, interface: Interface) -> Tuning:
+    """Rewrite as much of `file` as is understood. Its external data must be checked. A rewrite uses `file` up."""
+    has_kernels = _core.instruction_sets() != ["portable"]
+    if interface.may_page and not has_kernels:
+        return Tuning(obstacle="this CPU has neither AVX2 nor NEON dot products")
+    operations, obstacle = canonicalise(file, interface) if has_kernels else ({}, "")
+    paged = interface.may_page and not obstacle
+    selects = not paged and interface.may_select_logit_rows and select_logit_rows(file, interface, operations)
+    shares = not paged and interface.may_share_cross_cache and share_cross_cache(file)
+
+    outputs = [interface.logits] if paged else [output.name for output in file.graph.proto.output]
+    regions = lower(file.graph, operations, outputs, paged=paged)
+    if not (regions or selects or shares):
+        return Tuning(obstacle=obstacle)
+
+    program = emit_program(regions, file.path.parent)
+    linears = [item for region in regions for item in region.operations.values() if isinstance(item, Linear)]
+    products = sum(2 if linear.multiplier else 1 for linear in linears)
+    return Tuning(emit_graph(file, regions, interface, paged=paged), program, obstacle, products, selects, shares)
+
+
+def explain(tunings: Sequence[Tuning]) -> str:
+    """Why a model is tuned or not, from the tunings of all its graphs."""
+    programs = [tuning.program for tuning in tunings if tuning.program]
+    obstacle = next((tuning.obstacle for tuning in tunings if tuning.obstacle), "")
+    if not programs:
+        return obstacle or "its graphs have no products that the kernels take"
+    kernels = f"the {programs[0].instruction_set} kernels"
+    if len(programs) == len(tunings) and all(program.paged for program in programs):
+        return f"every layer runs on {kernels}"
+    products = sum(tuning.products for tuning in tunings)
+    changes = {
+        f"{products} quantised products on {kernels}": products > 0,
+        "logits only where they are needed": any(tuning.selects_logit_rows for tuning in tunings),
+        "beams in one batch": any(tuning.shares_cross_cache for tuning in tunings),
+    }
+    summary = f"in part ({', '.join(change for change, made in changes.items() if made)})"
+    return f"{summary}, because {obstacle}" if obstacle else summary

@@ -1,36 +1,48 @@
 """Folding biases, activations, gates and residual adds into the matrix products before them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from ortgen.tuning.operations import Activation, Arithmetic, Linear, Operation, Operations
+from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
+from ortgen.tuning.operations.products import Linear
+from ortgen.tuning.operations.rowwise import Activation, Arithmetic, Copy
 
-# Gives the operation that makes a value, if only one operation reads that value; else None.
+# Gives the operation that makes a value, if that value has only one reader; else None.
 _Private = Callable[[str], Operation | None]
 
 
-def fuse(operations: Operations) -> Operations:
-    """The same logits from fewer operations."""
-    for rule in (_silu, _bias, _activation, _gate, _residual):
-        operations = _apply(rule, operations)
+def fuse(operations: Operations, results: Collection[str]) -> Operations:
+    """The same `results` from fewer operations."""
+    operations = needed_for(_read_through_copies(operations), results)
+    for rule in (_copy, _silu, _bias, _activation, _gate, _residual):
+        operations = _apply(rule, operations, results)
     return operations
 
 
-def _apply(rule: Callable[[Operation, _Private], Operation | None], operations: Operations) -> Operations:
-    readers = Counter(name for operation in operations.values() for name in operation.reads)
+def _read_through_copies(operations: Operations) -> Operations:
+    originals: dict[str, str] = {}
+    direct: Operations = {}
+    for name, operation in operations.items():
+        reads = tuple(originals.get(read, read) for read in operation.reads)
+        direct[name] = operation if reads == operation.reads else replace(operation, reads=reads)
+        if isinstance(operation, Copy):
+            originals[name] = reads[0]
+    return direct
+
+
+def _apply(
+    rule: Callable[[Operation, _Private], Operation | None], operations: Operations, results: Collection[str]
+) -> Operations:
+    readers = Counter([*results, *(name for operation in operations.values() for name in operation.reads)])
     fused: Operations = {}
     for name, operation in operations.items():
         fused[name] = rule(operation, lambda read: fused[read] if readers[read] == 1 else None) or operation
-    needed = {next(reversed(fused))}
-    for name in reversed(fused):
-        if name in needed:
-            needed.update(fused[name].reads)
-    return {name: operation for name, operation in fused.items() if name in needed}
+    return needed_for(fused, results)
 
 
 def _operands(operation: Operation, *, multiply: bool) -> list[tuple[str, ...]]:
-    """Both orders of the two matrices that `operation` multiplies, or adds."""
+    """Both orders of the two values that `operation` multiplies, or adds."""
     if isinstance(operation, Arithmetic) and operation.multiply == multiply and operation.constant is None:
         return [operation.reads, operation.reads[::-1]]
     return []
@@ -41,6 +53,12 @@ def _bare(operation: Operation | None, *, activated: bool = False) -> Linear | N
     if isinstance(operation, Linear) and operation.multiplier is None and len(operation.reads) == 1:
         return operation if activated or not operation.activation else None
     return None
+
+
+def _copy(operation: Operation, private: _Private) -> Operation | None:
+    """A copy that is left is a result, so its original can be computed under its name."""
+    original = private(operation.reads[0]) if isinstance(operation, Copy) else None
+    return None if isinstance(original, Input) else original
 
 
 def _silu(operation: Operation, private: _Private) -> Operation | None:
@@ -68,7 +86,7 @@ def _activation(operation: Operation, private: _Private) -> Operation | None:
 def _gate(operation: Operation, private: _Private) -> Operation | None:
     for first, second in _operands(operation, multiply=True):
         gate, up = _bare(private(first), activated=True), _bare(private(second))
-        if gate and up and gate.reads == up.reads and gate.main.quantised == up.main.quantised:
+        if gate and up and gate.reads == up.reads and gate.main.matrix.quantised == up.main.matrix.quantised:
             return replace(gate, multiplier=up.main)
     return None
 

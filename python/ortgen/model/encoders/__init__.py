@@ -96,11 +96,10 @@ def _checked_source(folder: ModelFolder, filename: str) -> tuple[bytes, bytes]:
         graph_file,  # Imports the graph library, which is slow.
     )
 
-    path = folder.file(filename)
-    model, facts = graph_file.read_graph(folder, filename)
-    graph_file.check_external_data(facts, folder, filename)
-    moved = graph_edits.follow_links(model, facts, path)
-    return os.fsencode(moved or path), model.SerializeToString() if moved else b""
+    file = graph_file.read_graph(folder, filename)
+    graph_file.check_external_data(file)
+    moved = graph_edits.follow_links(file)
+    return os.fsencode(file.path), file.model.SerializeToString() if moved else b""
 
 
 def _session_options(spin: bool) -> dict[str, str]:

@@ -1,4 +1,4 @@
-// The custom operators through which ONNX Runtime calls a program's routines.
+// The custom operators through which ONNX Runtime calls a program's regions.
 #pragma once
 
 #include <memory>

@@ -1,0 +1,55 @@
+// The table of operations. Each kind is a dataclass of the same name in python/ortgen/tuning/operations/.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "ops/cache_layout.h"
+#include "ops/region.h"
+#include "ops/weights.h"
+
+namespace ortgen {
+
+// What an operation is built from.
+struct OperationSpec {
+  const nlohmann::json& fields;  // Those of its dataclass.
+  std::vector<Value> reads;      // All with the same rows.
+  size_t width;                  // Of its output.
+  WeightLoader& weights;
+  CacheLayout& cache;
+};
+
+// The sizes come from a model file, so a builder checks them, and throws ModelError.
+using BuildOperation = Operation(const OperationSpec& spec);
+
+struct OperationKind {
+  enum Rows {
+    kAny,       // It treats each row on its own.
+    kPlanned,   // It reads the batch plan, and has a row for every token.
+    kSelected,  // It reads the batch plan, and keeps the rows that need logits.
+  };
+
+  std::string_view name;
+  BuildOperation* build;
+  Rows rows = kAny;
+};
+
+BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_linear, build_norm,
+    build_selection, build_tied_embedding;
+
+inline constexpr OperationKind kOperationKinds[] = {
+    {"Activation", build_activation},
+    {"Arithmetic", build_arithmetic},
+    {"Attention", build_attention, OperationKind::kPlanned},
+    {"Columns", build_columns},
+    {"Copy", build_columns},
+    {"Linear", build_linear},
+    {"Norm", build_norm},
+    {"Selection", build_selection, OperationKind::kSelected},
+    {"TiedEmbedding", build_tied_embedding, OperationKind::kPlanned},
+};
+
+// "" names none.
+kernels::Activation activation_named(const std::string& name);
+
+}  // namespace ortgen

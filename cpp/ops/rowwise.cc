@@ -1,0 +1,90 @@
+// The operations that have no matrix and no cache.
+#include "ops/expect.h"
+#include "ops/operations.h"
+
+namespace ortgen {
+namespace {
+
+// body(frame, row, output row)
+template <class Body>
+Operation for_each_row(Body body) {
+  return [body](Frame& frame, const Value& output) {
+    frame.workers.for_each_row(frame.rows(output), output.width,
+                               [&](size_t row) { body(frame, row, frame.row(output, row)); });
+  };
+}
+
+// An input that must be as wide as the output.
+Value operand(const OperationSpec& spec, size_t index) {
+  expect_size("columns in an operand", spec.reads.at(index).width, spec.width);
+  return spec.reads[index];
+}
+
+}  // namespace
+
+kernels::Activation activation_named(const std::string& name) {
+  using enum kernels::Activation;
+  static const std::map<std::string, kernels::Activation> known{
+      {"", kNone},           {"silu", kSilu}, {"gelu", kGelu}, {"gelu_tanh", kGeluTanh},
+      {"sigmoid", kSigmoid}, {"tanh", kTanh}, {"relu", kRelu}};
+  return known.at(name);
+}
+
+// Each stretch of as many columns as there are weights is normalised on its own: the whole row, or one head.
+Operation build_norm(const OperationSpec& spec) {
+  const Value input = operand(spec, 0);
+  const auto weight = spec.weights.floats(spec.fields.at("weight")), bias = spec.weights.floats(spec.fields.at("bias"));
+  if (weight.empty() || input.width % weight.size())
+    throw ModelError(weight.size(), " norm weights do not fit ", input.width, " columns");
+  if (bias.data()) expect_size("norm biases", bias.size(), weight.size());
+  const kernels::NormArgs args{weight.size(), weight.data(), bias.data(), spec.fields.at("epsilon"),
+                               spec.fields.at("subtract_mean")};
+  return for_each_row([=](Frame& frame, size_t row, float* output) {
+    for (size_t column = 0; column < input.width; column += args.width)
+      frame.kernels.normalise(args, frame.row(input, row) + column, output + column);
+  });
+}
+
+Operation build_activation(const OperationSpec& spec) {
+  const Value input = operand(spec, 0);
+  const kernels::Activation activation = activation_named(spec.fields.at("name"));
+  return for_each_row([=](Frame& frame, size_t row, float* output) {
+    frame.kernels.activate(activation, frame.row(input, row), input.width, output);
+  });
+}
+
+Operation build_arithmetic(const OperationSpec& spec) {
+  const auto kernel = spec.fields.at("multiply").get<bool>() ? &kernels::Kernels::multiply : &kernels::Kernels::add;
+  const Value left = operand(spec, 0);
+  if (spec.reads.size() > 1) {
+    return for_each_row([=, right = operand(spec, 1)](Frame& frame, size_t row, float* output) {
+      (frame.kernels.*kernel)(frame.row(left, row), frame.row(right, row), left.width, output);
+    });
+  }
+  const auto constant = spec.weights.floats(spec.fields.at("constant"));
+  expect_size("columns in the constant operand", constant.size(), left.width);
+  return for_each_row([=](Frame& frame, size_t row, float* output) {
+    (frame.kernels.*kernel)(frame.row(left, row), constant.data(), left.width, output);
+  });
+}
+
+Operation build_columns(const OperationSpec& spec) {
+  const Value input = spec.reads.at(0);
+  const size_t first = spec.fields.at("first"), width = spec.width;
+  expect_columns("its input", first, width, input.width);
+  return for_each_row(
+      [=](Frame& frame, size_t row, float* output) { std::copy_n(frame.row(input, row) + first, width, output); });
+}
+
+// Keeps the rows that need logits.
+Operation build_selection(const OperationSpec& spec) {
+  return [input = operand(spec, 0)](Frame& frame, const Value& output) {
+    float* next = frame.row(output);
+    for (const BatchPlan::Segment& segment : frame.scratch.plan.segments()) {
+      const size_t end = segment.first_row + segment.tokens.size();
+      next = std::copy(frame.row(input, end - segment.logit_rows), frame.row(input, end), next);
+    }
+  };
+}
+
+}  // namespace ortgen

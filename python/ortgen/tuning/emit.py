@@ -1,0 +1,71 @@
+"""The last stage, for the CPU: the regions as data that the core builds in one call, and a node for each."""
+
+import json
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+from ortgen import _core
+from ortgen.graph.graph import Constant, Graph
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import TensorProto, declare, make_node
+from ortgen.tuning.interface import Interface
+from ortgen.tuning.lowering import Region
+from ortgen.tuning.operations.base import ConstantRow
+
+_DOMAIN = "ortgen"
+# See cpp/ops/batch_plan.h.
+_PLAN = declare("ortgen.plan", TensorProto.INT32, [None])
+_POOL = declare("ortgen.kv_pool", TensorProto.UINT8, [None, None])
+
+
+def emit_program(regions: list[Region], folder: Path) -> _core.TunedProgram:
+    """Build the regions. The core asks for their weights, from `folder`, as it packs each."""
+    numbers: dict[Constant | ConstantRow, int] = {}
+
+    def encode(item: Any) -> Any:
+        if isinstance(item, Constant | ConstantRow):
+            return numbers.setdefault(item, len(numbers))
+        if isinstance(item, Region):
+            return _describe(item)
+        assert is_dataclass(item)
+        return vars(item)
+
+    description = json.dumps(regions, default=encode)
+    tensors = list(numbers)
+    return _core.TunedProgram(description, lambda number: tensors[number].read(folder))
+
+
+def _describe(region: Region) -> dict[str, Any]:
+    """See cpp/ops/region_builder.h."""
+    numbers = {name: number for number, name in enumerate([*region.inputs, *region.operations])}
+    operations = [
+        vars(item) | {"kind": type(item).__name__, "reads": [numbers[read] for read in item.reads]}
+        for item in region.operations.values()
+    ]
+    return {"inputs": list(region.inputs.values()), "operations": operations}
+
+
+def emit_graph(file: GraphFile, regions: list[Region], interface: Interface, *, paged: bool) -> bytes:
+    """The file with a node for each region, and without the nodes and weights that those make needless."""
+    op_type, shared = ("PagedRegion", [_PLAN.name, _POOL.name]) if paged else ("Region", [])
+    nodes = {
+        region.output: [make_node(op_type, [*shared, *region.inputs], region.output, _DOMAIN, region=index)]
+        for index, region in enumerate(regions)
+    }
+    file.graph.splice(nodes)
+    if paged:
+        _declare_paged(file.graph, regions, interface)
+    file.graph.commit()
+    file.model.opset_import.add(domain=_DOMAIN, version=1)
+    return file.model.SerializeToString()
+
+
+def _declare_paged(graph: Graph, regions: list[Region], interface: Interface) -> None:
+    """A paged graph takes a flat list of tokens. It has ids as an input only if ONNX Runtime looks up an embedding."""
+    lookups = (graph.producer(name, "Gather", "GatherBlockQuantized") for region in regions for name in region.inputs)
+    ids = [declare(name, TensorProto.INT64, [1, None]) for name in sorted({node.input[1] for node in lookups if node})]
+    for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
+        del declared[:]
+    graph.proto.input.extend([_PLAN, _POOL, *ids])
+    graph.proto.output.append(declare(interface.logits, TensorProto.FLOAT, [1, None, None]))

@@ -1,0 +1,74 @@
+"""An edit for a graph that is not paged: its head sees only the rows that need logits."""
+
+from dataclasses import replace
+
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, declare, make_node
+from ortgen.tuning.interface import Interface
+from ortgen.tuning.nodes import Unsupported, constant_shape, find_constant
+from ortgen.tuning.operations.base import Input, Operations
+
+# Indices into the flattened [batch, sequence] positions. The stock decoder feeds it, and reads logits as [rows, vocab].
+_LOGIT_ROWS = declare("ortgen.logit_rows", TensorProto.INT64, [None])
+_SELECTED = "ortgen.selected"
+
+
+def select_logit_rows(file: GraphFile, interface: Interface, operations: Operations) -> bool:
+    """Gather the wanted rows in front of the head, if it is a product that has a row for every token.
+
+    Edits the graph and its `operations` alike, and returns whether it did.
+    """
+    graph, proto = file.graph, file.graph.proto
+    shapes = {value.name: value.type.tensor_type.shape.dim[:] for value in (*proto.input, *proto.output)}
+    ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
+    if len(ids) != 2 or len(logits) != 3 or not ids[1].dim_param or ids[1].dim_param != logits[1].dim_param:
+        return False
+    if not (tail := _head_and_tail(file, interface.logits)):
+        return False
+    head = tail[0]
+    try:
+        matrix_shape = constant_shape(file, graph.source(head.input[1], "Transpose"))
+    except Unsupported:
+        return False
+    if head.op_type == "MatMul" and len(matrix_shape) != 2:
+        return False
+
+    hidden, head.input[0] = head.input[0], _SELECTED
+    flatten = make_node("Flatten", [hidden], "ortgen.flat", axis=2)
+    gather = make_node("Gather", ["ortgen.flat", _LOGIT_ROWS.name], _SELECTED, axis=0)
+    graph.splice({head.output[0]: [flatten, gather, head]})
+    proto.input.append(_LOGIT_ROWS)
+    changed = [node.output[0] for node in tail]
+    for value in (*proto.output, *proto.value_info):
+        if value.name in changed:
+            value.type.tensor_type.ClearField("shape")
+
+    moved = {name: operations.pop(name) for name in changed if name in operations}
+    if (product := moved.get(head.output[0])) and product.reads:
+        operations[_SELECTED] = Input(operations[hidden].width, ())
+        moved[head.output[0]] = replace(product, reads=(_SELECTED,))
+    operations |= moved
+    return True
+
+
+def _head_and_tail(file: GraphFile, logits: str) -> list[NodeProto]:
+    """The product that makes the logits and the element-wise nodes after it, unless something else reads them."""
+    graph, outputs = file.graph, [output.name for output in file.graph.proto.output]
+    tail: list[NodeProto] = []
+    name = logits
+    while len(graph.readers(name)) + outputs.count(name) == 1:
+        node = graph.producer(name, "MatMul", "MatMulNBits", "Add", "Mul", "Div", "Tanh", "Cast", "Identity")
+        if node is None or node.output[0] != name:
+            break
+        tail.insert(0, node)
+        if node.op_type.startswith("MatMul"):
+            return tail if len(node.input) > 1 else []
+        variable = [read for read in node.input if not _is_row_constant(file, read)]
+        if len(variable) != 1:
+            break
+        name = variable[0]
+    return []
+
+
+def _is_row_constant(file: GraphFile, name: str) -> bool:
+    return (found := find_constant(file, name)) is not None and len(found.proto.dims) <= 1

@@ -1,0 +1,178 @@
+"""Causal attention over the paged cache. Its node must be fed the lengths that the paged decoder will assume."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ortgen.graph.graph import KEEPS_VALUES, Constant
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import NodeProto, TensorProto
+from ortgen.graph.rotary import TableChoice, table_choice
+from ortgen.tuning.nodes import Unsupported, attributes, constant, describe, inputs, integers
+from ortgen.tuning.operations.base import Operation, Spelling, Translation
+
+
+@dataclass(frozen=True)
+class RotaryTable:
+    """Cosines and sines, as [positions, pairs], for sequences longer than `above_length`."""
+
+    cos: Constant
+    sin: Constant
+    pairs: int
+    above_length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Operation):
+    """Reads queries, keys and values, each from its column in `starts`."""
+
+    starts: tuple[int, int, int]
+    heads: int
+    kv_heads: int
+    scale: float
+    softcap: float
+    window: int
+    rotary: tuple[RotaryTable, ...]
+    interleaved: bool
+    half_cache: bool = False
+
+
+@dataclass(frozen=True)
+class _Rotation:
+    tables: tuple[RotaryTable, ...]
+    interleaved: bool
+    head_size: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Rotated(Operation):
+    """Queries or keys that a node of their own rotates. Attention takes the rotation over."""
+
+    rotation: _Rotation
+    has_kernel: ClassVar[bool] = False
+
+
+def _read_attention(found: Translation, node: NodeProto) -> None:
+    file, mask = found.file, found.interface.attention_mask
+    query, key, value, _, _, last_positions, total_length, cos, sin = inputs(node, 9)
+    form = attributes(
+        node,
+        num_heads=0,
+        kv_num_heads=0,
+        scale=0.0,
+        softcap=0.0,
+        local_window_size=-1,
+        do_rotary=0,
+        rotary_interleaved=0,
+        smooth_softmax=0,
+    )
+    heads, kv_heads = form["num_heads"], form["kv_num_heads"]
+    if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
+        raise Unsupported(f"{describe(node)} is not plain causal attention")
+    if not {form["do_rotary"], form["rotary_interleaved"]} <= {0, 1} or form["softcap"] < 0:
+        raise Unsupported(f"{describe(node)} has a rotary switch or a softcap that is out of range")
+    if not (_is_last_position(file, last_positions, mask) and _is_mask_width(file, total_length, mask)):
+        raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
+
+    packed = not (key or value)
+    reads, rotations = zip(
+        *(_unrotated(found, name) for name in ([query] * 3 if packed else [query, key, value])), strict=True
+    )
+    counts = [heads + 2 * kv_heads] * 3 if packed else [heads, kv_heads, kv_heads]
+    size = found.width(reads[0]) // counts[0]
+    if size == 0 or [found.width(name) for name in reads] != [count * size for count in counts]:
+        raise Unsupported(f"the inputs of {describe(node)} are not whole heads")
+
+    tables = _rotary_tables(file, cos, sin, mask) if form["do_rotary"] else ()
+    interleaved = bool(form["rotary_interleaved"])
+    if any(rotations):
+        rotation = rotations[0]
+        if not rotation or rotations[1:] != (rotation, None) or tables or rotation.head_size != size:
+            raise Unsupported(f"{describe(node)} does not get its queries and keys rotated once, and alike")
+        tables, interleaved = rotation.tables, rotation.interleaved
+    attention = Attention(
+        heads * size,
+        reads,
+        starts=(0, heads * size, (heads + kv_heads) * size) if packed else (0, 0, 0),
+        heads=heads,
+        kv_heads=kv_heads,
+        scale=form["scale"] or size**-0.5,
+        softcap=form["softcap"],
+        window=max(form["local_window_size"], 0),
+        rotary=tables,
+        interleaved=interleaved,
+    )
+    found.define(node.output[0], attention)
+
+
+def _unrotated(found: Translation, name: str) -> tuple[str, _Rotation | None]:
+    if isinstance(operation := found.operations.get(name), _Rotated):
+        return operation.reads[0], operation.rotation
+    return found.value(name, per_token=True), None
+
+
+def _read_rotation(found: Translation, node: NodeProto) -> None:
+    file, names = found.file, found.interface
+    source, positions, cos, sin = inputs(node, 4)
+    width = found.width(found.value(source, per_token=True))
+    form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
+    if node.domain != "com.microsoft" or file.graph.source(positions, *KEEPS_VALUES) != names.position_ids:
+        raise Unsupported(f"{describe(node)} does not rotate by {names.position_ids!r}")
+    tables = _rotary_tables(file, cos, sin, names.attention_mask)
+    rotated = 2 * tables[0].pairs
+    head_size = width // max(form["num_heads"], 1) if form["rotary_embedding_dim"] else rotated
+    plain = form["scale"] == 1 and not form["is_packed_batching"] and form["interleaved"] in (0, 1)
+    if not plain or form["rotary_embedding_dim"] not in (0, rotated):
+        raise Unsupported(f"{describe(node)} is not a plain rotation")
+    found.define(node.output[0], _Rotated(width, (source,), _Rotation(tables, bool(form["interleaved"]), head_size)))
+
+
+def _computed_by(file: GraphFile, name: str, op_type: str) -> NodeProto | None:
+    node = file.graph.producer(file.graph.source(name, *KEEPS_VALUES), op_type)
+    return node if node is not None and (op_type == "Shape" or len(node.input) == 2) else None
+
+
+def _is_last_position(file: GraphFile, name: str, mask: str) -> bool:
+    """Whether `name` is mask.sum(axis=1) - 1."""
+    if (difference := _computed_by(file, name, "Sub")) is None or integers(file, difference.input[1]) != [1]:
+        return False
+    total = _computed_by(file, difference.input[0], "ReduceSum")
+    return (
+        total is not None
+        and integers(file, total.input[1]) in ([1], [-1])
+        and file.graph.source(total.input[0], "Cast") == mask
+    )
+
+
+def _is_mask_width(file: GraphFile, name: str, mask: str) -> bool:
+    """Whether `name` is mask.shape[1]."""
+    if (pick := _computed_by(file, name, "Gather")) is None or integers(file, pick.input[1]) not in ([1], [-1]):
+        return False
+    shape = _computed_by(file, pick.input[0], "Shape")
+    return shape is not None and not shape.attribute and file.graph.source(shape.input[0], "Cast") == mask
+
+
+def _rotary_tables(file: GraphFile, cos: str, sin: str, mask: str) -> tuple[RotaryTable, ...]:
+    def table(cosines: Constant, sines: Constant, above_length: int = 0) -> RotaryTable:
+        if len(cosines.proto.dims) != 2 or cosines.proto.dims != sines.proto.dims:
+            raise Unsupported(f"the rotary tables {cos!r} and {sin!r} are not matrices of one shape")
+        return RotaryTable(cosines, sines, cosines.proto.dims[1], above_length)
+
+    if (cosines := table_choice(file.graph, cos)) is None:
+        return (table(constant(file, cos), constant(file, sin)),)
+    sines = table_choice(file.graph, sin)
+    if sines is None or sines.node is not cosines.node or not _is_mask_width(file, cosines.length, mask):
+        raise Unsupported(f"{describe(cosines.node)} does not choose rotary tables by length")
+    limit = integers(file, cosines.limit)
+    if len(limit) != 1 or limit[0] < 1 or not (_is_between_two(cosines) and _is_between_two(sines)):
+        raise Unsupported(f"{describe(cosines.node)} does not choose between two pairs of tables")
+    return table(cosines.short[0], sines.short[0]), table(cosines.long[0], sines.long[0], limit[0])
+
+
+def _is_between_two(choice: TableChoice) -> bool:
+    usable = (
+        table.proto.data_type == TensorProto.FLOAT and not table.replaceable for table in choice.short + choice.long
+    )
+    return len(choice.short) == len(choice.long) == 1 and all(usable)
+
+
+SPELLINGS: dict[str, Spelling] = {"GroupQueryAttention": _read_attention, "RotaryEmbedding": _read_rotation}
