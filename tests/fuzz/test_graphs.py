@@ -1,6 +1,5 @@
 """A damaged graph is refused with one of our exceptions, or tuned without changing what it computes."""
 
-import contextlib
 import shutil
 from functools import partial
 
@@ -14,7 +13,7 @@ from support import encoders, exports, whisper
 from support.checkpoints import LONGROPE, make_checkpoint
 from support.fuzzing import check_cases
 from support.generation import start
-from support.graph_mutations import mutate_graph
+from support.graph_mutations import mutate_graph, vary_graph
 
 
 def converted(folder, family, precision, **overrides):
@@ -74,15 +73,19 @@ SUBJECTS = {
 UNTUNED = ("optimum-merged", "whisper-split", "whisper-merged", "encoder")
 
 
-def check_mutant(folder, use, rng):
+def check_mutant(folder, use, mutate, rng):
     path = rng.choice(graphs) if len(graphs := sorted(folder.glob("*.onnx"))) > 1 else graphs[0]
     original = path.read_bytes()
     model = onnx.load_from_string(original)
-    mutate_graph(model.graph, rng)
+    mutate(model.graph, rng)
     path.write_bytes(model.SerializeToString())
-    with contextlib.suppress(og.ArgumentError, og.OrtException, MemoryError):
+    try:
         use(folder)
-    path.write_bytes(original)
+    except (og.ArgumentError, og.OrtException, MemoryError):
+        return False
+    finally:
+        path.write_bytes(original)
+    return True
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)
@@ -90,4 +93,6 @@ def test_mutated_graphs(subject, tmp_path):
     write, use, count = SUBJECTS[subject]
     write(folder := tmp_path / "model")
     assert use(folder) or subject in UNTUNED
-    check_cases(partial(check_mutant, folder, use), count)
+    # Under a tenth of the damaged graphs load, so it is mostly the valid ones that compare the two paths.
+    check_cases(partial(check_mutant, folder, use, mutate_graph), count, must_work=0.02 if count > 10 else 0)
+    check_cases(partial(check_mutant, folder, use, vary_graph), count // 2, must_work=1)

@@ -46,6 +46,8 @@ FAMILY_CONFIGS = {
     "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "tie_word_embeddings": True},
     "gpt2": {"n_embd": 64, "n_head": 4, "n_layer": 2, "n_positions": CONTEXT_LENGTH, "tie_word_embeddings": True},
 }
+# Overrides for "llama": even at 4 bits, the columns of each product are cut into several tasks, of unequal sizes.
+WIDE = {"hidden_size": 256, "intermediate_size": 608}
 # Overrides for "phi3": the rotary factors switch once a sequence is longer than 32 tokens.
 LONGROPE = {
     "original_max_position_embeddings": 32,

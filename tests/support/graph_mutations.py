@@ -1,4 +1,4 @@
-"""Seeded damage to an ONNX graph."""
+"""Seeded damage to an ONNX graph, and seeded changes that leave it valid."""
 
 import numpy as np
 from onnx import AttributeProto, helper
@@ -104,3 +104,19 @@ def mutate_graph(graph, rng):
         target = rng.choice([graph, *branches]) if inside else graph
         if target.node:
             mutate(target, rng)
+
+
+# The first output of each is a float tensor.
+FLOAT_NODES = ("MatMul", "MatMulNBits", "Gemm", "Gelu", "Sigmoid", "Softmax", "Tanh", "GroupQueryAttention")
+
+
+def vary_graph(graph, rng):
+    """Puts one to three element-wise nodes after products and activations. Tuning knows all of them but Softsign."""
+    parts = [graph, *(item.g for node in graph.node for item in node.attribute)]
+    for number in range(rng.randint(1, 3)):
+        places = [(part, at) for part in parts for at, node in enumerate(part.node) if node.op_type in FLOAT_NODES]
+        part, at = rng.choice(places[:-1] or places)  # Squashed logits would shrink the tests' relative tolerance.
+        original, part.node[at].output[0] = part.node[at].output[0], f"varied.{number}"
+        op_type = rng.choice(["Identity", "Relu", "Tanh", "Softsign", "Add"])
+        reads = [f"varied.{number}"] * (2 if op_type == "Add" else 1)
+        part.node.insert(at + 1, helper.make_node(op_type, reads, [original]))

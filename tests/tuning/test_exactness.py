@@ -6,18 +6,22 @@ import pytest
 from ortgen import _core
 from ortgen.api.model import Model
 from ortgen.convert import convert
-from support.checkpoints import make_checkpoint
+from support.checkpoints import WIDE, make_checkpoint
 from support.generation import random_tokens
 from support.raw import all_logits, feed
 
 TOKENS = random_tokens(500)  # Two attention spans.
 
 
-@pytest.fixture(scope="module", params=["llama-fp32", "llama-int8", "llama-int4", "gemma2-int8", "gpt2-int8"])
+@pytest.fixture(
+    scope="module",
+    params=["llama-fp32", "llama-int8", "llama-int4", "gemma2-int8", "gpt2-int8", "wide-int8", "wide-int4"],
+)
 def folder(request, tmp_path_factory):
     family, precision = request.param.split("-")
     root = tmp_path_factory.mktemp(request.param)
-    convert(make_checkpoint(root / "in", family), root / "out", precision=precision, fast=True, progress=False)
+    source = make_checkpoint(root / "in", **WIDE) if family == "wide" else make_checkpoint(root / "in", family)
+    convert(source, root / "out", precision=precision, fast=True, progress=False)
     return root / "out"
 
 

@@ -7,9 +7,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from ortgen import _core
 from ortgen.api.model import Model
 from ortgen.convert import convert
-from support.checkpoints import FAMILY_CONFIGS, LONGROPE, make_checkpoint
+from support.checkpoints import FAMILY_CONFIGS, LONGROPE, WIDE, make_checkpoint
 from support.generation import random_tokens
 from support.oracle import mean_kl
 from support.plain_ort import PlainOrt
@@ -23,8 +24,10 @@ def assert_matches_stock(folder, reason, *, quantised):
     model = Model(folder, threads=1)
     assert reason in model.info.reason
     found, expected = all_logits(model, TOKENS, 40), PlainOrt(folder).logits(TOKENS)
-    if quantised:  # Both round activations to int8, and a last bit can tip a rounding.
-        assert mean_kl(expected, found) < 0.01
+    if quantised:
+        # Both round activations to int8, and our float16 cache tips some roundings. That noise has no direction.
+        assert mean_kl(expected, found) < 0.0015
+        assert (found * expected).sum() / (expected * expected).sum() == pytest.approx(1, abs=0.002)
     else:
         np.testing.assert_allclose(found, expected, atol=3e-4)
 
@@ -155,6 +158,36 @@ def test_zero_points_biases_and_block_sizes(tiny_int8, edited, bits, block_size)
     assert_matches_stock(edited(tiny_int8, requantise(bits, block_size)), WHOLE, quantised=True)
 
 
+@pytest.fixture(scope="module", params=["int8", "int4"])
+def wide(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp(f"wide-{request.param}")
+    convert(make_checkpoint(root / "in", **WIDE), root / "out", precision=request.param, fast=True, progress=False)
+    return root / "out"
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize("name", _core.instruction_sets())
+def test_every_instruction_set_gives_the_stock_quantised_products(wide, edited, name, zero_points, monkeypatch):
+    """With attention's output zeroed, a rounding that a last bit tips spoils one row only. The others must be exact."""
+
+    def change(graph):
+        for node in nodes(graph, "GroupQueryAttention"):
+            insert_after(graph, node, "Mul")
+            set_constant(graph, graph.node[list(graph.node).index(node) + 1], 1, np.zeros(1, np.float32))
+        for node in nodes(graph, "MatMulNBits")[:-1] if zero_points else ():
+            form = {attribute.name: attribute.i for attribute in node.attribute}
+            shape = (form["N"], -(-(form["K"] // form["block_size"]) * form["bits"] // 8))
+            near_the_middle = [0x77, 0x78, 0x87, 0x89]
+            set_constant(graph, node, 3, np.random.default_rng(0).choice(near_the_middle, shape).astype(np.uint8))
+
+    monkeypatch.setenv("ORTGEN_ISA", name)
+    model = Model(folder := edited(wide, change), threads=3)
+    assert f"{WHOLE} the {name} kernels" in model.info.reason
+    expected = PlainOrt(folder).logits(TOKENS)
+    for chunk in (1, 70):
+        assert np.median(np.abs(all_logits(model, TOKENS, chunk) - expected).max(axis=1)) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("form", "why"), [((4, 16), "blocks of 32"), ((8, 32, 0), "float activations"), ((4, 32, 1), "float activations")]
 )
@@ -165,8 +198,8 @@ def test_other_products_stay_stock(tiny_int8, edited, form, why):
 
 
 def insert_after(graph, node, op_type):
-    original, node.output[0] = node.output[0], "inserted"
-    graph.node.insert(list(graph.node).index(node) + 1, helper.make_node(op_type, ["inserted"], [original]))
+    original, node.output[0] = node.output[0], f"{node.output[0]}/inserted"
+    graph.node.insert(list(graph.node).index(node) + 1, helper.make_node(op_type, node.output[:1], [original]))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
@@ -189,6 +222,29 @@ def test_a_product_tuned_alone_takes_its_bias_and_gelu(tiny_int8, edited, bias_f
             graph.node.insert(list(graph.node).index(product) + 1, node)
 
     assert_matches_stock(edited(tiny_int8, change), IN_PART, quantised=True)
+
+
+def test_a_value_between_two_products_can_also_go_to_onnx_runtime(tiny_int8, edited):
+    def change(graph):
+        down = nodes(graph, "MatMulNBits")[4]  # After QKV, the output of attention, the gate and its multiplier.
+        original, down.output[0] = down.output[0], "down"
+        mean = helper.make_node("ReduceMean", [down.input[0]], ["mean"])
+        set_constant(graph, mean, 1, np.array([-1]))
+        for node in (helper.make_node("Add", ["down", "mean"], [original]), mean):
+            graph.node.insert(list(graph.node).index(down) + 1, node)
+
+    assert_matches_stock(edited(tiny_int8, change), "in part (11 quantised products", quantised=True)
+
+
+def test_a_residual_joins_a_product_tuned_alone(tiny_int8, edited):
+    def change(graph):
+        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg")
+        product = nodes(graph, "MatMulNBits")[1]
+        original, product.output[0] = product.output[0], "product"
+        add = helper.make_node("Add", ["product", product.input[0]], [original])
+        graph.node.insert(list(graph.node).index(product) + 1, add)
+
+    assert_matches_stock(edited(tiny_int8, change), "in part (11 quantised products", quantised=True)
 
 
 @pytest.mark.parametrize(

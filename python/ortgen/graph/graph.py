@@ -117,9 +117,10 @@ class Graph:
         return self._branches[key]
 
     def splice(self, replacements: Mapping[str, Sequence[NodeProto]]) -> None:
-        """Put nodes in place of the one that computes each of these names."""
-        by_node = {id(self._producers[name]): nodes for name, nodes in replacements.items()}
+        """Put nodes in place of the one that computes each name. Those of a new name go last: ONNX Runtime sorts."""
+        by_node = {id(self._producers[name]): nodes for name, nodes in replacements.items() if name in self._producers}
         self.nodes = [new for node in self.nodes for new in by_node.get(id(node), [node])]
+        self.nodes += (new for name, nodes in replacements.items() if name not in self._producers for new in nodes)
         self._producers, self._readers = self._index_producers(), None
 
     def commit(self) -> None:
