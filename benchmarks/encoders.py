@@ -27,6 +27,7 @@ import tokenizers
 import ortgen
 from ortgen.loading.locate import find_export
 from ortgen.runtime.library import default_threads
+from ortgen.tasks.encoding.encoder import runner_of
 
 PLAIN_BATCH = 32
 Embed = Callable[[list[str]], Any]
@@ -75,7 +76,7 @@ def main() -> None:
         "plain loop": plain_loop(folder.path, folder.file(graph), args.threads, encoder.max_length),
         "ortgen": encoder.embed,
     }
-    lengths = [len(row) for row in encoder._tokenize(texts)]
+    lengths = [len(row) for row in runner_of(encoder).tokenize(texts)]
     print(
         f"{args.model}, {args.threads} threads, {len(texts)} texts of {min(lengths)} to {max(lengths)} tokens", end=""
     )

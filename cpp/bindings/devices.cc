@@ -24,14 +24,6 @@ void bind_devices(py::module_& module) {
       py::arg("name"), py::arg("path"), without_gil, "Load a plugin provider.");
   module.def("unregister_provider_library", unregister_provider_library, py::arg("name"), without_gil,
              "Unload a plugin provider.");
-  module.def(
-      "copied_bytes",
-      [] {
-        const CopyCounts counts = copy_counts();
-        return std::map<std::string, uint64_t>{
-            {"to_device", counts.to_device}, {"to_host", counts.to_host}, {"within", counts.within}};
-      },
-      "The bytes that ortgen has moved in this process, by direction.");
 }
 
 }  // namespace ortgen::bindings

@@ -22,6 +22,8 @@ void raise(const char* class_name, const char* message) {
 void translate(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
+  } catch (const PositionError& error) {
+    raise("PositionError", error.what());
   } catch (const ModelError& error) {
     raise("ModelError", error.what());
   } catch (const ArgumentError& error) {

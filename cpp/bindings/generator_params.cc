@@ -7,6 +7,7 @@
 #include "bindings/guidance.h"
 #include "generation/padding.h"
 #include "model/model.h"
+#include "search/whisper_rules.h"
 
 namespace ortgen::bindings {
 namespace {
@@ -29,9 +30,9 @@ void set_speculative(GeneratorParams& self, const OptionValues& values,
   self.speculative = std::move(options);
 }
 
-void set_whisper_rules(GeneratorParams& self, std::shared_ptr<WhisperRules> rules) {
-  rules->check(self.model->config().vocab_size);
-  self.rules.whisper = std::move(rules);
+void add_processor(GeneratorParams& self, std::shared_ptr<LogitsProcessor> processor) {
+  processor->check(self.model->spec().vocab_size);
+  self.rules.processors.push_back(std::move(processor));
 }
 
 void set_input_ids(GeneratorParams& self, py::handle tokens) {
@@ -42,7 +43,7 @@ void set_input_ids(GeneratorParams& self, py::handle tokens) {
 
 py::array_t<int32_t> get_input_ids(const GeneratorParams& self) {
   if (!self.input_ids) return move_to_numpy<int32_t>({});
-  const TokenGrid rows = pad(self.input_ids->rows, self.model->config().pad_token_id);
+  const TokenGrid rows = pad(self.input_ids->rows, self.model->spec().pad_token_id);
   std::vector<int32_t> flat;
   for (const auto& row : rows) flat.insert(flat.end(), row.begin(), row.end());
   if (!self.input_ids->is_batch) return move_to_numpy(std::move(flat));
@@ -51,28 +52,37 @@ py::array_t<int32_t> get_input_ids(const GeneratorParams& self) {
 
 }  // namespace
 
+void bind_logits_processors(py::module_& module) {
+  py::classh<LogitsProcessor>(module, "LogitsProcessor", "A rule that changes each step's logits.");
+  py::classh<SuppressTokens, LogitsProcessor>(module, "SuppressTokens", "Bans some tokens for good.")
+      .def(py::init<std::vector<size_t>>(), "tokens"_a);
+  py::classh<WhisperTimestamps, LogitsProcessor>(module, "WhisperTimestamps", "The grammar of Whisper's timestamps.")
+      .def(py::init<size_t, size_t, size_t>(), "end_of_text"_a, "first_timestamp"_a, "max_initial_timestamp"_a);
+}
+
 void bind_generator_params(py::module_& module) {
   using Params = GeneratorParams;
   py::class_<Params>(module, "GeneratorParams", "The core of `ortgen.GeneratorParams`.")
       .def(py::init([](std::shared_ptr<Model> model) { return Params(std::move(model)); }), "model"_a.none(false))
       .def_property("input_ids", &get_input_ids, &set_input_ids,
                     "The early API's prompt: token ids as `[length]` or `[batch, length]`.")
-      .def_readwrite("_capture_batch_size", &Params::capture_batch_size)
-      .def("_config_search_json", [](const Params& self) { return self.model->config().search_json; })
-      .def("_search", [](const Params& self) { return self.rules.options.list(); })
+      .def_readwrite("capture_batch_size", &Params::capture_batch_size)
+      .def("copy", [](const Params& self) { return self; })
+      .def("check", [](const Params& self) { self.check(); })
+      .def("search", [](const Params& self) { return self.rules.options.list(); })
       .def(
-          "_set_search",
+          "set_search",
           [](Params& self, const OptionValues& values, std::optional<std::vector<std::pair<int64_t, double>>> bias) {
             SearchOptions options = updated(self.rules.options, values);
-            if (bias) options.set_logit_bias(*bias, self.model->config().vocab_size);
+            if (bias) options.set_logit_bias(*bias, self.model->spec().vocab_size);
             self.rules.options = std::move(options);
           },
           "values"_a, "logit_bias"_a)
-      .def("_set_whisper_rules", &set_whisper_rules, "rules"_a.none(false))
-      .def("_speculative", [](const Params& self) { return self.speculative.list(); })
-      .def("_set_speculative", &set_speculative, "values"_a, "draft_model"_a)
+      .def("add_processor", &add_processor, "processor"_a.none(false))
+      .def("speculative", [](const Params& self) { return self.speculative.list(); })
+      .def("set_speculative", &set_speculative, "values"_a, "draft_model"_a)
       .def(
-          "_set_grammar",
+          "set_grammar",
           [](Params& self, py::object matcher, bool fast_forward) {
             self.rules.grammar = matcher.is_none() ? nullptr : to_grammar(std::move(matcher));
             self.fast_forward = fast_forward;

@@ -19,25 +19,17 @@ void acquire_or_sleep(Acquire acquire) {
 
 }  // namespace
 
-WithoutGil::WithoutGil() {
-  throw_if_locks_are_lost();
-  working_.emplace(true);
-  state_ = PyEval_SaveThread();
-}
+WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) {}
 
 WithoutGil::~WithoutGil() {
-  working_.reset();
   acquire_or_sleep([this] { PyEval_RestoreThread(state_); });
 }
 
-WithGil::WithGil(bool mid_pass) : paused_(std::in_place, mid_pass) {
+WithGil::WithGil() {
   acquire_or_sleep([this] { state_ = PyGILState_Ensure(); });
 }
 
-WithGil::~WithGil() {
-  paused_.reset();
-  PyGILState_Release(state_);
-}
+WithGil::~WithGil() { PyGILState_Release(state_); }
 
 pybind11::object call_with_tuple(pybind11::handle function, const pybind11::tuple& arguments) {
   PyObject* result = nullptr;

@@ -4,13 +4,9 @@
 
 #include <pybind11/pybind11.h>
 
-#include <optional>
-
-#include "bindings/fork.h"
-
 namespace ortgen::bindings {
 
-// Releases the GIL for a scope. Also serves as py::call_guard<WithoutGil>(). Throws if locks_are_lost().
+// Releases the GIL for a scope. Also serves as py::call_guard<WithoutGil>().
 class WithoutGil {
  public:
   WithoutGil();
@@ -19,20 +15,18 @@ class WithoutGil {
   WithoutGil& operator=(const WithoutGil&) = delete;
 
  private:
-  std::optional<MayHoldLocks> working_;
   PyThreadState* state_;
 };
 
-// Holds the GIL for a scope, whether or not the thread had it. Only `mid_pass` may the thread hold a model's lock.
+// Holds the GIL for a scope, whether or not the thread had it.
 class WithGil {
  public:
-  explicit WithGil(bool mid_pass = false);
+  WithGil();
   ~WithGil();
   WithGil(const WithGil&) = delete;
   WithGil& operator=(const WithGil&) = delete;
 
  private:
-  std::optional<MayHoldLocks> paused_;
   PyGILState_STATE state_{};
 };
 

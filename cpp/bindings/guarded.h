@@ -1,4 +1,4 @@
-// Makes Python threads take turns on an object that serves one thread at a time.
+// Makes Python threads take turns on a model's object that serves one thread at a time.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "bindings/gil.h"
+#include "model/model.h"
 #include "runtime/errors.h"
 
 namespace ortgen::bindings {
@@ -21,7 +22,8 @@ class Guarded {
 
   // Calls action(object) with the GIL released.
   template <class Action>
-  auto slow(Action action) {
+  auto releasing_gil(Action action) {
+    const std::scoped_lock in_use(object_.model().fork_guard());
     refuse_deadlock();
     const WithoutGil released;
     const std::scoped_lock lock(mutex_);
@@ -30,10 +32,11 @@ class Guarded {
 
   // The same, but keeps the GIL unless it has to wait: on a busy interpreter, getting it back takes milliseconds.
   template <class Action>
-  auto quick(Action action) {
+  auto keeping_gil(Action action) {
+    const std::scoped_lock in_use(object_.model().fork_guard());
     refuse_deadlock();
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    return lock ? as_user(action) : slow(action);
+    return lock ? as_user(action) : releasing_gil(action);
   }
 
   // For the few calls that are safe from any thread at any time.
@@ -41,9 +44,6 @@ class Guarded {
 
  private:
   void refuse_deadlock() const {
-    if (user_ != std::thread::id() && user_depth_ != fork_depth()) {
-      throw ArgumentError("another thread was using this object when the process was forked: make a new one");
-    }
     if (user_ == std::this_thread::get_id()) {
       throw ArgumentError("this object cannot be used from a callback or signal handler that interrupted it");
     }
@@ -55,7 +55,6 @@ class Guarded {
       std::atomic<std::thread::id>& user;
       ~Leave() { user = std::thread::id(); }
     } leave{user_};
-    user_depth_ = fork_depth();
     user_ = std::this_thread::get_id();
     return action(object_);
   }
@@ -63,7 +62,6 @@ class Guarded {
   T object_;
   std::mutex mutex_;
   std::atomic<std::thread::id> user_;
-  std::atomic<int> user_depth_ = 0;  // The fork_depth() of the process that `user_` is in.
 };
 
 }  // namespace ortgen::bindings

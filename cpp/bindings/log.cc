@@ -27,7 +27,7 @@ void set_callback(const py::object& callback) {
     delete dead;
   });
   set_log_callback([function](const std::string& entry) {
-    const WithGil gil(/*mid_pass=*/true);
+    const WithGil gil;
     try {
       call_python(*function, py::bytes(entry).attr("decode")("utf-8", "replace"));
     } catch (py::error_already_set& error) {

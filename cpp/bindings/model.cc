@@ -3,72 +3,133 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
+#include <mutex>
+
+#include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
+#include "decoders/make_decoder.h"
 #include "model/adapters.h"
-#include "model/whisper_parts.h"
+#include "model/conditioning.h"
 #include "ops/tuned_program.h"
 
 namespace ortgen::bindings {
 namespace {
 
-std::span<const std::byte> span_of(const py::bytes& bytes) { return std::as_bytes(std::span(std::string_view(bytes))); }
+using namespace py::literals;
 
-std::shared_ptr<Model> make_model(const std::string& config, const std::filesystem::path& path, const py::bytes& graph,
-                                  const std::map<std::string, py::bytes>& external_files, const GraphTraits& traits,
-                                  const std::optional<std::shared_ptr<TunedProgram>>& program,
-                                  std::optional<const WhisperParts*> whisper) {
-  GraphSource source = {path, span_of(graph)};
-  for (const auto& [name, bytes] : external_files) source.external_files[name] = span_of(bytes);
-  const WithoutGil released;
-  return std::make_shared<Model>(Config::parse(config), source, traits, program.value_or(nullptr),
-                                 whisper.value_or(nullptr));
+// Fills a struct from the attributes of the Python dataclass of the same name.
+struct Reader {
+  py::object source;
+
+  template <class T>
+  const Reader& operator()(const char* name, T& member) const {
+    member = source.attr(name).cast<T>();
+    return *this;
+  }
+  Reader operator[](const char* name) const { return {source.attr(name)}; }
+  explicit operator bool() const { return !source.is_none(); }
+};
+
+// Valid while the bytes object lives.
+std::span<const std::byte> span_of(py::handle bytes) {
+  return std::as_bytes(std::span(bytes.cast<std::string_view>()));
 }
 
-template <class T>
-auto config_value(T Config::* member) {
-  return [member](const Model& model) { return model.config().*member; };
+SessionSettings read_session(const Reader& read) {
+  SessionSettings settings;
+  read("threads", settings.threads)("options", settings.options);
+  for (const py::handle entry : read["providers"].source) {
+    Provider& provider = settings.providers.emplace_back();
+    Reader{py::reinterpret_borrow<py::object>(entry)}("name", provider.name)("options", provider.options)(
+        "hardware", provider.hardware);
+  }
+  return settings;
+}
+
+ConditioningSpec read_conditioning(const Reader& read) {
+  ConditioningSpec spec;
+  std::vector<std::pair<std::string, std::string>> links;
+  read("kind", spec.kind)("remedy", spec.remedy)("input", spec.input)("links", links);
+  for (const auto& [output, input] : links) spec.links.push_back({output, input});
+  return spec;
+}
+
+ModelSpec read_spec(const Reader& read) {
+  ModelSpec spec;
+  read("vocab_size", spec.vocab_size)("context_length", spec.context_length)("run_options", spec.run_options);
+  read("layers", spec.layers)("kv_heads", spec.kv_heads)("head_size", spec.head_size);
+  read["tokens"]("pad", spec.pad_token_id)("eos", spec.eos_token_ids);
+  TensorNames& names = spec.names;
+  const Reader name = read["names"];
+  name("input_ids", names.input_ids)("attention_mask", names.attention_mask)("position_ids", names.position_ids);
+  name("token_type_ids", names.token_type_ids)("logits", names.logits)("past", names.past)("present", names.present);
+  name("past_key", names.past_key)("past_value", names.past_value);
+  name("present_key", names.present_key)("present_value", names.present_value);
+  spec.session = read_session(read["session"]);
+  if (const Reader conditioning = read["conditioning"]) spec.conditioning = read_conditioning(conditioning);
+  return spec;
+}
+
+PreparedGraph read_graph(const Reader& read) {
+  PreparedGraph graph;
+  read("path", graph.source.path)("program", graph.program);
+  graph.source.bytes = span_of(read["data"].source);
+  for (const auto& [name, bytes] : read["external"].source.cast<py::dict>()) {
+    graph.source.external_files[name.cast<std::string>()] = span_of(bytes);
+  }
+  GraphTraits& traits = graph.traits;
+  read("attends_by_length", traits.attends_by_length)("cache_in_place", traits.cache_in_place);
+  read("shares_conditioning", traits.shares_conditioning)("rotary_switch_length", traits.rotary_switch_length);
+  if (const Reader limit = read["position_limit"]) {
+    traits.position_limit.emplace();
+    limit("positions", traits.position_limit->positions)("cause", traits.position_limit->cause);
+  }
+  return graph;
+}
+
+std::shared_ptr<Model> make_model(py::object spec, const std::map<std::string, py::object>& graphs) {
+  ModelSpec own_spec = read_spec({std::move(spec)});
+  std::map<std::string, PreparedGraph> prepared;
+  for (const auto& [name, graph] : graphs) prepared.emplace(name, read_graph({graph}));
+
+  static ForkGuard loading;  // ONNX Runtime takes locks of the whole process to make a session.
+  const std::scoped_lock in_use(loading);
+  const WithoutGil released;
+  auto model = std::make_shared<Model>(std::move(own_spec), prepared);
+  model->exchange_decoder(make_decoder(*model));
+  return model;
+}
+
+std::shared_ptr<Conditioning> make_conditioning(std::shared_ptr<Model> model, py::handle features) {
+  return std::make_shared<Conditioning>(std::move(model), to_host_tensor(features, "the features"));
 }
 
 }  // namespace
 
 void bind_model(py::module_& module) {
   const py::call_guard<WithoutGil> without_gil;
-  py::class_<PositionLimit>(module, "PositionLimit", "The positions that a graph has, and why there are no more.")
-      .def(py::init([](size_t positions, const py::bytes& cause) { return PositionLimit{positions, cause}; }),
-           py::arg("positions"), py::arg("cause"));
-  py::class_<GraphTraits>(module, "GraphTraits", "What the loader found among a graph's nodes.")
-      .def(py::init<bool, bool, size_t, std::optional<PositionLimit>>(), py::arg("attends_by_length"),
-           py::arg("cache_in_place"), py::arg("rotary_switch_length"), py::arg("position_limit"));
+  py::class_<ForkGuard>(module, "ForkGuard", "Entering it raises in a process that was forked while it was entered.")
+      .def(py::init<>())
+      .def("__enter__", [](ForkGuard& self) { self.lock(); })
+      .def("__exit__", [](ForkGuard& self, py::handle, py::handle, py::handle) { self.unlock(); });
 
   py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::release_gil_before_calling_cpp_dtor(),
-                                            "A loaded model.")
-      .def(py::init(&make_model), py::arg("config"), py::arg("path"), py::arg("graph"), py::arg("external_files"),
-           py::arg("traits"), py::arg("program"), py::arg("whisper"))
-      .def_static(
-          "_check_config", [](const std::string& config) { Config::parse(config); }, py::arg("config"))
-      .def_property_readonly("type", config_value(&Config::type), "The config's model type, such as 'llama'.")
-      .def_property_readonly(
-          "device_type", [](const Model& model) { return model.device_type(); },
-          "'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.")
-      .def_property_readonly("vocab_size", config_value(&Config::vocab_size), "The number of logits at each position.")
-      .def_property_readonly("context_length", config_value(&Config::context_length), "The longest sequence allowed.")
-      .def_property_readonly("bos_token_id", config_value(&Config::bos_token_id), "The id that begins a text.")
-      .def_property_readonly("pad_token_id", config_value(&Config::pad_token_id), "The id that fills out a batch.")
-      .def_property_readonly("eos_token_ids", config_value(&Config::eos_token_ids), "The ids that end a text.")
-      .def_property_readonly(
-          "_cache_bytes", [](const Model& model) { return model.decoder().cache_bytes_in_use(); },
-          "The KV cache memory that live sequences hold.");
+                                            "The sessions and the decoder of a `ModelSpec` and its `PreparedGraph`s.")
+      .def(py::init(&make_model), "spec"_a, "graphs"_a)
+      .def_property_readonly("device_type", [](const Model& model) { return model.device_type(); });
+
+  py::class_<Conditioning, std::shared_ptr<Conditioning>>(module, "Conditioning", "One input of a model's encoder.")
+      .def(py::init(&make_conditioning), "model"_a.none(false), "features"_a);
 
   py::class_<Adapters, std::shared_ptr<Adapters>>(module, "Adapters", py::release_gil_before_calling_cpp_dtor(),
-                                                  "LoRA adapters for one model.")
-      .def(py::init<std::shared_ptr<Model>>(), py::arg("model").none(false))
+                                                  "The core of `ortgen.Adapters`.")
+      .def(py::init<std::shared_ptr<Model>>(), "model"_a.none(false))
       .def(
-          "_load",
+          "load",
           [](Adapters& self, const std::filesystem::path& path, const std::string& name) { self.load(path, name); },
-          py::arg("path"), py::arg("name"), without_gil)
-      .def("unload", &Adapters::unload, py::arg("name"), without_gil,
-           "Free an adapter. Raises if the name is unknown or a generator has it active.");
+          "path"_a, "name"_a, without_gil)
+      .def("unload", &Adapters::unload, "name"_a, without_gil);
 }
 
 }  // namespace ortgen::bindings

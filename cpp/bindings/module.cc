@@ -8,15 +8,13 @@ PYBIND11_MODULE(_core, module) {
   bind_log(module);
   bind_devices(module);
   bind_tuning(module);
-  bind_whisper_parts(module);
   bind_model(module);
-  bind_whisper_clip(module);
-  bind_decoder(module);
   bind_text_encoder(module);
   bind_tokenizer(module);
+  bind_logits_processors(module);
   bind_generator_params(module);
   bind_generator(module);
   bind_engine(module);
   bind_scoring(module);
-  guard_classes(module);
+  bind_testing(module);
 }

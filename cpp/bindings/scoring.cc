@@ -17,6 +17,7 @@ py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::ty
   for (const py::handle text : texts) rows.push_back(to_tokens(text, "tokens"));
   std::vector<std::vector<float>> scores;
   {
+    const std::scoped_lock in_use(model.fork_guard());
     const WithoutGil released;
     scores = score(model, rows, raise_if_interrupted);
   }
@@ -29,10 +30,11 @@ py::array_t<float> logits_of_positions(const Model& model, py::handle text) {
   const std::vector<int32_t> tokens = to_tokens(text, "tokens");
   std::vector<float> logits;
   {
+    const std::scoped_lock in_use(model.fork_guard());
     const WithoutGil released;
     logits = position_logits(model, tokens, raise_if_interrupted);
   }
-  return move_to_numpy(std::move(logits), {tokens.size(), model.config().vocab_size});
+  return move_to_numpy(std::move(logits), {tokens.size(), model.spec().vocab_size});
 }
 
 }  // namespace

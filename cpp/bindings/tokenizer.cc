@@ -65,7 +65,8 @@ std::vector<std::string> decode_batch(const Tokenizer& tokenizer, py::handle tok
 }
 
 void bind_stream(py::module_& module) {
-  py::class_<TokenizerStream>(module, "TokenizerStream", "Decodes tokens one at a time; see `Tokenizer.create_stream`.")
+  sealed_class<TokenizerStream>(module, "TokenizerStream",
+                                "Decodes tokens one at a time; see `Tokenizer.create_stream`.")
       .def("decode", &decode_one, "token"_a, "The text that this token completes: whole characters, or nothing yet.")
       .def(
           "flush", [](TokenizerStream& self) { return self.flush(); },
@@ -92,23 +93,23 @@ void bind_tokenizer(py::module_& module) {
           "tokens"_a, "The text of one row of token ids.")
       .def("decode_batch", &decode_batch, "tokens"_a, "The text of each row of token ids.")
       .def(
-          "_encode", [](const Tokenizer& self, const std::string& text) { return move_to_numpy(self.encode(text)); },
+          "encode", [](const Tokenizer& self, const std::string& text) { return move_to_numpy(self.encode(text)); },
           "text"_a)
       .def(
-          "_encode_batch",
+          "encode_batch",
           [](const Tokenizer& self, const std::vector<std::string>& texts) {
             auto batch = self.encode_batch(texts);
             return move_to_numpy(std::move(batch.tokens), {batch.rows, batch.columns});
           },
           "texts"_a)
       .def(
-          "_create_stream",
+          "create_stream",
           [](const Tokenizer& self, std::vector<std::string> stop, py::handle context) {
             return TokenizerStream(self, std::move(stop), to_tokens(context, "context"));
           },
           "stop"_a, "context"_a)
       .def(
-          "_set_options",
+          "set_options",
           [](Tokenizer& self, std::optional<bool> add_special_tokens, std::optional<bool> skip_special_tokens) {
             self.set_options({add_special_tokens.value_or(self.options().add_special_tokens),
                               skip_special_tokens.value_or(self.options().skip_special_tokens)});

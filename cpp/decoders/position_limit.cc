@@ -10,14 +10,16 @@ class LimitedDecoder final : public Decoder {
   LimitedDecoder(std::unique_ptr<Decoder> inner, PositionLimit limit)
       : inner_(std::move(inner)), limit_(std::move(limit)) {}
 
-  std::unique_ptr<Sequence> create_sequence() override { return inner_->create_sequence(); }
+  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
+    return inner_->create_sequence(std::move(conditioning));
+  }
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
     for (const Feed& feed : feeds) {
       if (const size_t end = feed.sequence->length() + feed.tokens.size(); end > limit_.positions)
-        throw ModelError("cannot run ", end, " tokens: ", limit_.cause);
+        throw PositionError("cannot run ", end, " tokens: ", limit_.cause);
     }
     return inner_->forward(feeds, context);
   }

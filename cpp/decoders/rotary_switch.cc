@@ -7,19 +7,21 @@ namespace ortgen {
 namespace {
 
 struct SwitchingSequence final : Sequence {
+  explicit SwitchingSequence(std::unique_ptr<Sequence> wrapped)
+      : Sequence(wrapped->conditioning()), inner(std::move(wrapped)) {}
+
   size_t length() const override { return tokens.size(); }
 
   std::unique_ptr<Sequence> fork() override {
-    auto copy = std::make_unique<SwitchingSequence>();
-    copy->inner = inner->fork();
+    auto copy = std::make_unique<SwitchingSequence>(inner->fork());
     copy->tokens = tokens;
     copy->is_long = is_long;
     return copy;
   }
 
-  void truncate(size_t length) override {
-    inner->truncate(length);
-    tokens.resize(inner->length());
+  size_t truncate(size_t length) override {
+    tokens.resize(inner->truncate(length));
+    return tokens.size();
   }
 
   HostTensor read_cache(size_t layer, CachePart part) const override { return inner->read_cache(layer, part); }
@@ -37,45 +39,43 @@ class SwitchingDecoder final : public Decoder {
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
-  std::unique_ptr<Sequence> create_sequence() override {
-    auto sequence = std::make_unique<SwitchingSequence>();
-    sequence->inner = inner_->create_sequence();
-    return sequence;
+  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
+    return std::make_unique<SwitchingSequence>(inner_->create_sequence(std::move(conditioning)));
   }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
-    std::vector<Step> steps;
+    std::vector<PlannedFeed> planned;
     std::vector<std::unique_ptr<Sequence>> throwaways;
     for (Feed feed : feeds) {
       if (const size_t rows = rows_before_switch(feed)) {
         throwaways.push_back(feed.sequence->fork());
         const size_t tokens = switch_length_ - feed.sequence->length();
-        steps.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows}));
+        planned.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows}));
         feed.logit_rows -= rows;
       }
-      steps.push_back(plan(feed));
+      planned.push_back(plan(feed));
     }
     RoamingArray<float> logits;
     try {
-      logits = run(steps, context);
+      logits = run(planned, context);
     } catch (...) {
-      for (const Step& step : steps) step.sequence->inner->truncate(step.sequence->length());
+      for (const PlannedFeed& item : planned) item.sequence->truncate(item.sequence->length());
       throw;
     }
-    for (Step& step : steps) {
-      std::vector<int32_t>& tokens = step.sequence->tokens;
-      if (step.restarted) {
-        step.sequence->inner = std::move(step.restarted);
+    for (PlannedFeed& item : planned) {
+      std::vector<int32_t>& tokens = item.sequence->tokens;
+      if (item.restarted) {
+        item.sequence->inner = std::move(item.restarted);
         tokens.clear();
       }
-      tokens.insert(tokens.end(), step.tokens.begin(), step.tokens.end());
-      step.sequence->is_long = step.is_long;
+      tokens.insert(tokens.end(), item.tokens.begin(), item.tokens.end());
+      item.sequence->is_long = item.is_long;
     }
     return logits;
   }
 
  private:
-  struct Step {
+  struct PlannedFeed {
     SwitchingSequence* sequence;
     std::vector<int32_t> tokens;
     size_t logit_rows;
@@ -90,23 +90,23 @@ class SwitchingDecoder final : public Decoder {
     return end > switch_length_ && first < switch_length_ ? switch_length_ - first : 0;
   }
 
-  Step plan(const Feed& feed) const {
+  PlannedFeed plan(const Feed& feed) const {
     auto* sequence = static_cast<SwitchingSequence*>(feed.sequence);
-    Step step = {sequence, {}, feed.logit_rows, sequence->length() + feed.tokens.size() > switch_length_};
+    PlannedFeed item = {sequence, {}, feed.logit_rows, sequence->length() + feed.tokens.size() > switch_length_};
     // A long cache that was truncated to below the switch cannot be continued in chunks, which would start out short.
-    if (step.is_long != sequence->is_long || (step.is_long && sequence->length() < switch_length_)) {
-      step.restarted = inner_->create_sequence();
-      step.tokens = sequence->tokens;
+    if (item.is_long != sequence->is_long || (item.is_long && sequence->length() < switch_length_)) {
+      item.restarted = inner_->create_sequence(sequence->conditioning());
+      item.tokens = sequence->tokens;
     }
-    step.tokens.insert(step.tokens.end(), feed.tokens.begin(), feed.tokens.end());
-    return step;
+    item.tokens.insert(item.tokens.end(), feed.tokens.begin(), feed.tokens.end());
+    return item;
   }
 
-  RoamingArray<float> run(const std::vector<Step>& steps, RunContext& context) {
+  RoamingArray<float> run(const std::vector<PlannedFeed>& planned, RunContext& context) {
     std::vector<Feed> sides[2];
-    for (const Step& step : steps) {
-      Sequence* target = step.restarted ? step.restarted.get() : step.sequence->inner.get();
-      sides[step.is_long].push_back({target, step.tokens, step.logit_rows});
+    for (const PlannedFeed& item : planned) {
+      Sequence* target = item.restarted ? item.restarted.get() : item.sequence->inner.get();
+      sides[item.is_long].push_back({target, item.tokens, item.logit_rows});
     }
     if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context);
 
@@ -114,10 +114,10 @@ class SwitchingDecoder final : public Decoder {
     RoamingArray<float> merged(parts[0].size() + parts[1].size());
     float* to = merged.host().data();
     size_t taken[2] = {};
-    for (const Step& step : steps) {
-      const size_t count = step.logit_rows * vocab_size_;
-      to = std::ranges::copy(parts[step.is_long].host().subspan(taken[step.is_long], count), to).out;
-      taken[step.is_long] += count;
+    for (const PlannedFeed& item : planned) {
+      const size_t count = item.logit_rows * vocab_size_;
+      to = std::ranges::copy(parts[item.is_long].host().subspan(taken[item.is_long], count), to).out;
+      taken[item.is_long] += count;
     }
     return merged;
   }

@@ -20,6 +20,7 @@ class BeamGroup {
   BeamGroup(const SearchRules& rules, size_t prompt_length);
 
   std::vector<Row>& rows() { return rows_; }
+  const std::vector<Row>& rows() const { return rows_; }
   const BeamSearch& search() const { return search_; }
 
   // A step is planned and then taken, so that one group's failure leaves all the groups of a batch as they were.

@@ -53,7 +53,7 @@ std::vector<int32_t> Continuation::propose(size_t room, size_t batch_size) {
   std::vector<int32_t> draft;
   if (params_->fast_forward) draft = picker_.forced_tokens(history());
   // A tokenizer may know more tokens than the model.
-  const auto is_unknown = [&](size_t token) { return token >= params_->model->config().vocab_size; };
+  const auto is_unknown = [&](size_t token) { return token >= params_->model->spec().vocab_size; };
   draft.erase(std::ranges::find_if(draft, is_unknown), draft.end());
   draft.resize(std::min({draft.size(), room, kMaxDraftTokens}));
   if (draft.empty() && options.ngram_size > 0) draft = lookup_.propose(row_.tokens(), options, limits, *stats_);

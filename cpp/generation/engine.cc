@@ -34,14 +34,14 @@ Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, Interr
       costs_(model_->decoder().cache_costs()),
       scheduler_(make_scheduler(options, costs_)),
       context_(*model_),
-      prefixes_(scheduler_.block_size) {}
+      prefixes_(costs_) {}
 
-uint64_t Engine::open_request(size_t max_tokens) {
+uint64_t Engine::open_request(size_t max_tokens, SharedConditioning conditioning) {
   if (max_tokens > max_request_length()) {
     throw ArgumentError("max_session_tokens must be at most ", max_request_length(),
                         ", which the model's context length and kv_cache_bytes allow; got ", max_tokens);
   }
-  requests_.emplace(++request_count_, Request{max_tokens});
+  requests_.emplace(++request_count_, Request{max_tokens, std::move(conditioning)});
   return request_count_;
 }
 
@@ -58,14 +58,17 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   Request& request = find_idle(id);
   if (settings.params.model != model_) throw ArgumentError("these turn options were made for another model");
   SearchOptions& search = settings.params.rules.options;
-  if (search.num_beams > 1 || search.batch_size > 1) {
-    throw ArgumentError("a turn needs num_beams=1 and batch_size=1; got ", search.num_beams, " and ",
-                        search.batch_size);
+  if (search.batch_size > 1 || search.num_return_sequences > 1) {
+    throw ArgumentError("a turn needs batch_size=1 and num_return_sequences=1; got ", search.batch_size, " and ",
+                        search.num_return_sequences);
+  }
+  if (search.num_beams > 1 && settings.top_logprobs) {
+    throw ArgumentError("log-probabilities need num_beams=1; got num_beams=", search.num_beams);
   }
   if (request.max_tokens > 0) search.max_length = request.max_tokens;
   if (search.random_seed < 0) search.random_seed = request.seed;
-  settings.params.speculative = speculative_;
-  settings.params.fast_forward = speculative_.enabled();
+  settings.params.speculative = search.num_beams > 1 ? SpeculativeOptions() : speculative_;
+  settings.params.fast_forward = settings.params.speculative.enabled();
   settings.params.check();
   search.max_length = std::min(search.max_length, max_request_length());
   check_prompt(*model_, tokens);
@@ -79,7 +82,8 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   request.seed = search.random_seed;
   const Turn::Ids ids{id, ++request.turn_count};
   const size_t start = request.turn_starts[ids.turn] = request.tokens.size();
-  request.place = turns_.emplace(turns_.end(), ids, std::move(settings), all, start, speculative_stats_);
+  request.place =
+      turns_.emplace(turns_.end(), ids, std::move(settings), Row(all, request.conditioning), start, speculative_stats_);
   totals_.prompt_tokens += tokens.size();
   return ids.turn;
 }
@@ -126,13 +130,15 @@ void Engine::set_speculative_options(SpeculativeOptions options) {
 }
 
 size_t Engine::max_request_length() const {
-  return std::min(model_->config().context_length, scheduler_.max_cache_tokens);
+  return std::min(model_->spec().context_length, scheduler_.max_cache_tokens);
 }
 
 EngineStats Engine::stats() const {
   EngineStats stats = totals_;
   for (const Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
-    stats.kv_bytes_used += round_up(turn.row().cached(), scheduler_.block_size) * costs_.bytes_per_token;
+    for (const Row& row : turn.rows()) {
+      stats.kv_bytes_used += round_up(row.cached(), scheduler_.block_size) * costs_.bytes_per_token;
+    }
   }
   stats.running = admission().count;
   stats.waiting = turns_.size() - stats.running;
@@ -159,8 +165,8 @@ uint64_t Engine::cache_owner(const Turn& turn) const { return options_.prefix_ca
 // Destroys `turn`.
 void Engine::finish(Turn& turn, EngineEvent event) {
   Request& request = find(turn.ids().request);
-  request.tokens.assign(turn.row().tokens().begin(), turn.row().tokens().end());
-  if (event.finish_reason != FinishReason::kFailed) prefixes_.store(turn.row(), cache_owner(turn));
+  request.tokens.assign(turn.tokens().begin(), turn.tokens().end());
+  if (event.finish_reason != FinishReason::kFailed) prefixes_.store(turn.rows().front(), cache_owner(turn));
   events_.push_back(std::move(event));
   turns_.erase(*std::exchange(request.place, std::nullopt));
 }

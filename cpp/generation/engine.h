@@ -50,7 +50,7 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
 
   // `max_tokens` limits the whole conversation; 0 leaves it to each turn's max_length.
-  uint64_t open_request(size_t max_tokens);
+  uint64_t open_request(size_t max_tokens, SharedConditioning conditioning);
   // Drops its events too. Closing twice is harmless.
   void close_request(uint64_t request);
   // Returns the turn's id, which counts from 1 in each request.
@@ -68,6 +68,7 @@ class Engine {
 
   // For the turns that begin from now on.
   void set_speculative_options(SpeculativeOptions options);
+  const Model& model() const { return *model_; }
   size_t max_request_length() const;
   EngineStats stats() const;
   const SpeculativeStats& speculative_stats() const { return speculative_stats_; }
@@ -75,6 +76,7 @@ class Engine {
  private:
   struct Request {
     size_t max_tokens;
+    SharedConditioning conditioning;
     std::vector<int32_t> tokens;             // As of the last turn's end.
     std::map<uint64_t, size_t> turn_starts;  // By turn id, for those not rewound.
     uint64_t turn_count = 0;
@@ -92,7 +94,7 @@ class Engine {
 
   Scheduler::Admission admission() const;
   std::vector<Turn*> admit();
-  void reuse_prefix(Turn& turn, std::span<Turn* const> running);
+  void reuse_prefix(Turn& turn, Row& row, std::span<Turn* const> running);
   void feed(std::span<Turn* const> running);
   void deliver(Turn& turn);
   template <class Action>

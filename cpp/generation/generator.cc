@@ -10,8 +10,10 @@
 namespace ortgen {
 namespace {
 
-void check_clip_count(size_t clips, size_t prompts) {
-  if (clips != prompts) throw ArgumentError("each audio clip needs one prompt; got ", clips, " and ", prompts);
+void check_conditioning_count(const Model& model, size_t conditionings, size_t prompts) {
+  if (conditionings == prompts) return;
+  throw ArgumentError("each ", model.spec().conditioning->kind, " input needs one prompt; got ", conditionings, " and ",
+                      prompts);
 }
 
 }  // namespace
@@ -28,11 +30,15 @@ Generator::Generator(GeneratorParams params, InterruptCheck check_interrupt)
   std::ranges::fill(next_tokens_, 0);
 }
 
-void Generator::set_clips(std::vector<std::shared_ptr<Clip>> clips) {
-  if (pass_end_ > 0) throw ArgumentError("a generator takes its audio once; call rewind_to(0) to start again");
-  if (!entries_.empty()) check_clip_count(clips.size(), entries_.size());
-  clips_ = std::move(clips);
-  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().set_clip(clips_[i]);
+void Generator::set_conditionings(std::vector<SharedConditioning> conditionings) {
+  if (!model().spec().conditioning) throw ArgumentError("this model takes nothing but tokens");
+  if (pass_end_ > 0) {
+    throw ArgumentError("a generator takes its ", model().spec().conditioning->kind,
+                        " once; call rewind_to(0) to start again");
+  }
+  if (!entries_.empty()) check_conditioning_count(model(), conditionings.size(), entries_.size());
+  conditionings_ = std::move(conditionings);
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().set_conditioning(conditionings_[i]);
 }
 
 void Generator::append_tokens(Prompts prompts) {
@@ -62,13 +68,13 @@ void Generator::rewind_to(size_t length) {
   }
   Entry& entry = entries_[0];
   entry.continuation.rewind(length);
-  entry.shown.resize(length);
+  entry.padded.resize(length);
   entry.finished = awaits_token_ = false;
   length_ = length;
   prompt_width_ = entry.prompt_length = std::min(prompt_width_, length);
   pass_end_ = std::min(pass_end_, length);
   pass_begin_ = std::min(pass_begin_, pass_end_ - std::min<size_t>(pass_end_, 1));
-  show_last_tokens();
+  refresh_next_tokens();
 }
 
 bool Generator::is_done() const {
@@ -85,7 +91,7 @@ RoamingArray<int32_t> Generator::sequence(size_t index) const {
     throw ArgumentError("sequence index ", index, " is out of range: there are ", sequence_count(), " sequences");
   }
   if (entries_.empty()) return {};
-  if (beams_.empty()) return RoamingArray<int32_t>(entries_[index / options().num_return_sequences].shown);
+  if (beams_.empty()) return RoamingArray<int32_t>(entries_[index / options().num_return_sequences].padded);
   if (beam_results_.empty()) beam_results_ = beam_sequences();
   return RoamingArray<int32_t>(beam_results_[index]);
 }
@@ -143,26 +149,26 @@ PromptBatch Generator::checked_prompt(Prompts prompts) const {
 }
 
 void Generator::extend_rows(const PromptBatch& batch) {
-  if (!clips_.empty()) check_clip_count(clips_.size(), batch.rows.size());
+  if (!conditionings_.empty()) check_conditioning_count(model(), conditionings_.size(), batch.rows.size());
   for (size_t i = entries_.size(); i < batch.rows.size(); ++i) {
     entries_.push_back({Continuation(params_, i, stats_)});
-    if (!clips_.empty()) entries_[i].continuation.row().set_clip(clips_[i]);
+    if (!conditionings_.empty()) entries_[i].continuation.row().set_conditioning(conditionings_[i]);
   }
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().append(batch.rows[i]);
 }
 
 void Generator::adopt_prompt(const PromptBatch& batch) {
-  const TokenGrid padded = pad(batch.rows, model().config().pad_token_id, batch.width);
+  const TokenGrid padded = pad(batch.rows, model().spec().pad_token_id, batch.width);
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
-    entry.shown.insert(entry.shown.end(), padded[i].begin(), padded[i].end());  // First, since it may fail.
+    entry.padded.insert(entry.padded.end(), padded[i].begin(), padded[i].end());  // First, since it may fail.
     entry.continuation.end_prompt();
     entry.prompt_length = entry.continuation.row().length();
     entry.finished = false;
   }
   prompt_width_ = length_ += batch.width;
   awaits_token_ = false;
-  show_last_tokens();
+  refresh_next_tokens();
 }
 
 void Generator::clear() {
@@ -174,9 +180,9 @@ void Generator::clear() {
   awaits_token_ = false;
 }
 
-void Generator::show_last_tokens() {
+void Generator::refresh_next_tokens() {
   next_tokens_.clear();
-  for (const Entry& entry : entries_) next_tokens_.insert(next_tokens_.end(), options().num_beams, entry.shown.back());
+  for (const Entry& entry : entries_) next_tokens_.insert(next_tokens_.end(), options().num_beams, entry.padded.back());
 }
 
 PassTensors Generator::last_pass(const char* call) {
@@ -196,11 +202,11 @@ TokenGrid Generator::beam_sequences() const {
     for (size_t rank = 0; rank < options().num_return_sequences; ++rank) {
       const std::vector<int32_t>& generated = ranked[std::min(rank, ranked.size() - 1)].tokens;
       const bool drops_eos = !keeps_eos() && !generated.empty() && params_.rules.is_eos(generated.back());
-      auto& tokens = sequences.emplace_back(entries_[entry].shown);
+      auto& tokens = sequences.emplace_back(entries_[entry].padded);
       tokens.insert(tokens.end(), generated.begin(), generated.end() - drops_eos);
     }
   }
-  return keeps_eos() ? pad(std::move(sequences), model().config().pad_token_id) : sequences;
+  return keeps_eos() ? pad(std::move(sequences), model().spec().pad_token_id) : sequences;
 }
 
 }  // namespace ortgen

@@ -25,8 +25,8 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
-  // Whisper's audio: a clip of this model for each prompt. Give it before the first pass.
-  void set_clips(std::vector<std::shared_ptr<Clip>> clips);
+  // One for each prompt. Give them before the first pass.
+  void set_conditionings(std::vector<SharedConditioning> conditionings);
   void append_tokens(Prompts prompts);
   void compute_logits();
   void generate_next_token();
@@ -53,8 +53,8 @@ class Generator {
  private:
   struct Entry {
     Continuation continuation;
-    std::vector<int32_t> shown;  // The padded prompt and, without beams, what followed it.
-    size_t prompt_length = 0;    // Without padding.
+    std::vector<int32_t> padded;  // The padded prompt and, without beams, what followed it.
+    size_t prompt_length = 0;     // Without padding.
     bool finished = false;
   };
 
@@ -71,7 +71,7 @@ class Generator {
   void extend_rows(const PromptBatch& batch);
   void adopt_prompt(const PromptBatch& batch);
   void clear();
-  void show_last_tokens();
+  void refresh_next_tokens();
 
   std::vector<Row*> rows_of(size_t entry);
   Row& slot(size_t index);
@@ -87,7 +87,7 @@ class Generator {
   InterruptCheck check_interrupt_;
   RunContext context_;
   SpeculativeStats stats_;
-  std::vector<std::shared_ptr<Clip>> clips_;
+  std::vector<SharedConditioning> conditionings_;
   std::vector<Entry> entries_;        // One for each prompt.
   std::vector<BeamGroup> beams_;      // Likewise, from a beam search's first step on. They take over the rows.
   mutable TokenGrid beam_results_;    // beam_sequences(), from when one is read until the next step.

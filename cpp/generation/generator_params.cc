@@ -8,13 +8,13 @@
 namespace ortgen {
 
 GeneratorParams::GeneratorParams(std::shared_ptr<const Model> for_model) : model(std::move(for_model)) {
-  rules.options.max_length = model->config().context_length;
-  rules.eos_tokens = model->config().eos_token_ids;
+  rules.options.max_length = model->spec().context_length;
+  rules.eos_tokens = model->spec().eos_token_ids;
 }
 
 void GeneratorParams::check() const {
   const SearchOptions& options = rules.options;
-  if (const size_t limit = model->config().context_length; options.max_length == 0 || options.max_length > limit) {
+  if (const size_t limit = model->spec().context_length; options.max_length == 0 || options.max_length > limit) {
     throw ArgumentError("max_length must be between 1 and the model's context length of ", limit, "; got ",
                         options.max_length);
   }

@@ -47,7 +47,7 @@ void Generator::generate_next_token() {
   }
   awaits_token_ = false;
   if (all_finished()) {
-    std::ranges::fill(next_tokens_, model().config().pad_token_id);
+    std::ranges::fill(next_tokens_, model().spec().pad_token_id);
     return;
   }
   ensure_logits();
@@ -60,7 +60,7 @@ void Generator::generate_next_token() {
 RoamingArray<float> Generator::logits() {
   check_prompted("get_logits");
   ensure_logits();
-  const size_t vocab_size = model().config().vocab_size;
+  const size_t vocab_size = model().spec().vocab_size;
   const bool finished = all_finished();
   RoamingArray<float> all(next_tokens_.size() * vocab_size);
   for (size_t i = 0; i < next_tokens_.size(); ++i) {
@@ -76,7 +76,7 @@ RoamingArray<float> Generator::logits() {
 
 void Generator::set_logits(std::span<const float> logits) {
   check_prompted("set_logits");
-  const size_t vocab_size = model().config().vocab_size;
+  const size_t vocab_size = model().spec().vocab_size;
   if (logits.size() != next_tokens_.size() * vocab_size) {
     throw ArgumentError("set_logits needs ", next_tokens_.size() * vocab_size, " values (", next_tokens_.size(), " x ",
                         vocab_size, "); got ", logits.size());
@@ -119,18 +119,18 @@ void Generator::ensure_logits() {
 }
 
 void Generator::feed(std::span<const Work> works) {
-  catch_up(model(), context_, works, options().chunk_size > 0 ? options().chunk_size : kDefaultChunkSize,
-           check_interrupt_);
+  feed_until_logits(model(), context_, works, options().chunk_size > 0 ? options().chunk_size : kDefaultChunkSize,
+                    check_interrupt_);
 }
 
 void Generator::advance_rows() {
-  std::vector<int32_t> tokens(entries_.size(), model().config().pad_token_id);
+  std::vector<int32_t> tokens(entries_.size(), model().spec().pad_token_id);
   bool ends_batch = true;
   std::vector<size_t> ended;
   // Everything that can fail comes first, allocation included, so that the rows advance together or not at all.
   try {
     for (size_t i = 0; i < entries_.size(); ++i) {
-      reserve_one_more(entries_[i].shown);
+      reserve_one_more(entries_[i].padded);
       if (entries_[i].finished) continue;
       entries_[i].continuation.row().reserve_push();
       tokens[i] = entries_[i].continuation.pick();
@@ -148,7 +148,7 @@ void Generator::advance_rows() {
   length_ += appends;
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
-    if (appends) entry.shown.push_back(next_tokens_[i]);
+    if (appends) entry.padded.push_back(next_tokens_[i]);
     if (entry.finished) continue;
     appends ? entry.continuation.push(next_tokens_[i]) : entry.continuation.row().drop_logits();
   }
@@ -170,7 +170,7 @@ void Generator::advance_beams() {
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!entries_[i].finished) steps.emplace_back(i, beams_[i].plan(length_ + 1 == limit()));
   }
-  std::ranges::fill(next_tokens_, model().config().pad_token_id);
+  std::ranges::fill(next_tokens_, model().spec().pad_token_id);
   for (auto& [i, step] : steps) {
     std::ranges::transform(step.children, &next_tokens_[i * options().num_beams],
                            [](const Row& row) { return row.tokens().back(); });

@@ -36,7 +36,7 @@ PromptBatch unpad(Prompts prompts, size_t batch_size, const Model& model) {
   const bool padded =
       rows.size() > 1 && std::ranges::all_of(rows, [&](const auto& row) { return row.size() == width; });
   for (auto& row : rows) {
-    while (padded && row.size() > 1 && row.back() == model.config().pad_token_id) row.pop_back();
+    while (padded && row.size() > 1 && row.back() == model.spec().pad_token_id) row.pop_back();
     check_prompt(model, row);
   }
   return {std::move(rows), width};

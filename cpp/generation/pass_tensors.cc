@@ -50,21 +50,28 @@ HostTensor PassTensors::integer_grid(size_t first_column, int64_t padding, Value
 }
 
 HostTensor PassTensors::input(const std::string& name) {
-  const Config& config = model_.config();
-  if (name == config.names.input_ids) {
-    return integer_grid(window_.begin, config.pad_token_id, [](const Row& row, size_t at) { return row.tokens()[at]; });
+  const ModelSpec& spec = model_.spec();
+  if (name == spec.names.input_ids) {
+    return integer_grid(window_.begin, spec.pad_token_id, [](const Row& row, size_t at) { return row.tokens()[at]; });
   }
-  if (name == config.names.attention_mask) return integer_grid(0, 0, [](const Row&, size_t) { return 1; });
-  if (name == config.names.position_ids)
-    return integer_grid(window_.begin, 0, [](const Row&, size_t at) { return at; });
+  if (name == spec.names.attention_mask) return integer_grid(0, 0, [](const Row&, size_t) { return 1; });
+  if (name == spec.names.position_ids) return integer_grid(window_.begin, 0, [](const Row&, size_t at) { return at; });
   if (auto past = named_cache(name, false)) return std::move(*past);
   throw ArgumentError("the model has no input named '", name, "'");
 }
 
 HostTensor PassTensors::output(const std::string& name) {
-  if (name == model_.config().names.logits) return logits();
+  if (name == model_.spec().names.logits) return logits();
   if (auto present = named_cache(name, true)) return std::move(*present);
   return other_output(name);
+}
+
+// A fork with exactly the first `length` tokens in its cache.
+Row PassTensors::cached_branch(const Line& line, size_t length) const {
+  Row row = line.row->branch(length, length);
+  const Work work{&row};
+  if (row.cached() < length) feed_until_logits(model_, context_, {&work, 1}, kDefaultChunkSize, check_interrupt_);
+  return row;
 }
 
 // Forks that have yet to be fed the window. A line with no token in it gets an empty row.
@@ -72,23 +79,25 @@ std::vector<Row> PassTensors::rows_to_replay() const {
   std::vector<Row> rows;
   for (const Line& line : window_.lines) {
     const size_t begin = tokens_before(line, window_.begin), end = tokens_before(line, window_.end);
-    rows.push_back(begin < end ? line.row->branch(end, begin) : Row());
+    Row& row = rows.emplace_back();
+    if (begin == end) continue;
+    row = cached_branch(line, begin);
+    row.append(line.row->tokens().subspan(begin, end - begin));
   }
   return rows;
 }
 
 HostTensor PassTensors::logits() {
-  const size_t width = window_.end - window_.begin, vocab_size = model_.config().vocab_size;
+  const size_t width = window_.end - window_.begin, vocab_size = model_.spec().vocab_size;
   auto all = HostTensor::zeros(ElementType::kFloat32, shape_of(window_.lines.size(), width, vocab_size));
   std::vector<Row> rows = rows_to_replay();
   for (size_t i = 0; i < rows.size(); ++i) {
     const size_t begin = tokens_before(window_.lines[i], window_.begin);
     const Work work{.row = &rows[i], .visit = [&](size_t position, std::span<const float> row) {
-                      if (position < begin) return;
                       const size_t offset = (i * width + position - begin) * row.size_bytes();
                       std::memcpy(&all.bytes[offset], row.data(), row.size_bytes());
                     }};
-    catch_up(model_, context_, {&work, 1}, visiting_chunk_size(model_), check_interrupt_);
+    feed_until_logits(model_, context_, {&work, 1}, visiting_chunk_size(model_), check_interrupt_);
     rows[i] = Row();
   }
   return all;
@@ -107,9 +116,9 @@ HostTensor PassTensors::other_output(const std::string& name) {
 }
 
 std::optional<HostTensor> PassTensors::named_cache(const std::string& name, bool present) {
-  const TensorNames& names = model_.config().names;
+  const TensorNames& names = model_.spec().names;
   const size_t column = present ? window_.end : window_.begin;
-  for (size_t layer = 0; layer < model_.config().layers; ++layer) {
+  for (size_t layer = 0; layer < model_.spec().layers; ++layer) {
     const auto is = [&](const std::string& pattern) { return !pattern.empty() && name == layer_name(pattern, layer); };
     if (is(present ? names.present_key : names.past_key)) return cache(layer, CachePart::kKeys, column);
     if (is(present ? names.present_value : names.past_value)) return cache(layer, CachePart::kValues, column);
@@ -126,9 +135,7 @@ HostTensor PassTensors::cache(size_t layer, CachePart part, size_t column) {
   for (size_t i = 0; i < window_.lines.size(); ++i) {
     const size_t length = tokens_before(window_.lines[i], column);
     // One token is read even for an empty past, to learn the type and the sizes.
-    Row row = window_.lines[i].row->branch(std::max<size_t>(length, 1), column + 1);
-    const Work work{&row};
-    if (row.cached() < row.length()) catch_up(model_, context_, {&work, 1}, kDefaultChunkSize, check_interrupt_);
+    const Row row = cached_branch(window_.lines[i], std::max<size_t>(length, 1));
     const HostTensor piece = row.cache()->read_cache(layer, part);
     const auto heads = static_cast<size_t>(piece.shape[0]);
     const size_t token_bytes = static_cast<size_t>(piece.shape[2]) * element_size(piece.type);

@@ -39,6 +39,7 @@ class PassTensors {
   size_t tokens_before(const Line& line, size_t column) const;
   template <class Value>
   HostTensor integer_grid(size_t first_column, int64_t padding, Value value) const;
+  Row cached_branch(const Line& line, size_t length) const;
   std::vector<Row> rows_to_replay() const;
   HostTensor logits();
   HostTensor other_output(const std::string& name);

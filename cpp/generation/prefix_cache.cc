@@ -4,29 +4,33 @@
 #include <utility>
 
 #include "generation/scheduler.h"
+#include "model/conditioning.h"
 
 namespace ortgen {
 namespace {
 
 constexpr size_t kMaxEntries = 64;
-// A stock decoder may copy a forked cache whole, and computing one token takes about as long as copying this many.
+// A dense decoder may copy a forked cache whole, and computing one token takes about as long as copying this many.
 constexpr size_t kTokensCopiedPerComputed = 64;
 
 }  // namespace
 
 bool reuse_cache(Row& row, const Row& source, size_t max_length) {
-  const size_t length = std::min({shared_length(row.tokens(), source.tokens()), source.cached(), max_length});
+  const size_t length = std::min({shared_length(row, source), source.cached(), max_length});
   if (length <= row.cached() || (length - row.cached()) * kTokensCopiedPerComputed < source.cached()) return false;
-  row.exchange_cache(source.branch(length, length).exchange_cache(nullptr));
+  Row branch = source.branch(length, length);
+  if (branch.cached() <= row.cached()) return false;  // The fork kept less than it was asked to.
+  row.exchange_cache(branch.exchange_cache(nullptr));
   return true;
 }
 
 void PrefixCache::store(Row& row, uint64_t owner) {
-  Row kept(row.tokens().first(row.cached()));
-  kept.exchange_cache(row.exchange_cache(nullptr));
-  if (kept.length() == 0) return;
+  std::unique_ptr<Sequence> cache = row.exchange_cache(nullptr);
+  if (!cache || cache->length() == 0) return;
+  Row kept(row.tokens().first(cache->length()), cache->conditioning());
+  kept.exchange_cache(std::move(cache));
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    const size_t shared = entry->owner == owner ? shared_length(entry->row.tokens(), kept.tokens()) : 0;
+    const size_t shared = entry->owner == owner ? shared_length(entry->row, kept) : 0;
     if (shared == kept.length()) return entries_.splice(entries_.begin(), entries_, entry);
     entry = shared == entry->row.length() ? entries_.erase(entry) : std::next(entry);
   }
@@ -35,9 +39,7 @@ void PrefixCache::store(Row& row, uint64_t owner) {
 }
 
 void PrefixCache::restore(Row& row, uint64_t owner, size_t max_length) {
-  const auto shared = [&](const Entry& entry) {
-    return entry.owner == owner ? shared_length(entry.row.tokens(), row.tokens()) : 0;
-  };
+  const auto shared = [&](const Entry& entry) { return entry.owner == owner ? shared_length(entry.row, row) : 0; };
   const auto best = std::ranges::max_element(entries_, {}, shared);
   if (best == entries_.end() || best->owner != owner || !reuse_cache(row, best->row, max_length)) return;
   if (row.cached() == best->row.length()) {
@@ -57,7 +59,12 @@ void PrefixCache::shrink_to(size_t tokens) {
 
 size_t PrefixCache::tokens() const {
   size_t total = 0;
-  for (const Entry& entry : entries_) total += round_up(entry.row.length(), block_size_);
+  for (const Entry& entry : entries_) {
+    total += round_up(entry.row.length(), std::max<size_t>(costs_.block_size, 1));
+    if (const auto& conditioning = entry.row.conditioning()) {
+      total += conditioning->bytes() / std::max<size_t>(costs_.bytes_per_token, 1);
+    }
+  }
   return total;
 }
 

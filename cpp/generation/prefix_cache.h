@@ -1,4 +1,5 @@
-// The caches of turns that have stopped running, kept for later prompts that start with the same tokens.
+// The caches of turns that have stopped running, kept for later prompts that start with the same tokens, under
+// the same conditioning.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +17,7 @@ bool reuse_cache(Row& row, const Row& source, size_t max_length);
 // Few enough entries that comparing their tokens costs less than hashing would.
 class PrefixCache {
  public:
-  explicit PrefixCache(size_t block_size) : block_size_(block_size) {}
+  explicit PrefixCache(CacheCosts costs) : costs_(costs) {}
 
   // Takes the cache out of `row`. Only rows of the same `owner` will be given it.
   void store(Row& row, uint64_t owner);
@@ -25,7 +26,7 @@ class PrefixCache {
   void erase(uint64_t owner);
   // Drops the entries that were used longest ago.
   void shrink_to(size_t tokens);
-  // In whole blocks. A block that entries share counts for each of them.
+  // The memory held, in tokens: whole blocks, and the conditionings. What entries share counts for each of them.
   size_t tokens() const;
 
  private:
@@ -34,7 +35,7 @@ class PrefixCache {
     uint64_t owner;
   };
 
-  size_t block_size_;
+  CacheCosts costs_;
   std::list<Entry> entries_;  // The most recently used first.
 };
 

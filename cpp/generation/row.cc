@@ -2,10 +2,17 @@
 
 #include <utility>
 
+#include "model/conditioning.h"
+#include "model/model.h"
+
 namespace ortgen {
 
 size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b) {
   return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
+
+size_t shared_length(const Row& a, const Row& b) {
+  return same_conditioning(a.conditioning().get(), b.conditioning().get()) ? shared_length(a.tokens(), b.tokens()) : 0;
 }
 
 void Row::append(std::span<const int32_t> tokens) {
@@ -31,8 +38,7 @@ void Row::truncate(size_t length) {
 }
 
 Row Row::branch(size_t length, size_t max_cached) const {
-  Row row(tokens().first(length));
-  row.clip_ = clip_;
+  Row row(tokens().first(length), conditioning_);
   if (const size_t shared = std::min({cached(), length, max_cached}); shared > 0) {
     row.cache_ = cache_->fork();
     row.cache_->truncate(shared);
@@ -62,19 +68,23 @@ std::unique_ptr<Sequence> Row::exchange_cache(std::unique_ptr<Sequence> cache) {
   return std::exchange(cache_, std::move(cache));
 }
 
-void Row::set_clip(std::shared_ptr<Clip> clip) {
+void Row::set_conditioning(SharedConditioning conditioning) {
   exchange_cache(nullptr);
-  clip_ = std::move(clip);
+  conditioning_ = std::move(conditioning);
 }
 
-std::span<const int32_t> Row::unfed() const {
+std::span<const int32_t> Row::unfed() {
   if (has_logits() || length_ == 0) return {};
-  return std::span(tokens_).subspan(std::min(cached(), length_ - 1));
+  const size_t kept = cached() < length_ ? cached() : cache_->truncate(length_ - 1);
+  if (kept + 1 < length_) tokens_.resize(length_);  // A draft goes only with a last token, as a prompt may be split.
+  return std::span(tokens_).subspan(kept);
 }
 
-Sequence& Row::cache_to_feed(Decoder& decoder) {
-  if (!cache_) cache_ = decoder.create_sequence();
-  if (cache_->length() >= length_) cache_->truncate(length_ - 1);
+Sequence& Row::cache_to_feed(const Model& model) {
+  if (!cache_) {
+    model.check_conditioning(conditioning_.get());
+    cache_ = model.decoder().create_sequence(conditioning_);
+  }
   return *cache_;
 }
 

@@ -13,7 +13,9 @@
 
 namespace ortgen {
 
-// The number of leading tokens that two rows have in common.
+class Model;
+
+// The number of leading tokens that two lists have in common.
 size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b);
 
 // After this, adding one token cannot fail. Growth stays geometric.
@@ -21,14 +23,16 @@ inline void reserve_one_more(std::vector<int32_t>& tokens) {
   if (tokens.size() == tokens.capacity()) tokens.reserve(2 * tokens.size() + 1);
 }
 
-// The tokens are the truth; the cache and the logits are derived from them, and a pass recomputes whatever is missing.
+// The conditioning and the tokens are the truth; the cache and the logits are derived from them, and a pass recomputes
+// whatever is missing.
 //
 // A draft is a guess at the next tokens. It is fed with the last real token, and as long as push() then agrees with it,
 // the following logits are already there. So the search never knows that it is being speculated on.
 class Row {
  public:
   Row() = default;
-  explicit Row(std::span<const int32_t> tokens) : tokens_(tokens.begin(), tokens.end()), length_(tokens.size()) {}
+  explicit Row(std::span<const int32_t> tokens, SharedConditioning conditioning = nullptr)
+      : tokens_(tokens.begin(), tokens.end()), length_(tokens.size()), conditioning_(std::move(conditioning)) {}
 
   std::span<const int32_t> tokens() const { return std::span(tokens_).first(length_); }
   size_t length() const { return length_; }
@@ -50,7 +54,7 @@ class Row {
   void drop_draft();
 
   // Only the last token has yet to be fed, so a draft may be set.
-  bool is_decoding() const { return length_ > 0 && !has_logits() && cached() + 1 >= length_; }
+  bool is_decoding() { return unfed().size() == 1 + draft_length(); }
   void set_draft(std::span<const int32_t> draft);
   size_t draft_length() const { return tokens_.size() - length_; }
 
@@ -60,27 +64,31 @@ class Row {
   // `cache` holds a prefix of the tokens, or is null. Returns the one it replaces.
   std::unique_ptr<Sequence> exchange_cache(std::unique_ptr<Sequence> cache);
 
-  // The audio that the row attends to, which its branches share. Setting it drops the cache.
-  void set_clip(std::shared_ptr<Clip> clip);
-  Clip* clip() const { return clip_.get(); }
+  // Its branches inherit it. Setting it drops the cache.
+  void set_conditioning(SharedConditioning conditioning);
+  const SharedConditioning& conditioning() const { return conditioning_; }
 
   // For the step.
-  // The tokens to feed before there are logits, draft included.
-  std::span<const int32_t> unfed() const;
-  // The cache, cut back to where unfed() starts.
-  Sequence& cache_to_feed(Decoder& decoder);
+  // The tokens to feed before there are logits, draft included. It first cuts the cache back to before the last token,
+  // since only the cache can say how much that loses.
+  std::span<const int32_t> unfed();
+  // The cache that unfed() continues.
+  Sequence& cache_to_feed(const Model& model);
   // From `offset` on, `logits` holds the rows after the last token and after each token of the draft.
   void set_logits(RoamingArray<float> logits, size_t offset, size_t vocab_size);
 
  private:
   std::vector<int32_t> tokens_;  // The real tokens, then the draft.
   size_t length_ = 0;
-  std::shared_ptr<Clip> clip_;       // Null for a text model.
+  SharedConditioning conditioning_;
   std::unique_ptr<Sequence> cache_;  // Null, or a prefix of tokens_.
   RoamingArray<float> logits_;       // Shared with the other rows of the pass.
   size_t logits_offset_ = 0;
   size_t logit_rows_ = 0;
   size_t vocab_size_ = 0;
 };
+
+// How many leading tokens of two rows have the same cache: none, if their conditionings differ.
+size_t shared_length(const Row& a, const Row& b);
 
 }  // namespace ortgen

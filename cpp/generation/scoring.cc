@@ -1,8 +1,12 @@
 #include "generation/scoring.h"
 
+#include <optional>
+
+#include "model/graph_contract.h"
 #include "model/model.h"
 #include "model/run_context.h"
 #include "runtime/errors.h"
+#include "runtime/session.h"
 #include "search/logprobs.h"
 
 namespace ortgen {
@@ -10,9 +14,27 @@ namespace {
 
 void check_text(const Model& model, std::span<const int32_t> tokens) {
   check_prompt(model, tokens);
-  if (const size_t limit = model.config().context_length; tokens.size() > limit) {
+  if (const size_t limit = model.spec().context_length; tokens.size() > limit) {
     throw ArgumentError("the text has ", tokens.size(), " tokens, more than the model's context length of ", limit);
   }
+}
+
+// The graph's own log-probability of each token after the first, if it has that output.
+std::optional<std::vector<float>> graph_logprobs(const Model& model, std::span<const int32_t> tokens) {
+  if (!model.session().find_output(kTokenLogprobs)) return std::nullopt;
+  if (tokens.size() < 2) return std::vector<float>();
+  RunContext context(model);
+  Row row;
+  const Feed feed = {&row.cache_to_feed(model), tokens, 0};
+  model.decoder().forward({&feed, 1}, context);
+  const std::optional<HostTensor> output = context.output(kTokenLogprobs);
+  if (!output || element_count(output->shape) != tokens.size() - 1) {
+    throw ModelError("the graph's ", kTokenLogprobs, " is ", output ? shape_text(output->shape) : "unreadable", " for ",
+                     tokens.size(), " tokens, but must have one value for each token after the first");
+  }
+  std::vector<float> values(tokens.size() - 1);
+  convert_to_float(output->bytes.data(), output->type, values.size(), values.data());
+  return values;
 }
 
 }  // namespace
@@ -25,7 +47,7 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
   std::vector<Row> inputs(rows.size());
   std::vector<Work> works;
   for (size_t i = 0; i < rows.size(); ++i) {
-    if (auto from_graph = model.token_logprobs(rows[i])) {
+    if (auto from_graph = graph_logprobs(model, rows[i])) {
       scores[i] = std::move(*from_graph);
       continue;
     }
@@ -36,7 +58,7 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
                      }});
   }
   // A finished row would otherwise keep its cache, and its last chunk's logits, until all are done.
-  catch_up(model, context, works, visiting_chunk_size(model), [&] {
+  feed_until_logits(model, context, works, visiting_chunk_size(model), [&] {
     for (Row& row : inputs) {
       if (row.has_logits()) row = Row();
     }
@@ -50,12 +72,12 @@ std::vector<float> position_logits(const Model& model, std::span<const int32_t> 
   check_text(model, tokens);
   RunContext context(model);
   std::vector<float> all;
-  all.reserve(tokens.size() * model.config().vocab_size);
+  all.reserve(tokens.size() * model.spec().vocab_size);
   Row row(tokens);
   const Work work{.row = &row, .visit = [&](size_t, std::span<const float> logits) {
                     all.insert(all.end(), logits.begin(), logits.end());
                   }};
-  catch_up(model, context, {&work, 1}, visiting_chunk_size(model), check_interrupt);
+  feed_until_logits(model, context, {&work, 1}, visiting_chunk_size(model), check_interrupt);
   return all;
 }
 

@@ -29,9 +29,9 @@ void SpeculativeOptions::set(std::string_view name, OptionValue value) {
 NamedOptions SpeculativeOptions::list() const { return list_options<SpeculativeOptions>(kFields, *this); }
 
 void SpeculativeOptions::check(const Model& target) const {
-  if (draft_model && draft_model->config().vocab_size != target.config().vocab_size) {
-    throw ArgumentError("the draft model has a vocabulary of ", draft_model->config().vocab_size,
-                        " tokens, and the model one of ", target.config().vocab_size, "; they must be the same");
+  if (draft_model && draft_model->spec().vocab_size != target.spec().vocab_size) {
+    throw ArgumentError("the draft model has a vocabulary of ", draft_model->spec().vocab_size,
+                        " tokens, and the model one of ", target.spec().vocab_size, "; they must be the same");
   }
 }
 

@@ -10,11 +10,11 @@
 namespace ortgen {
 namespace {
 
-Feed to_feed(const Work& work, Decoder& decoder) {
-  Sequence& cache = work.row->cache_to_feed(decoder);
+Feed to_feed(const Work& work, const Model& model) {
+  Sequence& cache = work.row->cache_to_feed(model);
   const auto unfed = work.row->unfed();
   const size_t needed = work.tokens == unfed.size() ? 1 + work.row->draft_length() : 0;
-  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed, work.row->clip()};
+  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed};
 }
 
 // Decoding rows all go at once; they cost one token each, or a short draft.
@@ -36,10 +36,10 @@ std::vector<Work> next_chunk(std::span<const Work> works, size_t chunk_size) {
 void run_pass(const Model& model, RunContext& context, std::span<const Work> works) {
   std::vector<Feed> feeds;
   feeds.reserve(works.size());
-  for (const Work& work : works) feeds.push_back(to_feed(work, model.decoder()));
+  for (const Work& work : works) feeds.push_back(to_feed(work, model));
   const RoamingArray<float> logits = model.decoder().forward(feeds, context);
 
-  const size_t vocab_size = model.config().vocab_size;
+  const size_t vocab_size = model.spec().vocab_size;
   size_t end = 0;  // Of this feed's rows in `logits`.
   for (size_t i = 0; i < works.size(); ++i) {
     Row& row = *works[i].row;
@@ -52,8 +52,8 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
   }
 }
 
-void catch_up(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
-              const InterruptCheck& check_interrupt) {
+void feed_until_logits(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
+                       const InterruptCheck& check_interrupt) {
   for (size_t passes = 0;; ++passes) {
     const std::vector<Work> chunk = next_chunk(works, chunk_size);
     if (chunk.empty()) return;
@@ -64,12 +64,12 @@ void catch_up(const Model& model, RunContext& context, std::span<const Work> wor
 
 size_t visiting_chunk_size(const Model& model) {
   constexpr size_t kMaxFloats = size_t{8} << 20;
-  return std::clamp<size_t>(std::bit_floor(kMaxFloats / model.config().vocab_size), 16, kDefaultChunkSize);
+  return std::clamp<size_t>(std::bit_floor(kMaxFloats / model.spec().vocab_size), 16, kDefaultChunkSize);
 }
 
 void check_prompt(const Model& model, std::span<const int32_t> tokens) {
   if (tokens.empty()) throw ArgumentError("the prompt is empty: got 0 tokens, and at least 1 is needed");
-  const size_t vocab_size = model.config().vocab_size;
+  const size_t vocab_size = model.spec().vocab_size;
   for (size_t i = 0; i < tokens.size(); ++i) {
     if (tokens[i] >= 0 && static_cast<size_t>(tokens[i]) < vocab_size) continue;
     throw ArgumentError("token id ", tokens[i], " at position ", i, " is outside the vocabulary of ", vocab_size,

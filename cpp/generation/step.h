@@ -29,8 +29,8 @@ struct Work {
 void run_pass(const Model& model, RunContext& context, std::span<const Work> works);
 
 // Runs passes of at most `chunk_size` prompt tokens until every row has its logits; Work::tokens is ignored.
-void catch_up(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
-              const InterruptCheck& check_interrupt);
+void feed_until_logits(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
+                       const InterruptCheck& check_interrupt);
 
 // A chunk size for rows with a visitor, small enough that one chunk's logits take a few tens of megabytes.
 size_t visiting_chunk_size(const Model& model);

@@ -3,32 +3,39 @@
 #include <algorithm>
 #include <utility>
 
+#include "generation/scheduler.h"
+
 namespace ortgen {
 
-Turn::Turn(Ids ids, TurnSettings settings, std::span<const int32_t> tokens, size_t start, SpeculativeStats& stats)
+Turn::Turn(Ids ids, TurnSettings settings, Row conversation, size_t start, SpeculativeStats& stats)
     : ids_(ids),
       settings_(std::move(settings)),
       continuation_(settings_.params, 0, stats),
       first_scored_(std::max<size_t>(start, 1)),
-      limit_(settings_.params.length_limit(tokens.size())),
-      usage_{.prompt_tokens = tokens.size() - start} {
-  row().append(tokens);
+      limit_(settings_.params.length_limit(conversation.length())),
+      usage_{.prompt_tokens = conversation.length() - start} {
+  if (const SearchRules& rules = settings_.params.rules; rules.options.num_beams > 1) {
+    beams_.emplace(rules, conversation.length()).rows().front() = conversation.branch(conversation.length(), 0);
+  }
+  continuation_.row() = std::move(conversation);
   continuation_.end_prompt();
 }
 
-size_t Turn::cache_needed() const {
+size_t Turn::cache_needed(size_t block_size) const {
   const size_t draft = settings_.params.drafts() ? kMaxDraftTokens : offered_draft_.size();
-  return std::min(row().length() + draft, limit_);
+  const size_t length = std::min(rows().front().length() + draft, limit_);
+  return settings_.params.rules.options.num_beams * round_up(length, block_size);
 }
 
 size_t Turn::reusable_length() const {
-  return (scores_prompt() ? first_scored_ + prompt_logprobs_.size() : row().length()) - 1;
+  return (scores_prompt() ? first_scored_ + prompt_logprobs_.size() : rows().front().length()) - 1;
 }
 
 size_t Turn::count_reuse(size_t cached_before) {
-  if (usage_.generated_tokens > 0) return 0;
-  const size_t from = std::max(cached_before, row().length() - usage_.prompt_tokens);
-  const size_t gained = std::max(row().cached(), from) - from;
+  const Row& fed = rows().front();
+  if (usage_.generated_tokens > 0 || fed.length() > row().length()) return 0;
+  const size_t from = std::max(cached_before, fed.length() - usage_.prompt_tokens);
+  const size_t gained = std::max(fed.cached(), from) - from;
   // A turn that was pre-empted may be given the same tokens again.
   const size_t counted = std::min(gained, usage_.prompt_tokens - 1 - usage_.cached_prompt_tokens);
   usage_.cached_prompt_tokens += counted;
@@ -36,37 +43,53 @@ size_t Turn::count_reuse(size_t cached_before) {
 }
 
 void Turn::draft(size_t room, size_t batch_size) {
-  if (!row().is_decoding() || scores_prompt()) return;
+  if (beams_ || !continuation_.row().is_decoding() || scores_prompt()) return;
   room = std::min(room, limit_ - row().length() - 1);
   if (offered_draft_.empty()) return continuation_.draft(room, batch_size);
   continuation_.set_draft(std::span(offered_draft_).first(std::min(offered_draft_.size(), room)));
   offered_draft_.clear();
 }
 
-Work Turn::work(size_t tokens) {
-  if (!scores_prompt()) return {&row(), tokens};
-  return {&row(), tokens, [this](size_t position, std::span<const float> logits) {
+Work Turn::work(Row& fed, size_t tokens) {
+  if (!scores_prompt()) return {&fed, tokens};
+  return {&fed, tokens, [this](size_t position, std::span<const float> logits) {
             if (!scores_prompt() || position + 1 != first_scored_ + prompt_logprobs_.size()) return;
             prompt_logprobs_.push_back(token_logprobs(logits, row().tokens()[position + 1], *settings_.top_logprobs));
           }};
 }
 
-EngineEvent Turn::next_event() {
+std::optional<EngineEvent> Turn::next_event() {
+  if (beams_) return next_beam_event();
+  if (!row().has_logits()) return std::nullopt;
   std::vector<float> raw_logits;  // Picking overwrites them.
   if (settings_.top_logprobs) raw_logits.assign(row().logits().begin(), row().logits().end());
   const bool is_first = usage_.generated_tokens == 0;
-  const int32_t token = continuation_.pick();
-  const bool is_eos = settings_.params.rules.is_eos(token);
-  if (!is_eos) {
-    continuation_.push(token);
-    ++usage_.generated_tokens;
-  }
 
-  EngineEvent next = event(is_eos ? FinishReason::kEos : reason_after(token));
-  if (!is_eos) next.token = token;
+  const int32_t token = continuation_.pick();
+  EngineEvent next = accept(token);
   if (settings_.top_logprobs) next.logprobs = token_logprobs(raw_logits, token, *settings_.top_logprobs);
-  if (settings_.stop_strings) next.stop_index = settings_.stop_strings->stop_index();
   if (is_first && settings_.prompt_logprobs) next.prompt_logprobs = std::move(prompt_logprobs_);
+  return next;
+}
+
+// No token is sure until the search ends. The best beam's are then reported as if they had just been picked.
+std::optional<EngineEvent> Turn::next_beam_event() {
+  if (!beams_->search().done()) {
+    if (!std::ranges::all_of(rows(), &Row::has_logits)) return std::nullopt;
+    beams_->take(beams_->plan(rows().front().length() + 1 == limit_));
+    if (!beams_->search().done()) return std::nullopt;
+    best_beam_ = beams_->search().ranked().front().tokens;
+  }
+  return accept(best_beam_.at(usage_.generated_tokens));
+}
+
+EngineEvent Turn::accept(int32_t token) {
+  if (settings_.params.rules.is_eos(token)) return event(FinishReason::kEos);
+  continuation_.push(token);
+  ++usage_.generated_tokens;
+  EngineEvent next = event(reason_after(token));
+  next.token = token;
+  if (settings_.stop_strings) next.stop_index = settings_.stop_strings->stop_index();
   return next;
 }
 

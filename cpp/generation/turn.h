@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "generation/beam_group.h"
 #include "generation/continuation.h"
 #include "generation/step.h"
 #include "search/logprobs.h"
@@ -31,7 +33,8 @@ struct EngineEvent {
   FinishReason finish_reason = FinishReason::kNone;
   std::optional<size_t> stop_index;
   std::optional<std::string> error;
-  TurnUsage usage;  // So far.
+  std::exception_ptr exception;  // The one that `error` describes.
+  TurnUsage usage;               // So far.
   std::optional<TokenLogprobs> logprobs;
   std::optional<std::vector<TokenLogprobs>> prompt_logprobs;
 };
@@ -50,39 +53,47 @@ class Turn {
     uint64_t turn;
   };
 
-  // `tokens` is the whole conversation, of which this turn's prompt starts at `start`. `stats` must outlive it.
-  Turn(Ids ids, TurnSettings settings, std::span<const int32_t> tokens, size_t start, SpeculativeStats& stats);
+  // `conversation` is all of it, of which this turn's prompt starts at `start`. `stats` must outlive it.
+  Turn(Ids ids, TurnSettings settings, Row conversation, size_t start, SpeculativeStats& stats);
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
 
   Ids ids() const { return ids_; }
-  Row& row() { return continuation_.row(); }
-  const Row& row() const { return continuation_.row(); }
+  // The conversation so far. A beam search adds to it only once it has ended.
+  std::span<const int32_t> tokens() const { return row().tokens(); }
+  // The rows to feed: one, or the live beams, best first.
+  std::span<Row> rows() { return beams_ ? std::span(beams_->rows()) : std::span(&continuation_.row(), 1); }
+  std::span<const Row> rows() const { return const_cast<Turn*>(this)->rows(); }
 
-  // What its cache may hold after the next step that gives it logits.
-  size_t cache_needed() const;
-  // How many leading tokens may come from another row's cache: not those whose logits are still wanted.
+  // What its caches may hold after the next step that gives it logits, in whole blocks of `block_size` tokens.
+  size_t cache_needed(size_t block_size) const;
+  // How many leading tokens of a row may come from another's cache: not those whose logits are still wanted.
   size_t reusable_length() const;
-  // Call after the row was given a longer cache. Returns how many tokens of the prompt that saves.
+  // Call after a row was given a longer cache. Returns how many tokens of the prompt that saves.
   size_t count_reuse(size_t cached_before);
 
   // The caller's own guess, for the next decode step.
   void offer_draft(std::vector<int32_t> draft) { offered_draft_ = std::move(draft); }
   void draft(size_t room, size_t batch_size);
-  Work work(size_t tokens);
+  Work work(Row& fed, size_t tokens);
 
-  // Turns the row's logits into a token, or into the end of the turn.
-  EngineEvent next_event();
+  // Turns the rows' logits into a token, or into the end of the turn. Nothing if that takes another pass.
+  std::optional<EngineEvent> next_event();
   EngineEvent event(FinishReason reason) const;
 
  private:
+  const Row& row() const { return continuation_.row(); }
+  std::optional<EngineEvent> next_beam_event();
+  EngineEvent accept(int32_t token);
   bool scores_prompt() const;
   FinishReason reason_after(int32_t token);
 
   Ids ids_;
   TurnSettings settings_;
   Continuation continuation_;
-  size_t first_scored_;  // The first token of the prompt that has one before it.
+  std::optional<BeamGroup> beams_;
+  std::vector<int32_t> best_beam_;  // Once the search has ended.
+  size_t first_scored_;             // The first token of the prompt that has one before it.
   size_t limit_;
   TurnUsage usage_;
   std::vector<TokenLogprobs> prompt_logprobs_;

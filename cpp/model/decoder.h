@@ -5,14 +5,18 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "runtime/roaming_array.h"
 #include "runtime/tensor.h"
 
 namespace ortgen {
 
+class Conditioning;
 class RunContext;
-struct Clip;
+
+// Null for none.
+using SharedConditioning = std::shared_ptr<const Conditioning>;
 
 enum class CachePart { kKeys, kValues };
 
@@ -20,16 +24,23 @@ enum class CachePart { kKeys, kValues };
 // by one thread at a time.
 class Sequence {
  public:
+  explicit Sequence(SharedConditioning conditioning) : conditioning_(std::move(conditioning)) {}
   virtual ~Sequence() = default;
+
+  const SharedConditioning& conditioning() const { return conditioning_; }
   // The number of tokens fed so far.
   virtual size_t length() const = 0;
-  // A sequence with the same tokens, which then goes its own way.
+  // A sequence with the same conditioning and tokens, which then goes its own way.
   virtual std::unique_ptr<Sequence> fork() = 0;
-  // Keeps the first `length` tokens, at most length().
-  virtual void truncate(size_t length) = 0;
+  // Keeps at most the first `length` tokens, and returns how many. That may be fewer than was asked, as when a state
+  // can only go back to a snapshot; the caller then feeds the rest again. Asking for all of them keeps all.
+  virtual size_t truncate(size_t length) = 0;
   // A copy of one layer's cache as [kv_heads, length(), head_size], of the type it is stored in. Throws ArgumentError
   // if there is no such layer.
   virtual HostTensor read_cache(size_t layer, CachePart part) const = 0;
+
+ private:
+  SharedConditioning conditioning_;
 };
 
 // New tokens for one sequence.
@@ -37,7 +48,6 @@ struct Feed {
   Sequence* sequence;
   std::span<const int32_t> tokens;  // Not empty; inside the vocabulary.
   size_t logit_rows;                // Logits are wanted after this many of the last tokens; may be 0.
-  Clip* clip = nullptr;             // The sequence's audio, the same in all its feeds. Only Whisper needs one.
 };
 
 // What a scheduler needs to keep to a memory budget.
@@ -50,9 +60,10 @@ struct CacheCosts {
 class Decoder {
  public:
   virtual ~Decoder() = default;
-  virtual std::unique_ptr<Sequence> create_sequence() = 0;
+  // `conditioning` has passed Model::check_conditioning.
+  virtual std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) = 0;
   // Appends each feed to its sequence (no sequence twice), and returns [sum of logit_rows, vocabulary] in feed order.
-  // If it throws, every sequence is as it was.
+  // If it throws, each sequence has been truncated to the length that it had.
   virtual RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) = 0;
   virtual CacheCosts cache_costs() const = 0;
   // The cache memory that live sequences hold.

@@ -1,4 +1,4 @@
-// One run of a decoder's graph. Adds the context's inputs and adapters, and writes the model_* log entries.
+// One run of a graph. Adds the context's inputs and adapters, and writes the model_* log entries.
 #pragma once
 
 #include <span>

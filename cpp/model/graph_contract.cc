@@ -1,170 +1,100 @@
 #include "model/graph_contract.h"
 
 #include <algorithm>
+#include <set>
 
-#include "model/model.h"
 #include "runtime/errors.h"
 #include "runtime/session.h"
 
 namespace ortgen {
 namespace {
 
+constexpr char kDecoderInputIds[] = "decoder_input_ids";  // In a graph that both encodes and decodes.
 constexpr char kCachePosition[] = "cache_position";
 constexpr char kUseCacheBranch[] = "use_cache_branch";
 constexpr char kNumLogitsToKeep[] = "num_logits_to_keep";
 constexpr char kLogitsToKeep[] = "logits_to_keep";
+constexpr char kOwnPrefix[] = "ortgen.";  // Of the inputs that the rewrite adds.
 constexpr char kLogitRows[] = "ortgen.logit_rows";
 
-std::optional<TensorInfo> optional(const TensorInfo* info) { return info ? std::optional(*info) : std::nullopt; }
-
-std::string names_of(const std::vector<TensorInfo>& tensors) {
-  constexpr size_t kShown = 6;
-  std::string text;
-  for (size_t i = 0; i < std::min(tensors.size(), kShown); ++i) text += concat(i ? ", " : "", tensors[i].name);
-  return tensors.size() > kShown ? text + ", ..." : text;
-}
-
-const TensorInfo& required_input(const Session& session, const std::string& name) {
-  if (const TensorInfo* info = session.find_input(name)) return *info;
-  throw ModelError("the config calls for the input '", name, "', but the graph has only ", names_of(session.inputs()));
-}
-
-const TensorInfo& required_output(const Session& session, const std::string& name) {
-  if (const TensorInfo* info = session.find_output(name)) return *info;
-  throw ModelError("the config calls for the output '", name, "', but the graph has only ",
-                   names_of(session.outputs()));
-}
-
-// The graph knows best; the config fills in what it leaves free.
-size_t cache_size(const TensorInfo& past, size_t axis, size_t configured, const char* key) {
-  if (past.shape[axis] > 0) return past.shape[axis];
-  if (configured > 0) return configured;
-  throw ModelError("the config needs ", key, ", as the graph leaves it open: '", past.name, "' is ",
-                   shape_text(past.shape));
-}
-
-CacheTensor cache_tensor(const Session& session, const Config& config, const std::string& past_name,
-                         const std::string& present_name) {
-  const TensorInfo& past = required_input(session, past_name);
-  const bool combined = !config.names.past.empty();
-  const size_t rank = combined ? 5 : 4;
-  if (past.shape.size() != rank || past.shape[rank - 2] > 0) {
-    throw ModelError("the cache input '", past.name, "' is ", shape_text(past.shape), ", but must be [",
-                     combined ? "2, " : "", "batch, heads, length, head_size] with a free length");
+// The first of these inputs that the graph has.
+std::optional<TensorInfo> declared_input(const Session& session, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (const TensorInfo* info = session.find_input(name)) return *info;
   }
-  return {past_name,
-          required_output(session, present_name).name,
-          past.type,
-          combined ? 2u : 1u,
-          cache_size(past, rank - 3, config.kv_heads, "num_key_value_heads"),
-          cache_size(past, rank - 1, config.head_size, "head_size")};
+  return std::nullopt;
 }
 
-std::vector<CacheTensor> find_cache(const Session& session, const Config& config) {
-  const TensorNames& names = config.names;
-  const std::string& first = names.past.empty() ? names.past_key : names.past;
-  std::vector<CacheTensor> cache;
-  if (!session.find_input(layer_name(first, 0)) && config.layers == 0) return cache;
-  if (first.find("%d") == std::string::npos) throw ModelError("the config's cache name '", first, "' must hold %d");
-  if (session.find_input(layer_name(first, config.layers))) {
-    throw ModelError("the config has num_hidden_layers ", config.layers, ", but the graph has more: it takes '",
-                     layer_name(first, config.layers), "'");
+std::set<std::string> layer_names(std::initializer_list<std::string> patterns, size_t layers) {
+  std::set<std::string> names;
+  for (const std::string& pattern : patterns) {
+    for (size_t layer = 0; layer < layers; ++layer) names.insert(layer_name(pattern, layer));
   }
-  for (size_t layer = 0; layer < config.layers; ++layer) {
-    const auto add = [&](const std::string& past, const std::string& present) {
-      cache.push_back(cache_tensor(session, config, layer_name(past, layer), layer_name(present, layer)));
-    };
-    if (names.past.empty()) {
-      add(names.past_key, names.present_key);
-      add(names.past_value, names.present_value);
-    } else {
-      add(names.past, names.present);
+  return names;
+}
+
+std::set<std::string> managed_inputs(const ModelSpec& spec) {
+  const TensorNames& names = spec.names;
+  std::set<std::string> managed = layer_names({names.past_key, names.past_value, names.past}, spec.layers);
+  managed.insert({names.input_ids, names.attention_mask, names.position_ids, names.token_type_ids, kCachePosition,
+                  kUseCacheBranch, kNumLogitsToKeep, kLogitsToKeep});
+  if (!spec.conditioning) return managed;
+  managed.insert({kDecoderInputIds, spec.conditioning->input});
+  for (const TensorLink& link : spec.conditioning->links) managed.merge(layer_names({link.input}, spec.layers));
+  return managed;
+}
+
+void read_link(const Session& session, const TensorLink& link, size_t layers, GraphContract& contract) {
+  const bool is_layered = link.output != layer_name(link.output, 0);
+  const bool makes = session.find_output(layer_name(link.output, 0)) != nullptr;
+  for (size_t layer = 0; layer < (is_layered ? layers : 1); ++layer) {
+    const TensorLink named = {layer_name(link.output, layer), layer_name(link.input, layer)};
+    if (const TensorInfo* input = session.find_input(named.input)) contract.derived_inputs.push_back(*input);
+    if (!makes) continue;
+    if (!session.find_output(named.output)) {
+      throw ModelError("the config has ", layers, " layers, but the graph has no output '", named.output, "'");
     }
+    contract.derived_outputs.push_back(named);
   }
-  return cache;
-}
-
-void check_shapes(const GraphContract& contract) {
-  const TensorInfo& ids = contract.input_ids;
-  if ((ids.type != ElementType::kInt32 && ids.type != ElementType::kInt64) || ids.shape.size() == 1 ||
-      ids.shape.size() > 3) {
-    throw ModelError("the input '", ids.name, "' is ", element_name(ids.type), shape_text(ids.shape),
-                     ", but must be int32 or int64 [batch, length]");
-  }
-  if (!contract.logits || contract.logits->shape.empty()) return;
-  const int64_t width = contract.logits->shape.back();
-  if (width >= 0 && static_cast<size_t>(width) != contract.vocab_size) {
-    throw ModelError("the config has vocab_size ", contract.vocab_size, ", but the graph's '", contract.logits->name,
-                     "' is ", shape_text(contract.logits->shape));
-  }
-}
-
-bool gives_last_logits_only(const GraphContract& contract) {
-  if (!contract.logits || contract.logit_rows || contract.logits_to_keep) return false;
-  const Shape& shape = contract.logits->shape;
-  return shape.size() == 2 || (shape.size() == 3 && shape[1] == 1);
 }
 
 }  // namespace
 
-Shape CacheTensor::shape(size_t rows, size_t columns) const {
-  const size_t sizes[] = {planes, rows, heads, columns, head_size};
-  return Shape(std::begin(sizes) + (planes == 1), std::end(sizes));
-}
+GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
+    : input_ids(declared_input(session, {spec.names.input_ids, spec.conditioning ? kDecoderInputIds : ""})),
+      attention_mask(declared_input(session, {spec.names.attention_mask})),
+      position_ids(declared_input(session, {spec.names.position_ids})),
+      token_type_ids(declared_input(session, {spec.names.token_type_ids})),
+      cache_position(declared_input(session, {kCachePosition})),
+      use_cache_branch(declared_input(session, {kUseCacheBranch})),
+      logits_to_keep(declared_input(session, {kLogitsToKeep, kNumLogitsToKeep})),
+      logit_rows(declared_input(session, {kLogitRows})) {
+  if (spec.conditioning) {
+    features = declared_input(session, {spec.conditioning->input});
+    for (const TensorLink& link : spec.conditioning->links) read_link(session, link, spec.layers, *this);
+  }
+  const std::set<std::string> managed = managed_inputs(spec);
+  for (const TensorInfo& input : session.inputs()) {
+    if (!managed.contains(input.name) && !input.name.starts_with(kOwnPrefix)) unknown_inputs.push_back(input);
+  }
 
-GraphContract::GraphContract(const Session& session, const Config& config, const GraphTraits& traits)
-    : input_ids(required_input(session, config.names.input_ids)),
-      attention_mask(optional(session.find_input(config.names.attention_mask))),
-      position_ids(optional(session.find_input(config.names.position_ids))),
-      cache_position(optional(session.find_input(kCachePosition))),
-      use_cache_branch(optional(session.find_input(kUseCacheBranch))),
-      logits_to_keep(
-          optional(session.find_input(session.find_input(kLogitsToKeep) ? kLogitsToKeep : kNumLogitsToKeep))),
-      logit_rows(optional(session.find_input(kLogitRows))),
-      cache(find_cache(session, config)),
-      vocab_size(config.vocab_size),
-      rotary_switch_length(traits.rotary_switch_length) {
-  const bool scores = session.find_output(kTokenLogprobs);
-  if (!scores || session.find_output(config.names.logits)) logits = required_output(session, config.names.logits);
-  check_shapes(*this);
+  const TensorNames& names = spec.names;
+  const std::set<std::string> presents =
+      layer_names({names.present_key, names.present_value, names.present}, spec.layers);
   for (const TensorInfo& output : session.outputs()) {
     // Outputs of rank 4 or more are caches, whether or not they can be fed back.
-    const bool is_cache = output.shape.size() > 3 || std::ranges::count(cache, output.name, &CacheTensor::present);
-    if (output.name != config.names.logits && !is_cache && output.type != ElementType::kUndefined) {
+    const bool is_cache = output.shape.size() > 3 || presents.contains(output.name);
+    if (output.name == names.logits) {
+      logits = output;
+    } else if (!is_cache && output.type != ElementType::kUndefined &&
+               !std::ranges::count(derived_outputs, output.name, &TensorLink::output)) {
       other_outputs.push_back(output.name);
     }
   }
-
-  const Shape& ids = input_ids.shape;
-  in_place = traits.cache_in_place && attention_mask && !cache.empty();
-  last_logits_only = gives_last_logits_only(*this);
-  batches = ids.size() < 3 && (ids.empty() || ids[0] < 0);
-  if (cache.empty()) {
-    // A causal model cannot see pads on the right, so it needs neither a mask nor positions.
-    batches_ragged = !last_logits_only;
-  } else if (in_place) {
-    batches_ragged = !cache_position;
-  } else {
-    // Rows are padded on the left, which takes a mask to hide the pads and positions to skip them.
-    batches_ragged = attention_mask && position_ids && !cache_position && !traits.attends_by_length;
-  }
-  one_token_only = !cache.empty() && !ids.empty() && ids.back() == 1;
-  // A merged graph's cached branch was traced with one token, and may lack the causal mask that more would need.
-  continues_by_one = one_token_only || use_cache_branch;
-  needs_whole_prompt = scores || use_cache_branch;
 }
 
-bool is_managed_input(const std::string& name, const Config& config) {
-  const TensorNames& names = config.names;
-  const std::string_view fixed[] = {names.input_ids, names.attention_mask, names.position_ids, kCachePosition,
-                                    kUseCacheBranch, kNumLogitsToKeep,     kLogitsToKeep};
-  if (std::ranges::count(fixed, name) || name.starts_with("ortgen.")) return true;
-  for (size_t layer = 0; layer < config.layers; ++layer) {
-    for (const std::string* pattern : {&names.past_key, &names.past_value, &names.past}) {
-      if (name == layer_name(*pattern, layer)) return true;
-    }
-  }
-  return false;
+bool is_managed_input(const std::string& name, const ModelSpec& spec) {
+  return name.starts_with(kOwnPrefix) || managed_inputs(spec).contains(name);
 }
 
 }  // namespace ortgen

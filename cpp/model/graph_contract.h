@@ -1,61 +1,42 @@
-// How a decoder's graph must be fed, worked out from what it declares.
+// What each input and output of a graph is for, worked out from what it declares. It serves every kind of graph.
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "model/spec.h"
 #include "runtime/tensor.h"
 
 namespace ortgen {
 
 class Session;
-struct Config;
-struct GraphTraits;
 
-// One past input and its present output: [batch, heads, length, head_size], or [2, batch, ...] for keys and values.
-struct CacheTensor {
-  std::string past;
-  std::string present;
-  ElementType type;
-  size_t planes;  // 2 if it holds both keys and values.
-  size_t heads;
-  size_t head_size;
+inline constexpr char kTokenLogprobs[] = "token_logprobs";
 
-  Shape shape(size_t rows, size_t columns) const;
-  size_t bytes(size_t rows, size_t columns) const { return element_count(shape(rows, columns)) * element_size(type); }
-};
-
+// Each optional tensor is absent if the graph lacks it.
 struct GraphContract {
-  // Throws ModelError where the config and the graph disagree.
-  GraphContract(const Session& session, const Config& config, const GraphTraits& traits);
+  // Throws ModelError if the graph makes only part of a layered tensor.
+  GraphContract(const Session& session, const ModelSpec& spec);
 
-  TensorInfo input_ids;
+  std::optional<TensorInfo> input_ids;
   std::optional<TensorInfo> attention_mask;
   std::optional<TensorInfo> position_ids;
+  std::optional<TensorInfo> token_type_ids;
   std::optional<TensorInfo> cache_position;
   std::optional<TensorInfo> use_cache_branch;
   std::optional<TensorInfo> logits_to_keep;  // How many of the last positions get logits.
   std::optional<TensorInfo> logit_rows;      // Which of the flattened positions get logits.
-  std::optional<TensorInfo> logits;          // Absent in a graph that only scores.
-  std::vector<CacheTensor> cache;            // By layer, keys before values. Empty if there is none.
-  std::vector<std::string> other_outputs;
-  size_t vocab_size;
-  size_t rotary_switch_length;  // As in GraphTraits.
+  std::optional<TensorInfo> features;        // A conditioning's own,
+  std::vector<TensorInfo> derived_inputs;    // and what other graphs made of them.
+  std::vector<TensorInfo> unknown_inputs;    // Only the caller can give these.
 
-  bool in_place;            // Past and present are one buffer, in which each row starts at column 0.
-  bool batches;             // Takes more than one row.
-  bool batches_ragged;      // Even rows of different lengths.
-  bool last_logits_only;    // Gives logits for the last position alone.
-  bool continues_by_one;    // Takes one token at a time once something is cached.
-  bool one_token_only;      // Even when nothing is.
-  bool needs_whole_prompt;  // Prefill must not be split into chunks.
+  std::optional<TensorInfo> logits;
+  std::vector<TensorLink> derived_outputs;
+  std::vector<std::string> other_outputs;  // All but those and the cache.
 };
 
-inline constexpr char kTokenLogprobs[] = "token_logprobs";
-
 // Whether a decoder feeds an input of this name itself.
-bool is_managed_input(const std::string& name, const Config& config);
+bool is_managed_input(const std::string& name, const ModelSpec& spec);
 
 }  // namespace ortgen

@@ -1,59 +1,50 @@
-// A loaded model: its config, its session and the decoder that drives it.
+// A loaded model: its spec, its named graphs and the decoder that drives them.
 #pragma once
 
+#include <map>
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "decoders/position_limit.h"
-#include "model/config.h"
 #include "model/decoder.h"
-#include "runtime/session_settings.h"
+#include "model/graph.h"
+#include "model/spec.h"
+#include "runtime/fork_guard.h"
 
 namespace ortgen {
 
-class Session;
-class TunedProgram;
-struct WhisperParts;
-
-// What the loader found among the graph's nodes, which a session does not show.
-struct GraphTraits {
-  // Attention is by GroupQueryAttention, which sees each row's length but not its mask.
-  bool attends_by_length = false;
-  // The cache touches no other operator, so one buffer can be both past and present.
-  bool cache_in_place = false;
-  // The graph takes other rotary tables once the mask is wider than this. 0 if it never does.
-  size_t rotary_switch_length = 0;
-  // Set if the graph has fewer positions than the config's context length.
-  std::optional<PositionLimit> position_limit;
-};
-
-// Safe to share between threads.
+// Safe to share between threads, once it has its decoder.
 class Model {
  public:
-  // `program` holds the operators of a rewritten graph, and may be null. So is `whisper`, for a text model.
-  Model(Config config, const GraphSource& graph, GraphTraits traits, std::shared_ptr<TunedProgram> program,
-        const WhisperParts* whisper = nullptr);
-  ~Model();
+  Model(ModelSpec spec, const std::map<std::string, PreparedGraph>& graphs);
 
-  const Config& config() const { return config_; }
+  const ModelSpec& spec() const { return spec_; }
+  // Null if the model has no graph of that name.
+  const Graph* find_graph(const std::string& name) const;
+  // The decoder graph, or the encoder of a model that has no other.
+  const Graph& main_graph() const;
+  Session& session() const { return main_graph().session(); }
+
+  // Throws ArgumentError if the model only encodes.
+  Decoder& decoder() const;
+  // Decoders are built on the graphs, so they come second. Returns the one that it replaces.
+  std::unique_ptr<Decoder> exchange_decoder(std::unique_ptr<Decoder> decoder) {
+    return std::exchange(decoder_, std::move(decoder));
+  }
+  // Throws ArgumentError unless `conditioning` was made for this model, or is null and the model needs none.
+  void check_conditioning(const Conditioning* conditioning) const;
+
   // The longest sequence that can be run: the context length, unless the graph has fewer positions.
-  size_t positions() const { return positions_; }
-  Decoder& decoder() const { return *decoder_; }
-  Session& session() const { return *session_; }
+  size_t positions() const;
   // "CPU", "CUDA", "DirectML", "WebGPU" or another provider's name.
   std::string device_type() const;
-  // The graph's own log-probability of each token after the first, if it has a token_logprobs output. The tokens must
-  // be inside the vocabulary.
-  std::optional<std::vector<float>> token_logprobs(std::span<const int32_t> tokens) const;
+  // Whoever may take one of the model's locks holds this.
+  ForkGuard& fork_guard() const { return fork_guard_; }
 
  private:
-  Config config_;
-  size_t positions_;
-  std::shared_ptr<TunedProgram> program_;  // Each member outlives those below it.
-  std::unique_ptr<Session> session_;
+  ModelSpec spec_;
+  mutable ForkGuard fork_guard_;
+  std::map<std::string, Graph> graphs_;  // Outlives the decoder.
   std::unique_ptr<Decoder> decoder_;
 };
 

@@ -35,7 +35,7 @@ bool fits(const Shape& shape, const Shape& declared) {
 }  // namespace
 
 RunContext::RunContext(const Model& model) : model_(model), run_options_(std::make_unique<Ort::RunOptions>()) {
-  for (const auto& [key, value] : model.config().run_options) run_options_->AddConfigEntry(key.c_str(), value.c_str());
+  for (const auto& [key, value] : model.spec().run_options) run_options_->AddConfigEntry(key.c_str(), value.c_str());
 }
 
 RunContext::~RunContext() = default;
@@ -54,7 +54,7 @@ void RunContext::set_runtime_option(const std::string& key, const std::string& v
 }
 
 void RunContext::set_input(const std::string& name, HostTensor tensor) {
-  if (is_managed_input(name, model_.config())) {
+  if (is_managed_input(name, model_.spec())) {
     throw ArgumentError("the input '", name, "' is fed by the generator itself and cannot be set");
   }
   const TensorInfo* declared = model_.session().find_input(name);
@@ -82,8 +82,7 @@ bool RunContext::activate_adapter(const Adapters& adapters, const std::string& n
   if (&adapters.model() != &model_) throw ArgumentError("these adapters were made for another model");
   const std::shared_ptr<Adapter> adapter = adapters.find(name);
   const Session& session = model_.session();
-  const auto is_managed = [&](const TensorInfo& input) { return is_managed_input(input.name, model_.config()); };
-  if (session.optional_inputs().empty() && std::ranges::all_of(session.inputs(), is_managed)) {
+  if (session.optional_inputs().empty() && GraphContract(session, model_.spec()).unknown_inputs.empty()) {
     throw ArgumentError("the adapter '", name, "' cannot apply: the model does not take LoRA weights as inputs");
   }
   if (!adapters_.empty() && adapters_.back() == adapter) return false;

@@ -1,4 +1,4 @@
-// A BERT-class graph: rows of tokens in, and a vector for each token or for each row out.
+// A model with only an encoder, such as BERT: rows of tokens in, and a vector for each token or for each row out.
 #pragma once
 
 #include <cstdint>
@@ -7,15 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "runtime/session_settings.h"
-#include "runtime/tensor.h"
+#include "model/graph_contract.h"
 
 namespace ortgen {
 
-class Session;
+class Model;
 
-// What the graph's inputs and outputs declare.
-struct EncoderContract {
+// What a caller must know to form batches and to read the output.
+struct EncoderShape {
   std::string output;
   bool per_token = false;  // The output is [rows, tokens, width], not [rows, width].
   size_t width = 0;
@@ -33,21 +32,20 @@ class TextEncoder {
   };
 
   // `first_position` is the position id of a row's first token. Throws ModelError if the graph is no encoder.
-  TextEncoder(const GraphSource& source, const SessionSettings& settings, int32_t pad_id, int32_t first_position);
-  ~TextEncoder();
+  TextEncoder(std::shared_ptr<const Model> model, int32_t first_position);
 
-  const EncoderContract& contract() const { return contract_; }
+  const Model& model() const { return *model_; }
+  const EncoderShape& shape() const { return shape_; }
   // One run, with the rows padded on the right. A graph with fixed sizes may return more rows than it was given.
   Output forward(std::span<const std::vector<int32_t>> rows) const;
 
  private:
-  HostTensor make_input(const TensorInfo& input, std::span<const std::vector<int32_t>> rows, const Shape& shape) const;
   Output run(std::span<const std::vector<int32_t>> rows) const;
 
-  std::unique_ptr<Session> session_;
-  int32_t pad_id_;
+  std::shared_ptr<const Model> model_;
+  GraphContract contract_;
   int32_t first_position_;
-  EncoderContract contract_;
+  EncoderShape shape_;
 };
 
 }  // namespace ortgen

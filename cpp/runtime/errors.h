@@ -26,4 +26,9 @@ struct ModelError : ArgumentError {
   using ArgumentError::ArgumentError;
 };
 
+// A sequence that is longer than the graph's tables, though not than the config's context length.
+struct PositionError : ModelError {
+  using ModelError::ModelError;
+};
+
 }  // namespace ortgen

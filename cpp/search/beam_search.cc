@@ -59,9 +59,7 @@ std::vector<BeamSearch::Extension> BeamSearch::best_extensions(std::span<const B
     const auto& [logits, history] = beams[parent];
     const float total = log_sum_exp(logits);
     std::ranges::transform(logits, logprobs.begin(), [=](float logit) { return logit - total; });
-    apply_penalties(logprobs, rules_->options, history);
-    apply_min_length(logprobs, rules_->options, history, rules_->eos_tokens);
-    if (rules_->whisper) rules_->whisper->apply(logprobs, history.generated());
+    rules_->process(logprobs, history);
     for (const auto [token, logprob] : ranked_top(logprobs, count)) {
       best.push_back({parent, token, live_[parent].score + logprob});
     }

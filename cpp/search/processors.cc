@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "runtime/errors.h"
 #include "search/top_k.h"
 
 namespace ortgen {
@@ -27,6 +28,16 @@ void ban_repeated_ngrams(std::span<float> logits, std::span<const int32_t> token
 }
 
 }  // namespace
+
+void SuppressTokens::check(size_t vocab_size) const {
+  for (const size_t token : tokens_) {
+    if (token >= vocab_size) throw ArgumentError("cannot suppress token ", token, " in a vocabulary of ", vocab_size);
+  }
+}
+
+void SuppressTokens::apply(std::span<float> logits, History) const {
+  for (const size_t token : tokens_) logits[token] = kBanned;
+}
 
 void apply_penalties(std::span<float> logits, const SearchOptions& options, History history) {
   for (const auto& [token, bias] : options.logit_bias) logits[token] += bias;

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "search/search_options.h"
 
@@ -15,6 +17,26 @@ struct History {
   size_t prompt_length;
 
   std::span<const int32_t> generated() const { return tokens.subspan(prompt_length); }
+};
+
+// A rule that a caller adds to the search options' own. Safe to share between threads.
+class LogitsProcessor {
+ public:
+  virtual ~LogitsProcessor() = default;
+  // Throws ArgumentError unless it fits a vocabulary of this size.
+  virtual void check(size_t vocab_size) const = 0;
+  // Beam search passes log-probabilities in place of logits.
+  virtual void apply(std::span<float> logits, History history) const = 0;
+};
+
+class SuppressTokens final : public LogitsProcessor {
+ public:
+  explicit SuppressTokens(std::vector<size_t> tokens) : tokens_(std::move(tokens)) {}
+  void check(size_t vocab_size) const override;
+  void apply(std::span<float> logits, History history) const override;
+
+ private:
+  std::vector<size_t> tokens_;
 };
 
 // The three penalties, the logit bias and the n-gram ban.

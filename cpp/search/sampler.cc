@@ -46,9 +46,9 @@ float sum_above(std::span<const float> weights, float bar) {
 // Picks an entrant with a chance proportional to its weight: the one whose exponential waiting time, divided by that
 // weight, is shortest. Each entrant's luck is tied to its name, so slightly different weights mostly give the same
 // winner, which is what lets a draft model guess a sampled token.
-class Race {
+class ExponentialRace {
  public:
-  explicit Race(RandomKey random) : random_(random) {}
+  explicit ExponentialRace(RandomKey random) : random_(random) {}
 
   void enter(size_t index, uint64_t name, float weight) {
     const double uniform = random_.at(name).uniform();
@@ -66,9 +66,9 @@ class Race {
 };
 
 // The candidates that rank above some point, by weight and then by lowest index.
-class Field {
+class Candidates {
  public:
-  Field(std::span<const float> weights, float min_weight)
+  Candidates(std::span<const float> weights, float min_weight)
       : weights_(weights), block_sums_((weights.size() + kBlock - 1) / kBlock) {
     narrow(min_weight, weights.size());
   }
@@ -79,16 +79,16 @@ class Field {
 
   // A block, then a candidate in it. `tokens` names the candidates, unless their indices do.
   size_t draw(RandomKey random, std::span<const ScoredToken> tokens) const {
-    Race blocks(random.at(0)), candidates(random.at(1));
+    ExponentialRace blocks(random.at(0)), members(random.at(1));
     for (size_t block = 0; block < block_sums_.size(); ++block) {
       if (block_sums_[block] > 0) blocks.enter(block, block, block_sums_[block]);
     }
     const size_t start = blocks.winner() * kBlock;
     for (size_t i = start; i < std::min(start + kBlock, weights_.size()); ++i) {
       if (!(weights_[i] > (i < split_ ? early_bar_ : late_bar_))) continue;
-      candidates.enter(i, tokens.empty() ? i : static_cast<size_t>(tokens[i].token), weights_[i]);
+      members.enter(i, tokens.empty() ? i : static_cast<size_t>(tokens[i].token), weights_[i]);
     }
-    return candidates.winner();
+    return members.winner();
   }
 
  private:
@@ -127,13 +127,13 @@ int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tok
   const float peak = kernels::max_value(logits);
   if (!std::isfinite(peak)) return top_token(logits);
   const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, logits);
-  Field field(logits, options.min_p);  // The top token now weighs 1.
-  if (field.total() == 0) return top_token(logits);
+  Candidates candidates(logits, options.min_p);  // The top token now weighs 1.
+  if (candidates.total() == 0) return top_token(logits);
   for (size_t attempt = 0;; ++attempt) {
-    const size_t index = field.draw(random.at(attempt), tokens);
+    const size_t index = candidates.draw(random.at(attempt), tokens);
     if (options.top_p == 0 || options.top_p == 1) return static_cast<int32_t>(index);
-    field.keep_above(index);
-    if (!(field.total() >= options.top_p * total)) return static_cast<int32_t>(index);
+    candidates.keep_above(index);
+    if (!(candidates.total() >= options.top_p * total)) return static_cast<int32_t>(index);
   }
 }
 

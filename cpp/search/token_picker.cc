@@ -9,6 +9,12 @@ namespace ortgen {
 
 bool SearchRules::is_eos(int32_t token) const { return std::ranges::find(eos_tokens, token) != eos_tokens.end(); }
 
+void SearchRules::process(std::span<float> logits, History history) const {
+  apply_penalties(logits, options, history);
+  apply_min_length(logits, options, history, eos_tokens);
+  for (const auto& processor : processors) processor->apply(logits, history);
+}
+
 int32_t TokenPicker::pick(std::span<float> logits, History history) {
   if (!rules_->grammar) return guess(logits, history);
   allowed_.resize((logits.size() + 31) / 32);
@@ -20,9 +26,7 @@ int32_t TokenPicker::pick(std::span<float> logits, History history) {
 }
 
 int32_t TokenPicker::guess(std::span<float> logits, History history) const {
-  apply_penalties(logits, rules_->options, history);
-  apply_min_length(logits, rules_->options, history, rules_->eos_tokens);
-  if (rules_->whisper) rules_->whisper->apply(logits, history.generated());
+  rules_->process(logits, history);
   return sample(logits, rules_->options, random_.at(history.tokens.size()));
 }
 

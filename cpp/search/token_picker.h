@@ -10,18 +10,19 @@
 #include "search/processors.h"
 #include "search/random.h"
 #include "search/search_options.h"
-#include "search/whisper_rules.h"
 
 namespace ortgen {
 
 // What all the rows of one request share.
 struct SearchRules {
   SearchOptions options;
-  std::vector<int32_t> eos_tokens;              // Inside the vocabulary.
-  std::shared_ptr<const Grammar> grammar;       // May be null.
-  std::shared_ptr<const WhisperRules> whisper;  // Likewise.
+  std::vector<int32_t> eos_tokens;         // Inside the vocabulary.
+  std::shared_ptr<const Grammar> grammar;  // May be null.
+  std::vector<std::shared_ptr<const LogitsProcessor>> processors;
 
   bool is_eos(int32_t token) const;
+  // The options' penalties and bans, and then the processors in order.
+  void process(std::span<float> logits, History history) const;
 };
 
 // Make a new one whenever the history changes other than by growing. `rules` must outlive it.

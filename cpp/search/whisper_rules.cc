@@ -15,38 +15,37 @@ void ban(std::span<float> logits, size_t begin, size_t end) {
 
 }  // namespace
 
-void WhisperRules::check(size_t vocab_size) const {
-  const auto is_outside = [&](size_t token) { return token >= vocab_size; };
-  if (end_of_text >= first_timestamp || is_outside(first_timestamp) || std::ranges::any_of(suppressed, is_outside)) {
+void WhisperTimestamps::check(size_t vocab_size) const {
+  if (end_of_text_ >= first_timestamp_ || first_timestamp_ >= vocab_size) {
     throw ArgumentError("Whisper's special tokens do not fit a vocabulary of ", vocab_size, ": the text ends at ",
-                        end_of_text, " and the timestamps begin at ", first_timestamp);
+                        end_of_text_, " and the timestamps begin at ", first_timestamp_);
   }
 }
 
-void WhisperRules::apply(std::span<float> logits, std::span<const int32_t> generated) const {
+void WhisperTimestamps::apply(std::span<float> logits, History history) const {
+  const std::span<const int32_t> generated = history.generated();
   if (generated.empty()) {
-    ban(logits, 0, first_timestamp);
-    return ban(logits, first_timestamp + max_initial_timestamp + 1, logits.size());
+    ban(logits, 0, first_timestamp_);
+    return ban(logits, first_timestamp_ + max_initial_timestamp_ + 1, logits.size());
   }
-  for (const size_t token : suppressed) logits[token] = kBanned;
-  ban(logits, end_of_text + 1, first_timestamp);
+  ban(logits, end_of_text_ + 1, first_timestamp_);
 
-  const auto is_timestamp = [&](int32_t token) { return static_cast<size_t>(token) >= first_timestamp; };
+  const auto is_timestamp = [&](int32_t token) { return static_cast<size_t>(token) >= first_timestamp_; };
   const bool after_timestamp = is_timestamp(generated.back());
   if (after_timestamp && (generated.size() == 1 || is_timestamp(generated[generated.size() - 2]))) {
-    return ban(logits, first_timestamp, logits.size());  // A segment has just opened.
+    return ban(logits, first_timestamp_, logits.size());  // A segment has just opened.
   }
-  if (after_timestamp) ban(logits, 0, end_of_text);
+  if (after_timestamp) ban(logits, 0, end_of_text_);
   // A segment may open where the last one closed, but must close later than it opened.
   if (const auto last = std::find_if(generated.rbegin(), generated.rend(), is_timestamp); last != generated.rend()) {
-    ban(logits, first_timestamp, static_cast<size_t>(*last) + !after_timestamp);
+    ban(logits, first_timestamp_, static_cast<size_t>(*last) + !after_timestamp);
   }
 
   // Neighbouring timestamps split their vote, so it is their sum that stands against the best other token.
-  const auto timestamps = logits.subspan(first_timestamp);
+  const auto timestamps = logits.subspan(first_timestamp_);
   const bool any_allowed = kernels::max_value(timestamps) > kBanned;
-  if (any_allowed && log_sum_exp(timestamps) > kernels::max_value(logits.first(first_timestamp))) {
-    ban(logits, 0, first_timestamp);
+  if (any_allowed && log_sum_exp(timestamps) > kernels::max_value(logits.first(first_timestamp_))) {
+    ban(logits, 0, first_timestamp_);
   }
 }
 

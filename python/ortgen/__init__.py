@@ -3,6 +3,7 @@
 from ortgen import _startup  # noqa: F401 (first, for Ctrl-C during the imports below)
 from ortgen._core import DeviceArray_float, DeviceArray_int32
 from ortgen._errors import ArgumentError, ModelError, OrtException
+from ortgen._exported_tasks import Pipeline, Transcriber
 from ortgen._version import __version__
 from ortgen.api.adapters import Adapters
 from ortgen.api.config import Config
@@ -18,14 +19,12 @@ from ortgen.api.devices import (
     set_current_gpu_device_id,
     unregister_execution_provider_library,
 )
-from ortgen.api.engine import Engine, EngineCapabilities, EngineStats, Request
+from ortgen.api.engine import Engine, EngineCapabilities
 from ortgen.api.events import (
     EngineErrorCode,
     EngineEvent,
     EngineEventBuffer,
     EngineEventFlags,
-    FinishReason,
-    TokenLogprobs,
     TurnUsage,
 )
 from ortgen.api.generator import Generator
@@ -33,17 +32,17 @@ from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.log import set_log_callback, set_log_options
 from ortgen.api.model import Model, ModelInfo
 from ortgen.api.processor import Audios, MultiModalProcessor, NamedTensors
+from ortgen.api.request import Request
 from ortgen.api.scoring import position_logits, score
 from ortgen.api.telemetry import disable_telemetry_events, enable_telemetry_events
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
+from ortgen.model.engine import EngineStats, FinishReason, TokenLogprobs
 from ortgen.tasks.encoding.encoder import Classification, Encoder
 from ortgen.tasks.encoding.router import Decision, Router
-from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.speech.transcript import Segment, Transcript
 from ortgen.tasks.text.completion import Completion
-from ortgen.tasks.text.pipeline import Pipeline
 from ortgen.tasks.text.stream import CompletionStream
 
 __all__ = [

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,3 +58,21 @@ def instance(name: str, value: object, expected: type[_T]) -> _T:
     if not isinstance(value, expected):
         raise ArgumentError(f"{name} must be of type {expected.__name__}; got {type(value).__name__}")
     return value
+
+
+def check_text(text: object, what: str) -> str:
+    """`text`, if it is a string that UTF-8 can hold."""
+    if not isinstance(text, str):
+        raise ArgumentError(f"{what} must be a str, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{what} is not valid Unicode: it has a lone surrogate at index {error.start}") from None
+    return text
+
+
+def check_texts(texts: Iterable[str], what: str) -> list[str]:
+    """The same for each of several."""
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise ArgumentError(f"{what} must be a list of str, not {type(texts).__name__}")
+    return [check_text(text, f"{what}[{index}]") for index, text in enumerate(texts)]

@@ -22,7 +22,6 @@ class TunedProgram(metaclass=_Pybind11Type):
         """
         `description` is JSON, and `read` gives the array of each tensor that it refers to by number.
         """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
     @property
     def instruction_set(self) -> str: ...
     @property
@@ -31,168 +30,40 @@ class TunedProgram(metaclass=_Pybind11Type):
         Whether attention is ours too, with a paged cache.
         """
 
-class WhisperSource(metaclass=_Pybind11Type):
+class ForkGuard(metaclass=_Pybind11Type):
     """
-    One graph of a Whisper model.
+    Entering it raises in a process that was forked while it was entered.
     """
-    def __init__(
-        self,
-        path: bytes,
-        graph: bytes,
-        external_files: collections.abc.Mapping[str, bytes],
-        program: TunedProgram | None,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class WhisperNames(metaclass=_Pybind11Type):
-    """
-    The tensors that a text model lacks.
-    """
-    def __init__(
-        self,
-        features: str,
-        hidden_states: str,
-        cross_past_key: str,
-        cross_past_value: str,
-        cross_present_key: str,
-        cross_present_value: str,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class WhisperParts(metaclass=_Pybind11Type):
-    """
-    What a Whisper model has besides the graph that decodes.
-    """
-    def __init__(
-        self, encoder: WhisperSource | None, opener: WhisperSource | None, names: WhisperNames, shares_cross: bool
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class WhisperRules(metaclass=_Pybind11Type):
-    """
-    Suppression and timestamp rules.
-    """
-    def __init__(
-        self,
-        end_of_text: typing.SupportsInt,
-        first_timestamp: typing.SupportsInt,
-        max_initial_timestamp: typing.SupportsInt,
-        suppressed: collections.abc.Sequence[typing.SupportsInt],
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class PositionLimit(metaclass=_Pybind11Type):
-    """
-    The positions that a graph has, and why there are no more.
-    """
-    def __init__(self, positions: typing.SupportsInt, cause: bytes) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class GraphTraits(metaclass=_Pybind11Type):
-    """
-    What the loader found among a graph's nodes.
-    """
-    def __init__(
-        self,
-        attends_by_length: bool,
-        cache_in_place: bool,
-        rotary_switch_length: typing.SupportsInt,
-        position_limit: PositionLimit | None,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, arg0: typing.Any, arg1: typing.Any, arg2: typing.Any) -> None: ...
+    def __init__(self) -> None: ...
 
 class Model(metaclass=_Pybind11Type):
     """
-    A loaded model.
+    The sessions and the decoder of a `ModelSpec` and its `PreparedGraph`s.
     """
-    @staticmethod
-    def _check_config(config: str) -> None: ...
-    def __init__(
-        self,
-        config: str,
-        path: os.PathLike[str] | str | bytes,
-        graph: bytes,
-        external_files: collections.abc.Mapping[str, bytes],
-        traits: GraphTraits,
-        program: TunedProgram | None,
-        whisper: WhisperParts | None,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __init__(self, spec: typing.Any, graphs: collections.abc.Mapping[str, typing.Any]) -> None: ...
     @property
-    def _cache_bytes(self) -> int:
-        """
-        The KV cache memory that live sequences hold.
-        """
-    @property
-    def bos_token_id(self) -> int:
-        """
-        The id that begins a text.
-        """
-    @property
-    def context_length(self) -> int:
-        """
-        The longest sequence allowed.
-        """
-    @property
-    def device_type(self) -> str:
-        """
-        'CPU', 'CUDA', 'DirectML', 'WebGPU' or another provider.
-        """
-    @property
-    def eos_token_ids(self) -> list[int]:
-        """
-        The ids that end a text.
-        """
-    @property
-    def pad_token_id(self) -> int:
-        """
-        The id that fills out a batch.
-        """
-    @property
-    def type(self) -> str:
-        """
-        The config's model type, such as 'llama'.
-        """
-    @property
-    def vocab_size(self) -> int:
-        """
-        The number of logits at each position.
-        """
+    def device_type(self) -> str: ...
+
+class Conditioning(metaclass=_Pybind11Type):
+    """
+    One input of a model's encoder.
+    """
+    def __init__(self, model: Model, features: typing.Any) -> None: ...
 
 class Adapters(metaclass=_Pybind11Type):
     """
-    LoRA adapters for one model.
+    The core of `ortgen.Adapters`.
     """
     def __init__(self, model: Model) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def _load(self, path: os.PathLike[str] | str | bytes, name: str) -> None: ...
-    def unload(self, name: str) -> None:
-        """
-        Free an adapter. Raises if the name is unknown or a generator has it active.
-        """
+    def load(self, path: os.PathLike[str] | str | bytes, name: str) -> None: ...
+    def unload(self, name: str) -> None: ...
 
-class Clip(metaclass=_Pybind11Type):
-    """
-    Audio features `[1, mels, frames]`, encoded at most once.
-    """
-    def __init__(self, model: Model, features: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-
-class RawSequence(metaclass=_Pybind11Type):
-    """
-    One sequence of a model's decoder. For tests.
-    """
-    def __init__(self, model: Model) -> None: ...
-    def __len__(self) -> int: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def fork(self) -> RawSequence: ...
-    def truncate(self, length: typing.SupportsInt) -> None: ...
-
-class EncoderContract(metaclass=_Pybind11Type):
+class EncoderShape(metaclass=_Pybind11Type):
     """
     What an encoder's graph declares.
     """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
     @property
     def fixed_length(self) -> int:
         """
@@ -229,16 +100,7 @@ class TextEncoder(metaclass=_Pybind11Type):
     """
     A BERT-class graph.
     """
-    def __init__(
-        self,
-        path: bytes,
-        graph: bytes,
-        threads: typing.SupportsInt,
-        options: collections.abc.Mapping[str, str],
-        pad_id: typing.SupportsInt,
-        first_position: typing.SupportsInt,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __init__(self, model: Model, first_position: typing.SupportsInt) -> None: ...
     def forward(
         self, rows: collections.abc.Sequence[collections.abc.Sequence[typing.SupportsInt]]
     ) -> numpy.typing.NDArray[numpy.float32]:
@@ -246,16 +108,17 @@ class TextEncoder(metaclass=_Pybind11Type):
         The graph's output for one batch, padded on the right.
         """
     @property
-    def contract(self) -> EncoderContract:
+    def shape(self) -> EncoderShape:
         """
         What the graph declares.
         """
 
+@typing.final
 class TokenizerStream(metaclass=_Pybind11Type):
     """
     Decodes tokens one at a time; see `Tokenizer.create_stream`.
     """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __reduce__(self) -> typing.Any: ...
     def decode(self, token: typing.Any) -> str:
         """
         The text that this token completes: whole characters, or nothing yet.
@@ -278,11 +141,7 @@ class Tokenizer(metaclass=_Pybind11Type):
     def __init__(
         self, vocabulary: typing.Any, vocab_size: typing.SupportsInt, pad_token_id: typing.SupportsInt
     ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def _create_stream(self, stop: collections.abc.Sequence[str], context: typing.Any) -> TokenizerStream: ...
-    def _encode(self, text: str) -> numpy.typing.NDArray[numpy.int32]: ...
-    def _encode_batch(self, texts: collections.abc.Sequence[str]) -> numpy.typing.NDArray[numpy.int32]: ...
-    def _set_options(self, add_special_tokens: bool | None = None, skip_special_tokens: bool | None = None) -> None: ...
+    def create_stream(self, stop: collections.abc.Sequence[str], context: typing.Any) -> TokenizerStream: ...
     def decode(self, tokens: typing.Any) -> str:
         """
         The text of one row of token ids.
@@ -291,37 +150,63 @@ class Tokenizer(metaclass=_Pybind11Type):
         """
         The text of each row of token ids.
         """
+    def encode(self, text: str) -> numpy.typing.NDArray[numpy.int32]: ...
+    def encode_batch(self, texts: collections.abc.Sequence[str]) -> numpy.typing.NDArray[numpy.int32]: ...
+    def set_options(self, add_special_tokens: bool | None = None, skip_special_tokens: bool | None = None) -> None: ...
     @property
     def pad_token_id(self) -> int:
         """
         The id that pads the rows of a batch.
         """
 
+class LogitsProcessor(metaclass=_Pybind11Type):
+    """
+    A rule that changes each step's logits.
+    """
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
+
+class SuppressTokens(LogitsProcessor):
+    """
+    Bans some tokens for good.
+    """
+    def __init__(self, tokens: collections.abc.Sequence[typing.SupportsInt]) -> None: ...
+
+class WhisperTimestamps(LogitsProcessor):
+    """
+    The grammar of Whisper's timestamps.
+    """
+    def __init__(
+        self,
+        end_of_text: typing.SupportsInt,
+        first_timestamp: typing.SupportsInt,
+        max_initial_timestamp: typing.SupportsInt,
+    ) -> None: ...
+
 class GeneratorParams(metaclass=_Pybind11Type):
     """
     The core of `ortgen.GeneratorParams`.
     """
     def __init__(self, model: Model) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def _config_search_json(self) -> str: ...
-    def _search(self) -> list[tuple[str, bool | int | float]]: ...
-    def _set_grammar(self, matcher: typing.Any, fast_forward: bool) -> None: ...
-    def _set_search(
+    def add_processor(self, processor: LogitsProcessor) -> None: ...
+    def check(self) -> None: ...
+    def copy(self) -> GeneratorParams: ...
+    def search(self) -> list[tuple[str, bool | int | float]]: ...
+    def set_grammar(self, matcher: typing.Any, fast_forward: bool) -> None: ...
+    def set_search(
         self,
         values: collections.abc.Sequence[tuple[str, bool | typing.SupportsInt | typing.SupportsFloat]],
         logit_bias: collections.abc.Sequence[tuple[typing.SupportsInt, typing.SupportsFloat]] | None,
     ) -> None: ...
-    def _set_speculative(
+    def set_speculative(
         self,
         values: collections.abc.Sequence[tuple[str, bool | typing.SupportsInt | typing.SupportsFloat]],
         draft_model: Model | None,
     ) -> None: ...
-    def _set_whisper_rules(self, rules: WhisperRules) -> None: ...
-    def _speculative(self) -> list[tuple[str, bool | int | float]]: ...
+    def speculative(self) -> list[tuple[str, bool | int | float]]: ...
     @property
-    def _capture_batch_size(self) -> int: ...
-    @_capture_batch_size.setter
-    def _capture_batch_size(self, arg0: typing.SupportsInt) -> None: ...
+    def capture_batch_size(self) -> int: ...
+    @capture_batch_size.setter
+    def capture_batch_size(self, arg0: typing.SupportsInt) -> None: ...
     @property
     def input_ids(self) -> numpy.typing.NDArray[numpy.int32]:
         """
@@ -330,22 +215,24 @@ class GeneratorParams(metaclass=_Pybind11Type):
     @input_ids.setter
     def input_ids(self, arg1: typing.Any) -> None: ...
 
+@typing.final
 class DeviceArray_float(metaclass=_Pybind11Type):
     """
     A snapshot of a generator's logits or tokens, which outlives it.
     """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __reduce__(self) -> typing.Any: ...
     def get_array(self) -> numpy.typing.NDArray[numpy.float32]:
         """
         A copy of the values on the host.
         """
     def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
+@typing.final
 class DeviceArray_int32(metaclass=_Pybind11Type):
     """
     A snapshot of a generator's logits or tokens, which outlives it.
     """
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
+    def __reduce__(self) -> typing.Any: ...
     def get_array(self) -> numpy.typing.NDArray[numpy.int32]:
         """
         A copy of the values on the host.
@@ -357,97 +244,52 @@ class Generator(metaclass=_Pybind11Type):
     The core of `ortgen.Generator`.
     """
     def __init__(self, model: Model, params: GeneratorParams) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def _sequence_count(self) -> int: ...
-    def _set_clips(self, clips: collections.abc.Sequence[Clip]) -> None: ...
-    def append_tokens(self, tokens: typing.Any) -> None:
-        """
-        Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded on the right.
-        """
-    def compute_logits(self) -> None:
-        """
-        Runs the model for the next token. Optional: `generate_next_token` does so when needed.
-        """
-    def device_logits(self) -> DeviceArray_float:
-        """
-        What `get_logits` returns, as a `DeviceArray_float`.
-        """
-    def device_tokens(self) -> DeviceArray_int32:
-        """
-        What `get_next_tokens` returns, as a `DeviceArray_int32`.
-        """
-    def generate_next_token(self) -> None:
-        """
-        Chooses and appends a token for each row.
-        """
-    def get_input(self, name: str) -> numpy.ndarray:
-        """
-        An input of the last pass.
-        """
-    def get_logits(self) -> numpy.typing.NDArray[numpy.float32]:
-        """
-        The next token's logits before any penalty, `[batch * beams, 1, vocab_size]`.
-        """
-    def get_next_tokens(self) -> numpy.typing.NDArray[numpy.int32]:
-        """
-        The latest token of each row, `[batch * beams]`.
-        """
-    def get_output(self, name: str) -> numpy.ndarray:
-        """
-        An output of the last pass, recomputed.
-        """
-    def get_sequence(self, index: typing.Any) -> numpy.typing.NDArray[numpy.int32]:
-        """
-        The tokens of one row, prompt included.
-        """
-    def get_speculative_stats(self) -> dict[str, float]:
-        """
-        Counts of the tokens that were drafted and accepted.
-        """
-    def is_done(self) -> bool:
-        """
-        Whether every row has reached EOS, or the length limit.
-        """
-    def rewind_to(self, new_length: typing.Any) -> None:
-        """
-        Keeps the first `new_length` tokens.
-        """
-    def set_active_adapter(self, adapters: Adapters, name: str) -> None:
-        """
-        Applies a loaded LoRA adapter.
-        """
-    def set_logits(self, logits: typing.Any) -> None:
-        """
-        Replaces the logits from which the next token is chosen.
-        """
-    def set_model_input(self, name: str, value: typing.Any) -> None:
-        """
-        Feeds an extra input to every later pass.
-        """
-    def set_runtime_option(self, key: str, value: str) -> None:
-        """
-        `terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`.
-        """
-    def token_count(self) -> int:
-        """
-        The length of the sequences, prompt and padding included.
-        """
+    def append_tokens(self, tokens: typing.Any) -> None: ...
+    def compute_logits(self) -> None: ...
+    def device_logits(self) -> DeviceArray_float: ...
+    def device_tokens(self) -> DeviceArray_int32: ...
+    def generate_next_token(self) -> None: ...
+    def get_input(self, name: str) -> numpy.ndarray: ...
+    def get_logits(self) -> numpy.typing.NDArray[numpy.float32]: ...
+    def get_next_tokens(self) -> numpy.typing.NDArray[numpy.int32]: ...
+    def get_output(self, name: str) -> numpy.ndarray: ...
+    def get_sequence(self, index: typing.Any) -> numpy.typing.NDArray[numpy.int32]: ...
+    def is_done(self) -> bool: ...
+    def rewind_to(self, new_length: typing.Any) -> None: ...
+    def sequence_count(self) -> int: ...
+    def set_active_adapter(self, adapters: Adapters, name: str) -> None: ...
+    def set_conditionings(self, conditionings: collections.abc.Sequence[Conditioning]) -> None: ...
+    def set_logits(self, logits: typing.Any) -> None: ...
+    def set_model_input(self, name: str, value: typing.Any) -> None: ...
+    def set_runtime_option(self, key: str, value: str) -> None: ...
+    def speculative_stats(self) -> dict[str, float]: ...
+    def token_count(self) -> int: ...
 
-class Scheduler(metaclass=_Pybind11Type):
+class EngineEvent(metaclass=_Pybind11Type):
     """
-    The Engine's scheduler.
+    A token, the end of a turn, or both. `ortgen.EngineEvent` describes it.
     """
-    def __init__(
-        self,
-        max_batch_size: typing.SupportsInt,
-        max_scheduled_tokens: typing.SupportsInt,
-        max_cache_tokens: typing.SupportsInt,
-        block_size: typing.SupportsInt,
-    ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
-    def admit(self, lengths: collections.abc.Sequence[typing.SupportsInt]) -> tuple[int, int]: ...
-    def draft_room(self, running: typing.SupportsInt) -> int: ...
-    def share(self, demands: collections.abc.Sequence[tuple[typing.SupportsInt, bool]]) -> list[int]: ...
+    @property
+    def error(self) -> bytes: ...
+    @property
+    def exception(self) -> typing.Any: ...
+    @property
+    def finish_reason(self) -> int: ...
+    @property
+    def logprobs(self) -> typing.Any: ...
+    @property
+    def prompt_logprobs(self) -> typing.Any: ...
+    @property
+    def request(self) -> int: ...
+    @property
+    def stop_index(self) -> int | None: ...
+    @property
+    def token(self) -> int | None: ...
+    @property
+    def turn_id(self) -> int: ...
+    @property
+    def usage(self) -> tuple[int, int, int]: ...
+    def __init__(self, *args: typing.Never, **kwargs: typing.Never) -> None: ...
 
 class Engine(metaclass=_Pybind11Type):
     """
@@ -461,7 +303,6 @@ class Engine(metaclass=_Pybind11Type):
         kv_cache_bytes: typing.SupportsInt,
         prefix_cache: bool,
     ) -> None: ...
-    def __reduce_ex__(self, arg0: typing.Any) -> typing.Any: ...
     def begin_turn(
         self,
         request: typing.SupportsInt,
@@ -476,18 +317,13 @@ class Engine(metaclass=_Pybind11Type):
     def has_pending_requests(self) -> bool: ...
     def max_request_length(self) -> int: ...
     def offer_draft(self, request: typing.SupportsInt, tokens: typing.Any) -> None: ...
-    def open_request(self, max_tokens: typing.SupportsInt) -> int: ...
+    def open_request(self, max_tokens: typing.SupportsInt, conditioning: Conditioning | None) -> int: ...
     def rewind_to_start_of_turn(self, request: typing.SupportsInt, turn: typing.SupportsInt) -> None: ...
     def set_speculation(self, params: GeneratorParams) -> None: ...
     def speculative_stats(self) -> dict[str, float]: ...
     def stats(self) -> dict[str, int]: ...
     def step(self) -> None: ...
-    def take_events(self, capacity: typing.SupportsInt) -> list[dict[str, typing.Any]]: ...
-
-def copied_bytes() -> dict[str, int]:
-    """
-    The bytes that ortgen has moved in this process, by direction.
-    """
+    def take_events(self, capacity: typing.SupportsInt) -> list[EngineEvent]: ...
 
 def instruction_sets() -> list[str]:
     """
@@ -512,17 +348,6 @@ def probe_provider(name: str, options: collections.abc.Mapping[str, str]) -> Non
 def provider_names() -> list[str]:
     """
     The providers built in or registered.
-    """
-
-def raw_forward(
-    model: Model,
-    feeds: collections.abc.Sequence[
-        tuple[RawSequence, collections.abc.Sequence[typing.SupportsInt], typing.SupportsInt]
-    ],
-    capture_batch_size: typing.SupportsInt = 0,
-) -> numpy.typing.NDArray[numpy.float32]:
-    """
-    Run (sequence, tokens, logit_rows) feeds through the decoder. For tests.
     """
 
 def register_provider_library(name: str, path: os.PathLike[str] | str | bytes) -> None:

@@ -11,3 +11,7 @@ class ModelError(ArgumentError):
 
 class OrtException(RuntimeError):
     """A failure inside ONNX Runtime."""
+
+
+class PositionError(ModelError, OrtException):
+    """A sequence that is longer than the graph's tables. Programs catch it as either."""

@@ -12,6 +12,7 @@ import ortgen as og
 from support.checkpoints import EOS_ID, VOCAB_SIZE
 from support.fuzzing import check_cases
 from support.generation import continuation, drain
+from support.hooks import cache_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 
@@ -173,4 +174,4 @@ def test_random_calls(tiny_fp32, tiny_oracle, tuned):
 
     check_cases(check, 10)
     gc.collect()
-    assert model._cache_bytes == 0
+    assert cache_bytes(model) == 0

@@ -61,8 +61,11 @@ def test_the_least_64_bit_integer_in_a_schema(tiny_int4, kind, prefix):
 def test_a_token_id_that_is_a_float(tiny_int4):
     config = og.Config(tiny_int4)
     config.overlay({"model": {"pad_token_id": -0.0}})
-    with pytest.raises(og.ModelError, match="pad_token_id must be a 32-bit integer"):
-        og.Tokenizer(config)
+    assert og.Tokenizer(config).pad_token_id == og.Model(config, threads=1).pad_token_id == 0
+    config.overlay({"model": {"pad_token_id": 0.5}})
+    for load in (og.Tokenizer, og.Model):
+        with pytest.raises(og.ModelError, match=r"pad_token_id is 0\.5, but must be an integer"):
+            load(config)
 
 
 def test_a_cache_whose_size_in_bytes_overflows(load_edited):

@@ -1,4 +1,4 @@
-"""Misuses of the core's classes that pybind11, left to itself, answers with a crash."""
+"""Misuses of the public classes that pybind11, left to itself, answers with a crash."""
 
 import copy
 import inspect
@@ -9,7 +9,8 @@ import pytest
 import ortgen as og
 from ortgen import _core
 
-CLASSES = [value for value in vars(_core).values() if isinstance(value, type)]
+WRAPPERS = [og.Adapters, og.Generator, og.GeneratorParams, og.Model, og.Tokenizer]
+EXPORTED = [value for value in vars(og).values() if isinstance(value, type(_core.Model))]
 
 
 def members(cls):
@@ -17,16 +18,26 @@ def members(cls):
     for name, value in vars(cls).items():
         if isinstance(value, property):
             yield value.fget
-        elif inspect.isroutine(value) and not name.startswith(("__", "_pybind11", "_check_config")):
+        elif inspect.isroutine(value) and not name.startswith("_"):
             yield getattr(cls, name)
 
 
-@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize("cls", WRAPPERS)
 def test_self_must_be_a_whole_object(cls):
     for member in members(cls):
         for blank in (None, cls.__new__(cls)):
-            with pytest.raises((TypeError, og.ArgumentError)):
+            with pytest.raises((TypeError, AttributeError, og.ArgumentError)):
                 member(blank)
+
+
+@pytest.mark.parametrize("cls", EXPORTED)
+def test_a_class_that_is_exported_as_it_is_has_no_blank_objects(cls):
+    for make in (cls, lambda: cls.__new__(cls), lambda: type("Child", (cls,), {})):
+        with pytest.raises(TypeError):
+            make()
+    for member in members(cls):
+        with pytest.raises(TypeError):
+            member(None)
 
 
 def test_a_subclass_that_uses_itself_before_init():
@@ -40,7 +51,8 @@ def test_a_subclass_that_uses_itself_before_init():
 
 def test_pickling_and_copying_raise(int4):
     params, tokenizer = og.GeneratorParams(int4), og.Tokenizer(int4)
-    for value in (int4, params, tokenizer, tokenizer.create_stream(), og.Generator(int4, params)):
+    generator = og.Generator(int4, params)
+    for value in (int4, params, tokenizer, tokenizer.create_stream(), generator, generator.device_tokens()):
         for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
             with pytest.raises(TypeError, match="cannot pickle"):
                 pickle.dumps(value, protocol)

@@ -4,6 +4,7 @@ import pytest
 
 import ortgen as og
 from support.generation import NO_EOS, begin, continuation, drain, random_tokens, step, tokens_of
+from support.hooks import cache_bytes
 
 SHARED = random_tokens(100)
 
@@ -64,7 +65,7 @@ def test_a_full_budget_queues_and_pre_empts_without_changing_any_text(model):
         events += step(engine)
         stats = engine.get_stats()
         assert stats.kv_bytes_used + stats.kv_bytes_cached <= budget
-        assert not model.info.tuned or model._cache_bytes <= budget
+        assert not model.info.tuned or cache_bytes(model) <= budget
     assert engine.get_stats().preemptions > 0
     for request, prompt in zip(requests, prompts, strict=True):
         assert tokens_of(events, request) == continuation(model, prompt, 90, **options)

@@ -2,7 +2,7 @@
 
 import random
 
-from ortgen._core import Scheduler
+from support.hooks import Scheduler
 
 DECODE = (1, True)
 

@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import ortgen as og
 from support.checkpoints import EOS_ID
 from support.generation import begin, continuation, drain, force, make_params, start, step
+from support.hooks import cache_bytes, tokens_lost, truncate_to_multiples
 
 SETTINGS = settings(
     max_examples=25 * int(os.environ.get("ORTGEN_FUZZ", "1")),
@@ -31,15 +32,15 @@ MAX_LENGTH = 150
 
 
 class GeneratorMachine(RuleBasedStateMachine):
-    def __init__(self, model):
+    def __init__(self, model, reference):
         super().__init__()
-        self.model = model
+        self.model, self.reference = model, reference
         self.replace()
 
     @rule(speculates=st.booleans())
     def replace(self, speculates=True):
         self.generator = None
-        assert self.model._cache_bytes == 0
+        assert cache_bytes(self.model) == 0
         speculation = {"ngram_size": 2 * speculates, "cooldown": False}
         params = make_params(self.model, speculation=speculation, max_length=MAX_LENGTH, chunk_size=20, **SEARCH)
         self.generator, self.tokens = og.Generator(self.model, params), []
@@ -56,7 +57,7 @@ class GeneratorMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.tokens and not self.generator.is_done())
     @rule(count=st.integers(1, 6))
     def generate(self, count):
-        expected = continuation(self.model, self.tokens, count, max_length=MAX_LENGTH, **SEARCH)
+        expected = continuation(self.reference, self.tokens, count, max_length=MAX_LENGTH, **SEARCH)
         for _ in range(count):
             if not self.generator.is_done():
                 self.generator.generate_next_token()
@@ -76,7 +77,7 @@ class GeneratorMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.tokens)
     @rule()
     def read_logits(self):
-        assert (self.generator.get_logits() == start(self.model, self.tokens).get_logits()).all()
+        assert (self.generator.get_logits() == start(self.reference, self.tokens).get_logits()).all()
 
     @invariant()
     def holds_the_tokens(self):
@@ -89,9 +90,9 @@ class GeneratorMachine(RuleBasedStateMachine):
 class EngineMachine(RuleBasedStateMachine):
     BUDGET = 192 * 256  # Tokens, times the tiny model's bytes for each.
 
-    def __init__(self, model):
+    def __init__(self, model, reference):
         super().__init__()
-        self.model = model
+        self.model, self.reference = model, reference
         self.engine = og.Engine(model, max_batch_size=4, max_scheduled_tokens=24, kv_cache_bytes=self.BUDGET)
         self.engine.set_speculative_options(ngram_size=2, min_adaptive_k=2)
         self.histories = {}  # By request.
@@ -105,13 +106,20 @@ class EngineMachine(RuleBasedStateMachine):
         request = begin(self.engine, prompt, count, request=idle[0] if idle and follow_up else None, **SEARCH)
         self.turns[request] += 1
         self.histories.setdefault(request, []).extend(prompt)
-        self.awaited[request] = continuation(self.model, self.histories[request], count, **SEARCH)
+        self.awaited[request] = continuation(self.reference, self.histories[request], count, **SEARCH)
+
+    @rule(prompt=PROMPTS, count=st.integers(1, 8))
+    def arrive_with_beams(self, prompt, count):
+        search = {"num_beams": 2, "logit_bias": SEARCH["logit_bias"]}
+        request = begin(self.engine, prompt, count, **search)
+        self.turns[request], self.histories[request] = 1, list(prompt)
+        self.awaited[request] = continuation(self.reference, prompt, count, **search)
 
     @rule(count=st.integers(1, 5))
     def run(self, count):
         for _ in range(count):
             self.check(step(self.engine))
-            assert self.model._cache_bytes <= self.BUDGET
+            assert cache_bytes(self.model) <= self.BUDGET
 
     @precondition(lambda self: self.awaited)
     @rule(index=st.integers(0, 9), close=st.booleans())
@@ -150,6 +158,15 @@ class EngineMachine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("machine", [GeneratorMachine, EngineMachine])
 def test_random_calls(int4, machine):
-    run_state_machine_as_test(lambda: machine(int4), settings=SETTINGS)
+    run_state_machine_as_test(lambda: machine(int4, int4), settings=SETTINGS)
     gc.collect()
-    assert int4._cache_bytes == 0
+    assert cache_bytes(int4) == 0
+
+
+@pytest.mark.parametrize("machine", [GeneratorMachine, EngineMachine])
+def test_random_calls_on_a_decoder_that_keeps_only_multiples_of_7(tiny_int4, int4, machine):
+    coarse = truncate_to_multiples(og.Model(tiny_int4, threads=1), 7)
+    run_state_machine_as_test(lambda: machine(coarse, int4), settings=SETTINGS)
+    gc.collect()
+    assert cache_bytes(coarse) == 0
+    assert tokens_lost(coarse) > 100

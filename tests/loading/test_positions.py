@@ -70,8 +70,9 @@ def test_a_draft_model_that_runs_out_of_positions_stops_guessing(overpromising, 
 
 def test_a_pipeline_names_the_config_and_carries_on(tiny_fp32, tmp_path):
     pipeline = og.Pipeline(promise_more(shutil.copytree(tiny_fp32, tmp_path / "model")), threads=1)
-    with pytest.raises(og.OrtException, match=r"genai_config.json of .*, or its overlay"):
+    with pytest.raises(og.OrtException, match=r"genai_config.json of .*, or its overlay") as raised:
         pipeline.complete("x y z " * 400)
+    assert isinstance(raised.value, og.ModelError)  # As a Generator raises it.
     assert pipeline.complete("x", max_new_tokens=2, min_new_tokens=2).tokens_out == 2
 
 

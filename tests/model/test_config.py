@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import onnx
 import pytest
 
 import ortgen as og
@@ -123,3 +124,9 @@ def test_model_data_that_nothing_reads_is_refused(tiny_fp32):
         og.Model(config)
     with pytest.raises(og.ArgumentError, match="no data"):
         config.remove_model_data("model.onnx")
+
+
+def test_an_overlay_may_name_a_graph_outside_the_folder(tiny_fp32, tiny_oracle, tmp_path):
+    onnx.save(onnx.load(tiny_fp32 / "model.onnx"), tmp_path / "other.onnx")
+    model = load(tiny_fp32, decoder(filename=str(tmp_path / "other.onnx")))
+    assert greedy(model, PROMPT, 3) == tiny_oracle.greedy(PROMPT, 3)

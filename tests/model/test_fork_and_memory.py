@@ -45,52 +45,66 @@ def run(tmp_path, script, *arguments):
     return result.stdout.splitlines()
 
 
+STUCK = """
+def stick(work):
+    "Leaves another thread inside a pass, until the event that it returns is set."
+    inside, release = threading.Event(), threading.Event()
+    og.set_log_options(enabled=True, model_logits=True)
+    og.set_log_callback(lambda _: (inside.set(), release.wait()))
+    thread = threading.Thread(target=work)
+    thread.start()
+    inside.wait()
+    og.set_log_options(enabled=False)
+    return lambda: (release.set(), thread.join())
+"""
+
+
 @pytest.mark.parametrize(("tuned", "threads"), [(True, 2), (False, 1)])
-def test_a_fork_waits_for_another_threads_pass(tiny_fp32, tmp_path, tuned, threads):
+def test_a_fork_spoils_only_the_model_that_was_running(tiny_fp32, tmp_path, tuned, threads):
     script = f"""
-model = og.Model(sys.argv[1], threads={threads}, tuned={tuned})
-expected = generate(model)
-busy = og.Generator(model, og.GeneratorParams(model))
-def prefill():
-    busy.rewind_to(0)
-    busy.append_tokens([9] * 500)
-in_background(prefill)
-for _ in range(10):
-    generate(model)
-    in_fork(lambda: generate(model) == expected, lambda: busy.token_count() >= 0)
+busy, idle = (og.Model(sys.argv[1], threads={threads}, tuned={tuned}) for _ in range(2))
+expected = generate(busy)
+works = lambda model: lambda: generate(model) == expected
+finish = stick(lambda: generate(busy))
+in_fork(works(busy), lambda: og.score(busy, [[5, 6]]), works(idle), lambda: works(og.Model(sys.argv[1], threads=2))())
+finish()
+in_fork(works(busy))
 """
-    lines = run(tmp_path, script, tiny_fp32)
-    assert lines[::2] == ["True"] * 10
-    assert all(line == "True" or "was forked" in line for line in lines[1::2])
+    generating, scoring, *others = run(tmp_path, STUCK + script, tiny_fp32)
+    assert "forked while another thread was running a model" in generating == scoring
+    assert others == ["True"] * 3
 
 
-def test_a_fork_that_cannot_wait_leaves_a_child_that_raises(tiny_fp32, tmp_path):
-    script = """
-model, stuck = og.Model(sys.argv[1], threads=1), threading.Event()
-og.set_log_options(enabled=True, model_logits=True)
-og.set_log_callback(lambda _: (stuck.set(), threading.Event().wait()))
-in_background(lambda: generate(model))
-stuck.wait()
-in_fork(lambda: generate(model))
-"""
-    assert "forked while another thread was running a model" in run(tmp_path, script, tiny_fp32)[0]
-
-
-def test_a_pipeline_forked_in_use_works_or_raises(tiny_fp32, tmp_path):
+def test_a_pipeline_survives_a_fork_only_while_idle(tiny_fp32, tmp_path):
     script = """
 pipeline = og.Pipeline(sys.argv[1], threads=1)
 def reply():
     return pipeline.complete("Hello", max_new_tokens=20, do_sample=False).text
 expected = reply()
+finish = stick(reply)
 in_fork(lambda: reply() == expected)
+finish()
+in_fork(lambda: reply() == expected)
+"""
+    busy, idle = run(tmp_path, STUCK + script, tiny_fp32)
+    assert "was forked" in busy
+    assert idle == "True"
+
+
+def test_a_fork_at_any_moment_leaves_a_child_that_ends(tiny_fp32, tmp_path):
+    script = """
+pipeline = og.Pipeline(sys.argv[1], threads=2)
+def reply():
+    return pipeline.complete("Hello", max_new_tokens=20, do_sample=False).text
+expected = reply()
 in_background(reply)
 for _ in range(10):
     threading.Event().wait(0.01)
     in_fork(lambda: reply() == expected)
 """
-    idle, *busy = run(tmp_path, script, tiny_fp32)
-    assert idle == "True"
-    assert all(line == "True" or "was forked" in line for line in busy)
+    lines = run(tmp_path, script, tiny_fp32)
+    assert len(lines) == 10
+    assert all(line == "True" or "was forked" in line for line in lines)
 
 
 def test_multiprocessing(tiny_fp32, tiny_oracle, tmp_path):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ortgen import _core
 from ortgen._errors import OrtException
 from ortgen.api.model import Model
 from ortgen.convert import convert
 from support import exports
 from support.checkpoints import LONGROPE, VOCAB_SIZE, make_checkpoint
+from support.hooks import cache_bytes, new_sequence, raw_forward
 from support.plain_ort import PlainOrt
 from support.seam import Seam, bytes_copied
 
@@ -37,12 +37,12 @@ def test_the_reference_gives_transformers_logits():
 def test_every_export_survives_random_use(tmp_path, variant, tuned):
     seam = export_seam(tmp_path, variant, tuned)
     seam.wander(80)
-    assert seam.model._cache_bytes == 0
+    assert cache_bytes(seam.model) == 0
 
 
 def test_long_random_use(seam):
     seam.wander(600)
-    assert seam.model._cache_bytes == 0
+    assert cache_bytes(seam.model) == 0
 
 
 @pytest.mark.parametrize("variant", ["with_past", "merged", "last_logits", "logits_to_keep"])
@@ -73,32 +73,32 @@ def test_beams_copy_only_the_tokens_since_they_parted(seam):
 
 def test_the_cache_grows_with_use(seam):
     sequence = seam.new(10)
-    short = seam.model._cache_bytes
+    short = cache_bytes(seam.model)
     seam.feed([(sequence, 290, 1)])
-    assert 0 < 4 * short < seam.model._cache_bytes
+    assert 0 < 4 * short < cache_bytes(seam.model)
 
 
 def test_growth_copies_the_cache_a_bounded_number_of_times(tiny_fp32):
     model = Model(tiny_fp32, threads=1, tuned=False)
-    sequence = _core.RawSequence(model)
-    moved = bytes_copied(lambda: [_core.raw_forward(model, [(sequence, [5], 0)]) for _ in range(500)])["within"]
-    assert 0 < moved < 3 * model._cache_bytes
+    sequence = new_sequence(model)
+    moved = bytes_copied(lambda: [raw_forward(model, [(sequence, [5], 0)]) for _ in range(500)])["within"]
+    assert 0 < moved < 3 * cache_bytes(model)
 
 
 def test_finished_rows_do_not_keep_their_batches_alive(seam):
     batch = [seam.new(20) for _ in range(8)]
     seam.step(batch)
-    whole = seam.model._cache_bytes
+    whole = cache_bytes(seam.model)
     for running in range(7, 0, -1):
         seam.step(batch[:running])
-    assert seam.model._cache_bytes < 1.5 * whole
+    assert cache_bytes(seam.model) < 1.5 * whole
 
 
 def test_a_failed_pass_leaves_every_sequence_as_it_was(tmp_path):
     seam = export_seam(tmp_path, "with_past")
     short, long = seam.new(5), seam.new(30)
     with pytest.raises(OrtException):  # The second chunk runs past the position table.
-        _core.raw_forward(seam.model, [(short.raw, [7, 8], 1), (long.raw, [9] * exports.CONTEXT_LENGTH, 1)])
+        raw_forward(seam.model, [(short.raw, [7, 8], 1), (long.raw, [9] * exports.CONTEXT_LENGTH, 1)])
     seam.step([short, long])
 
 

@@ -14,7 +14,8 @@ from ortgen.convert import convert
 from ortgen.loading.locate import find_checkpoint
 from ortgen.media.audio import open_audio
 from ortgen.media.log_mel import log_mel
-from ortgen.tasks.speech.window_decoder import Listener
+from ortgen.tasks.speech.transcriber import model_of
+from ortgen.tasks.speech.window_decoder import WindowDecoder
 from support.whisper import write_audio
 
 NAME = "openai/whisper-tiny"
@@ -93,7 +94,7 @@ def test_features(samples, mels, length):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_fp32_writes_transformers_tokens_and_timestamps(fp32, samples, generate, beams):
     transcriber = og.Transcriber(fp32)
-    heard = Listener(transcriber.model, transcriber._tokens, "en", "transcribe", beams).hear(samples)
+    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", beams).decode(samples)
     assert heard == generate(return_timestamps=True, num_beams=beams, early_stopping=True)
 
 

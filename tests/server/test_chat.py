@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 import ortgen as og
+from ortgen.api.handle import unwrap
 from ortgen.server.chat_body import ChatBody
 from ortgen.server.chat_prompt import render_prompt
 from support.oracle import log_softmax
@@ -131,7 +132,7 @@ def test_the_prompt_holds_the_tools_the_calls_and_the_results(served_model, tmp_
         )
     call = {"id": "1", "type": "function", "function": {"name": "get", "arguments": '{"unit":"C"}'}}
     history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "3 degrees"}]
-    prompt = render_prompt(og.Tokenizer(folder), ChatBody(messages=MESSAGES + history, tools=TOOLS))
+    prompt = render_prompt(unwrap(og.Tokenizer(folder)), ChatBody(messages=MESSAGES + history, tools=TOOLS))
     for part in (json.dumps(SCHEMAS["get"]), '{"name": "get", "arguments": {"unit": "C"}}', "3 degrees"):
         assert prompt.count(part) == 1
     assert ("You can call these functions" in prompt) != knows_tools

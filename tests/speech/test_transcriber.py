@@ -14,7 +14,8 @@ import pytest
 import ortgen as og
 from ortgen.cli import main
 from ortgen.media.log_mel import log_mel
-from ortgen.tasks.speech.window_decoder import Listener
+from ortgen.tasks.speech.transcriber import model_of
+from ortgen.tasks.speech.window_decoder import WindowDecoder
 from ortgen.tasks.speech.windows import follow
 from support.whisper import END, FIRST_TIMESTAMP, LANGUAGES, RATE, START, SUPPRESSED, TOKEN, tone, write_audio
 
@@ -51,12 +52,12 @@ def test_a_window_gets_the_oracles_language_and_tokens(transcriber, whisper, lan
     opening = whisper.oracle.logits(encoded, [START])[0]
     spoken = language or max(LANGUAGES, key=lambda code: opening[TOKEN[code]])
     expected = whisper.oracle.greedy(encoded, [START, TOKEN[spoken], TOKEN[task]], 3 + 24, rules)[3:]
-    listener = Listener(transcriber.model, transcriber._tokens, language, task, 1)
-    assert (listener.hear(SOUND), listener.language) == (expected, spoken)
+    listener = WindowDecoder(model_of(transcriber), transcriber._tokens, language, task, 1)
+    assert (listener.decode(SOUND), listener.language) == (expected, spoken)
 
 
 def test_beams_follow_the_rules(transcriber):
-    heard = Listener(transcriber.model, transcriber._tokens, "en", "transcribe", 4).hear(SOUND)
+    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 4).decode(SOUND)
     assert len(heard) > 3
     assert all(token in allowed_after(heard[:index]) for index, token in enumerate(heard))
 

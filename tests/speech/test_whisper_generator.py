@@ -8,6 +8,7 @@ import pytest
 
 import ortgen as og
 from ortgen.convert import convert
+from support.hooks import cache_bytes
 from support.oracle import log_softmax
 from support.whisper import END, PROMPT, PROMPT_TEXT, make_whisper, random_features, tone, write_audio
 
@@ -89,7 +90,7 @@ def test_beams_find_what_a_plain_beam_search_does(layout):
             beams = sorted(longer, reverse=True)[:3]
         assert [generator.get_sequence(3 * entry + rank).tolist() for rank in range(3)] == [beam for _, beam in beams]
     del generator
-    assert model._cache_bytes == 0
+    assert cache_bytes(model) == 0
 
 
 def logged_inputs(action):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortgen import _core
+from support.hooks import copied_bytes, new_sequence, raw_forward
 
 
 class Tracked:
@@ -26,7 +26,7 @@ class Seam:
 
     def new(self, length=0):
         """A sequence that already holds `length` random tokens."""
-        sequence = Tracked(_core.RawSequence(self.model))
+        sequence = Tracked(new_sequence(self.model))
         if length:
             self.feed([(sequence, length, 1)])
         return sequence
@@ -38,7 +38,7 @@ class Seam:
         """Feed random tokens, given (sequence, how many, logit rows), and check the logits."""
         tokens = [self.random.integers(0, self.model.vocab_size, count).tolist() for _, count, _ in feeds]
         raw = [(sequence.raw, new, rows) for (sequence, _, rows), new in zip(feeds, tokens, strict=True)]
-        logits = _core.raw_forward(self.model, raw, self._capture)
+        logits = raw_forward(self.model, raw, self._capture)
         expected = [np.empty((0, self.model.vocab_size))]
         for (sequence, _, rows), new in zip(feeds, tokens, strict=True):
             sequence.tokens += new
@@ -77,6 +77,6 @@ _ODDS = [0.25, 0.15, 0.2, 0.12, 0.12, 0.1, 0.06]
 
 def bytes_copied(action):
     """What `action` adds to each of the core's copy counters."""
-    before = _core.copied_bytes()
+    before = copied_bytes()
     action()
-    return {direction: total - before[direction] for direction, total in _core.copied_bytes().items()}
+    return {direction: total - before[direction] for direction, total in copied_bytes().items()}

@@ -9,6 +9,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import ortgen as og
+from ortgen.tasks.text.pipeline import batcher_of
 from support.checkpoints import CONTEXT_LENGTH, EOS_ID
 from support.oracle import log_softmax
 
@@ -110,7 +111,7 @@ def test_speculation_changes_nothing(tiny_fp32, tiny_int8):
         og.Pipeline(tiny_fp32, threads=1, lookup=False, draft=tiny_int8),
     ):
         assert guessing.complete(PROMPT, **options).tokens == plain
-        assert any(guessing._batcher.engine.get_speculative_stats().values())
+        assert any(batcher_of(guessing).engine.speculative_stats().values())
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_speculation_changes_nothing(tiny_fp32, tiny_int8):
 def test_lookup_is_on_by_default_only_where_it_is_exact(tiny_int8, options, guesses):
     pipeline = og.Pipeline(tiny_int8, threads=1, **options)
     pipeline.complete(PROMPT, max_new_tokens=40, logit_bias={70: 100})
-    assert bool(pipeline._batcher.engine.get_speculative_stats()["draft_tokens_proposed"]) == guesses
+    assert bool(batcher_of(pipeline).engine.speculative_stats()["draft_tokens_proposed"]) == guesses
 
 
 def test_threads_share_one_pipeline_from_its_first_use(tiny_fp32, pipeline):
@@ -140,7 +141,7 @@ def test_streams_interleave_and_a_dropped_one_stops(pipeline):
         _ = kept.completion
     del dropped
     assert first + "".join(kept) == expected
-    assert not pipeline._batcher.engine.has_pending_requests()
+    assert not batcher_of(pipeline).engine.has_pending_requests()
 
 
 def test_score_is_the_oracles(pipeline, vocabulary, tiny_oracle):
@@ -190,3 +191,24 @@ def test_bad_input_leaves_it_usable(pipeline, prompt, options, message):
     with pytest.raises(ValueError, match=message):
         pipeline.complete(prompt, **options)
     assert pipeline.complete(PROMPT, max_new_tokens=2).tokens_out == 2
+
+
+def test_a_failure_in_the_engine_keeps_its_type(pipeline):
+    banned = dict.fromkeys(range(pipeline.model.vocab_size), -np.inf)
+    with pytest.raises(og.ArgumentError, match="no token can come next"):
+        pipeline.complete(PROMPT, logit_bias=banned)
+
+
+def test_beams_stream_one_piece_and_reuse_the_cached_prompt(pipeline):
+    pipeline.complete(PROMPT, max_new_tokens=1)
+    stream = pipeline.stream(PROMPT, num_beams=3, max_new_tokens=8)
+    assert list(stream) == [stream.completion.text]
+    assert stream.completion.tokens_cached == stream.completion.tokens_in - 1
+
+
+def test_the_tokenizer_that_it_hands_out_is_the_one_that_it_uses(tiny_fp32):
+    pipeline, search = og.Pipeline(tiny_fp32, threads=1), {"max_new_tokens": 1, "logit_bias": {1: 99}}
+    assert pipeline.complete(PROMPT, **search).text == ""
+    pipeline.tokenizer.update_options(skip_special_tokens=False)
+    assert pipeline.complete(PROMPT, **search).text == pipeline.tokenizer.decode([1]) != ""
+    assert pipeline.model is pipeline.model

@@ -58,13 +58,14 @@ def test_token_ids_come_from_the_model(tiny_fp32):
         assert tokenizer.decode(tokenizer.encode("Hello there")) == "Hello there"
 
 
-@pytest.mark.parametrize(("pad", "eos"), [(None, [7, 9]), (-1, [-1, 7]), (384, 7), (9, 7), (None, None)])
+@pytest.mark.parametrize(("pad", "eos"), [(None, [7, 9]), (-1, [-1, 7]), (384, 7), (9, 7), (9, None), (None, None)])
 def test_a_batch_is_padded_with_the_id_that_the_model_takes_for_padding(tiny_int4, pad, eos):
     config = og.Config(tiny_int4)
     config.overlay({"model": {"pad_token_id": pad, "eos_token_id": eos}})
     model = og.Model(config, threads=1)
     for source in (config, model):
         assert og.Tokenizer(source).encode_batch(["a", "a b c"])[0, -1] == model.pad_token_id
+        assert og.Tokenizer(source).eos_token_ids.tolist() == model.eos_token_ids
 
 
 def test_a_checkpoints_pad_id_is_its_models(tiny_checkpoint, tmp_path):

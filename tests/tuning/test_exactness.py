@@ -8,6 +8,7 @@ from ortgen.api.model import Model
 from ortgen.convert import convert
 from support.checkpoints import WIDE, make_checkpoint
 from support.generation import random_tokens
+from support.hooks import cache_bytes, new_sequence, raw_forward
 from support.raw import all_logits, feed
 
 TOKENS = random_tokens(500)  # Two attention spans.
@@ -47,22 +48,22 @@ def test_thread_count(folder, expected, threads, chunk):
 
 
 def test_batch_neighbours(model, expected):
-    first, ours, last = (_core.RawSequence(model) for _ in range(3))
+    first, ours, last = (new_sequence(model) for _ in range(3))
     feed(model, (last, random_tokens(300, 1)), (ours, TOKENS[:260]))
     logits = feed(model, (first, random_tokens(40, 2)), (ours, TOKENS[260:263]), (last, [5]))
     assert np.array_equal(logits[40:43], expected[260:263])
 
 
 def test_asking_for_fewer_rows(model, expected):
-    other, ours = _core.RawSequence(model), _core.RawSequence(model)
-    assert np.size(_core.raw_forward(model, [(ours, TOKENS[:50], 0)])) == 0
-    logits = _core.raw_forward(model, [(other, [4, 5], 0), (ours, TOKENS[50:60], 2)])
+    other, ours = new_sequence(model), new_sequence(model)
+    assert np.size(raw_forward(model, [(ours, TOKENS[:50], 0)])) == 0
+    logits = raw_forward(model, [(other, [4, 5], 0), (ours, TOKENS[50:60], 2)])
     assert np.array_equal(np.reshape(logits, (2, -1)), expected[58:60])
 
 
 @pytest.mark.parametrize("length", [31, 32, 45])
 def test_forks_and_rewinds_leave_each_other_alone(model, expected, length):
-    parent = _core.RawSequence(model)
+    parent = new_sequence(model)
     feed(model, (parent, TOKENS[:length]))
     child, rewound = parent.fork(), parent.fork()
     rewound.truncate(10)
@@ -74,15 +75,15 @@ def test_forks_and_rewinds_leave_each_other_alone(model, expected, length):
 
 def test_forks_share_blocks_and_the_last_holder_frees_them(folder):
     model = Model(folder, threads=1)
-    parent = _core.RawSequence(model)
+    parent = new_sequence(model)
     feed(model, (parent, TOKENS[:100]))
-    block = model._cache_bytes // 4
+    block = cache_bytes(model) // 4
     forks = [parent.fork() for _ in range(5)]
-    assert model._cache_bytes == 4 * block > 0
+    assert cache_bytes(model) == 4 * block > 0
     feed(model, (forks[0], [5]))
-    assert model._cache_bytes == 5 * block
+    assert cache_bytes(model) == 5 * block
     del parent, forks
-    assert model._cache_bytes == 0
+    assert cache_bytes(model) == 0
 
 
 @pytest.mark.parametrize("name", _core.instruction_sets())

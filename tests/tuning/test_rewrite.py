@@ -12,6 +12,7 @@ from ortgen.api.model import Model
 from ortgen.convert import convert
 from support.checkpoints import FAMILY_CONFIGS, LONGROPE, WIDE, make_checkpoint
 from support.generation import random_tokens
+from support.hooks import cache_bytes
 from support.oracle import mean_kl
 from support.plain_ort import PlainOrt
 from support.raw import all_logits
@@ -292,5 +293,5 @@ def test_a_rotary_table_that_runs_out_is_an_error(tiny_fp32, edited):
     model = Model(edited(tiny_fp32, change))
     with pytest.raises(RuntimeError, match="21 tokens are more than the 20"):
         all_logits(model, TOKENS[:21])
-    assert model._cache_bytes == 0
+    assert cache_bytes(model) == 0
     assert all_logits(model, TOKENS[:20]).shape == (20, model.vocab_size)

@@ -5,7 +5,7 @@
 
 namespace ortgen {
 
-CacheSlab::CacheSlab(const GraphContract& contract, std::shared_ptr<Device> device, size_t rows, size_t columns,
+CacheSlab::CacheSlab(const DecoderContract& contract, std::shared_ptr<Device> device, size_t rows, size_t columns,
                      std::atomic<size_t>& bytes_in_use)
     : contract_(contract),
       device_(std::move(device)),
@@ -29,7 +29,7 @@ size_t CacheSlab::flat_row(const CacheTensor& tensor, size_t plane, size_t row, 
   return ((plane * rows_ + row) * tensor.heads + head) * columns_ + column;
 }
 
-void CacheSlab::copy(const CacheSlab& source, const Run& from, size_t row, size_t column) {
+void CacheSlab::copy(const CacheSlab& source, const Columns& from, size_t row, size_t column) {
   if (from.count == 0) return;
   std::vector<RowRange> ranges;
   for (size_t i = 0; i < past_.size(); ++i) {
@@ -50,24 +50,25 @@ void CacheSlab::copy(const CacheSlab& source, const Run& from, size_t row, size_
   }
 }
 
-HostTensor CacheSlab::read(size_t layer, CachePart part, const Run& run) const {
+HostTensor CacheSlab::read(size_t layer, CachePart part, const Columns& columns) const {
   const bool combined = contract_.cache.front().planes == 2;
   const size_t layers = combined ? past_.size() : past_.size() / 2, half = part == CachePart::kValues;
   if (layer >= layers) throw ArgumentError("layer ", layer, " is out of range: the model has ", layers);
   const size_t index = combined ? layer : 2 * layer + half;
   const CacheTensor& tensor = contract_.cache[index];
-  const size_t sizes[] = {tensor.heads, run.count, tensor.head_size};
+  const size_t sizes[] = {tensor.heads, columns.count, tensor.head_size};
   HostTensor result = HostTensor::zeros(tensor.type, Shape(std::begin(sizes), std::end(sizes)));
-  if (run.count == 0) return result;
+  if (columns.count == 0) return result;
 
   std::vector<RowRange> ranges;
   for (size_t head = 0; head < tensor.heads; ++head) {
-    ranges.push_back({flat_row(tensor, combined ? half : 0, run.row, head, run.column), head * run.count, run.count});
+    ranges.push_back({flat_row(tensor, combined ? half : 0, columns.row, head, columns.column), head * columns.count,
+                      columns.count});
   }
   const Buffer packed = device_->allocate(result.bytes.size());
   const DevicePointer target = {packed.data(), tensor.type};
   device_->copy_rows(
-      {{past_[index].data(), tensor.type}, flat_rows(tensor), target, tensor.heads * run.count, tensor.head_size},
+      {{past_[index].data(), tensor.type}, flat_rows(tensor), target, tensor.heads * columns.count, tensor.head_size},
       ranges);
   device_->download(target, result.bytes.data(), element_count(result.shape));
   return result;
@@ -81,13 +82,14 @@ void CacheSlab::reserve(Buffer& buffer, size_t bytes) {
   std::swap(buffer, larger);
 }
 
-void CacheSlab::bind(GraphCall& call, size_t tokens) {
+void CacheSlab::bind(GraphCall& call, size_t tokens, bool takes_past) {
   const size_t present_columns = contract_.in_place ? columns_ : columns_ + tokens;
   for (size_t i = 0; i < past_.size(); ++i) {
     const CacheTensor& tensor = contract_.cache[i];
     if (!contract_.in_place) reserve(present_[i], tensor.bytes(rows_, present_columns));
     const Buffer& present = contract_.in_place ? past_[i] : present_[i];
-    call.input(tensor.past, tensor_view(*device_, {past_[i].data(), tensor.type}, tensor.shape(rows_, columns_)));
+    if (takes_past)
+      call.input(tensor.past, tensor_view(*device_, {past_[i].data(), tensor.type}, tensor.shape(rows_, columns_)));
     call.output(tensor.present,
                 tensor_view(*device_, {present.data(), tensor.type}, tensor.shape(rows_, present_columns)));
   }

@@ -13,9 +13,14 @@ namespace {
 constexpr size_t kBatchTokens = 512;
 
 struct TokenSequence final : Sequence {
+  using Sequence::Sequence;
+
   size_t length() const override { return tokens.size(); }
   std::unique_ptr<Sequence> fork() override { return std::make_unique<TokenSequence>(*this); }
-  void truncate(size_t length) override { tokens.resize(std::min(length, tokens.size())); }
+  size_t truncate(size_t length) override {
+    tokens.resize(std::min(length, tokens.size()));
+    return tokens.size();
+  }
   HostTensor read_cache(size_t, CachePart) const override { throw ArgumentError("this model has no cache"); }
 
   std::vector<int32_t> tokens;
@@ -23,9 +28,11 @@ struct TokenSequence final : Sequence {
 
 class CachelessDecoder final : public Decoder {
  public:
-  CachelessDecoder(Session& session, GraphContract contract) : session_(session), contract_(std::move(contract)) {}
+  CachelessDecoder(Session& session, DecoderContract contract) : session_(session), contract_(std::move(contract)) {}
 
-  std::unique_ptr<Sequence> create_sequence() override { return std::make_unique<TokenSequence>(); }
+  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
+    return std::make_unique<TokenSequence>(std::move(conditioning));
+  }
   CacheCosts cache_costs() const override { return {0, 1}; }
   size_t cache_bytes_in_use() const override { return 0; }
 
@@ -36,15 +43,15 @@ class CachelessDecoder final : public Decoder {
       extended.push_back(tokens_of(feed));
       extended.back().insert(extended.back().end(), feed.tokens.begin(), feed.tokens.end());
     }
-    std::vector<Piece> pieces;
+    std::vector<Chunk> chunks;
     for (size_t i = 0; i < feeds.size(); ++i)
-      add_pieces({i, extended[i], feeds[i].logit_rows, results.first_rows[i]}, pieces);
-    std::ranges::stable_sort(pieces, {}, [](const Piece& piece) { return piece.tokens.size(); });
+      add_chunks({i, extended[i], feeds[i].logit_rows, results.first_rows[i]}, chunks);
+    std::ranges::stable_sort(chunks, {}, [](const Chunk& chunk) { return chunk.tokens.size(); });
 
-    for (std::span<const Piece> rest = pieces; !rest.empty();) {
+    for (std::span<const Chunk> rest = chunks; !rest.empty();) {
       const size_t count = batch_size(rest);
       GraphCall call(session_, context);
-      Pass(contract_, {rest.begin(), rest.begin() + count}).run(call, session_, results);
+      PaddedBatch(contract_, {rest.begin(), rest.begin() + count}).run(call, session_, results);
       rest = rest.subspan(count);
     }
     log_logits(results.logits, contract_.vocab_size);
@@ -57,33 +64,33 @@ class CachelessDecoder final : public Decoder {
     return static_cast<TokenSequence*>(feed.sequence)->tokens;
   }
 
-  void add_pieces(const Piece& whole, std::vector<Piece>& pieces) const {
+  void add_chunks(const Chunk& whole, std::vector<Chunk>& chunks) const {
     if (whole.logit_rows == 0 && contract_.other_outputs.empty()) return;
-    if (!contract_.last_logits_only || whole.logit_rows == 0) return pieces.push_back(whole);
+    if (!contract_.last_logits_only || whole.logit_rows == 0) return chunks.push_back(whole);
     for (size_t i = 0; i < whole.logit_rows; ++i) {
       const size_t end = whole.tokens.size() - whole.logit_rows + i + 1;
-      pieces.push_back({whole.feed, whole.tokens.first(end), 1, whole.first_result + i});
+      chunks.push_back({whole.feed, whole.tokens.first(end), 1, whole.first_result + i});
     }
   }
 
-  // How many of `pieces`, which are sorted by length, go in the next pass.
-  size_t batch_size(std::span<const Piece> pieces) const {
+  // How many of `chunks`, which are sorted by length, go in the next run.
+  size_t batch_size(std::span<const Chunk> chunks) const {
     size_t count = 1;
-    for (; contract_.batches && count < pieces.size(); ++count) {
-      const size_t width = pieces[count].tokens.size();
+    for (; contract_.batches && count < chunks.size(); ++count) {
+      const size_t width = chunks[count].tokens.size();
       if ((count + 1) * width > kBatchTokens) break;
-      if (!contract_.batches_ragged && width != pieces.front().tokens.size()) break;
+      if (!contract_.batches_ragged && width != chunks.front().tokens.size()) break;
     }
     return count;
   }
 
   Session& session_;
-  const GraphContract contract_;
+  const DecoderContract contract_;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_cacheless_decoder(Session& session, GraphContract contract) {
+std::unique_ptr<Decoder> make_cacheless_decoder(Session& session, DecoderContract contract) {
   return std::make_unique<CachelessDecoder>(session, std::move(contract));
 }
 

@@ -3,11 +3,11 @@
 
 #include <memory>
 
+#include "decoders/dense/decoder_contract.h"
 #include "model/decoder.h"
-#include "model/graph_contract.h"
 
 namespace ortgen {
 
-std::unique_ptr<Decoder> make_cacheless_decoder(Session& session, GraphContract contract);
+std::unique_ptr<Decoder> make_cacheless_decoder(Session& session, DecoderContract contract);
 
 }  // namespace ortgen

@@ -18,7 +18,7 @@
 
 namespace ortgen {
 
-class KvCache;
+class DenseCache;
 struct CacheBatch;
 
 // A row of a batch, shared by a sequence and its forks until one of them is fed.
@@ -30,84 +30,85 @@ struct CacheRow {
 // A slab and what its rows hold.
 struct CacheBatch {
   struct Slot {
-    std::weak_ptr<CacheRow> tenant;
+    std::weak_ptr<CacheRow> owner;
     size_t first_column = 0;
-    // For each token, the number of the write that made it. Rows agree as far as their stamps do, so a beam that takes
+    // For each token, the number of the write that made it. Rows agree as far as these do, so a beam that takes
     // over another's row copies only the tokens since they parted.
-    std::vector<uint64_t> stamps;
+    std::vector<uint64_t> write_ids;
   };
 
   CacheSlab slab;
   std::vector<Slot> slots;
   bool pinned = false;  // Its buffers are never freed, so a recorded graph may point at them.
-  bool busy = false;    // A pass is running on it.
+  bool busy = false;    // A graph is running on it.
 };
 
-class CachedSequence final : public Sequence {
+class DenseSequence final : public Sequence {
  public:
-  explicit CachedSequence(KvCache& cache) : cache_(cache) {}
+  DenseSequence(DenseCache& cache, SharedConditioning conditioning)
+      : Sequence(std::move(conditioning)), cache_(cache) {}
 
   size_t length() const override { return length_; }
-  std::unique_ptr<Sequence> fork() override { return std::make_unique<CachedSequence>(*this); }
-  void truncate(size_t length) override;
+  std::unique_ptr<Sequence> fork() override { return std::make_unique<DenseSequence>(*this); }
+  size_t truncate(size_t length) override;
   HostTensor read_cache(size_t layer, CachePart part) const override;
 
  private:
-  friend class KvCache;
-  KvCache& cache_;
+  friend class DenseCache;
+  DenseCache& cache_;
   std::shared_ptr<CacheRow> row_;  // May be null while length_ is 0.
   size_t length_ = 0;
 };
 
 // Safe to use from several threads, on different sequences.
-class KvCache {
+class DenseCache {
  public:
   static constexpr size_t kBlockSize = 64;
 
-  KvCache(const GraphContract& contract, std::shared_ptr<Device> device, size_t context_length)
+  DenseCache(const DecoderContract& contract, std::shared_ptr<Device> device, size_t context_length)
       : contract_(contract), device_(std::move(device)), context_length_(context_length) {}
 
   // Sole use of a batch that has a row for each sequence, and no other rows, with room for `tokens` more.
   class Lease {
    public:
-    Lease(KvCache& cache, std::span<CachedSequence* const> sequences, size_t tokens, bool pinned);
+    Lease(DenseCache& cache, std::span<DenseSequence* const> sequences, size_t tokens, bool pinned);
     ~Lease();
     Lease(const Lease&) = delete;
 
     CacheSlab& slab() const { return batch_->slab; }
     size_t row(size_t i) const { return sequences_[i]->row_->index; }
     size_t first_column(size_t i) const { return batch_->slots[row(i)].first_column; }
-    // Call once the pass has succeeded.
+    // Call once the run has succeeded.
     void commit();
 
    private:
-    KvCache& cache_;
-    std::span<CachedSequence* const> sequences_;
+    DenseCache& cache_;
+    std::span<DenseSequence* const> sequences_;
     size_t tokens_;
     std::shared_ptr<CacheBatch> batch_;
   };
 
-  HostTensor read(const CachedSequence& sequence, size_t layer, CachePart part);
+  HostTensor read(const DenseSequence& sequence, size_t layer, CachePart part);
   size_t bytes_in_use() const { return bytes_in_use_; }
 
  private:
-  using Sequences = std::span<CachedSequence* const>;
+  using Sequences = std::span<DenseSequence* const>;
 
   bool can_stay(Sequences sequences, size_t tokens, bool pinned) const;
   void give_each_a_row(Sequences sequences);
   void move_to_new_batch(Sequences sequences, size_t tokens, bool pinned);
   void evict(const std::shared_ptr<CacheRow>& row);
   static void copy_row(const CacheRow& from, size_t length, CacheBatch& to, size_t index, size_t first_column);
-  static void seat(CachedSequence& sequence, const std::shared_ptr<CacheBatch>& batch, size_t index);
+  static void assign_row(DenseSequence& sequence, const std::shared_ptr<CacheBatch>& batch, size_t index);
   size_t capacity_for(size_t length) const;
   std::shared_ptr<CacheBatch> make_batch(size_t rows, size_t columns);
   std::shared_ptr<CacheBatch> pinned_batch(size_t rows, size_t length);
 
-  const GraphContract& contract_;
+  const DecoderContract& contract_;
   const std::shared_ptr<Device> device_;
   const size_t context_length_;
   std::atomic<size_t> bytes_in_use_ = 0;
-  std::atomic<uint64_t> last_stamp_ = 0;
+  std::atomic<uint64_t> last_write_id_ = 0;
   std::mutex mutex_;  // Guards every CacheRow, and every CacheBatch that is not busy.
   std::condition_variable batch_released_;
   std::vector<std::shared_ptr<CacheBatch>> pinned_;

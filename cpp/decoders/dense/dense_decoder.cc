@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
+#include "decoders/dense/conditioned_call.h"
 #include "decoders/dense/dense_cache.h"
+#include "decoders/dense/graph_capture.h"
 #include "decoders/dense/prefill_check.h"
 #include "model/graph_call.h"
+#include "model/model.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
 
@@ -15,27 +19,35 @@ namespace {
 // Bounds attention's scratch memory, and the logits that a graph computes whether or not they are wanted.
 constexpr size_t kChunkTokens = 256;
 
-class StockDecoder final : public Decoder {
+class DenseDecoder final : public Decoder {
  public:
-  StockDecoder(Session& session, GraphContract contract, size_t context_length, SessionOpener open_capturing)
-      : session_(session),
+  DenseDecoder(const Model& model, DecoderContract contract)
+      : session_(model.session()),
         contract_(std::move(contract)),
-        context_length_(context_length),
-        cache_(contract_, session.device(), context_length),
-        capture_(session, contract_, std::move(open_capturing)) {}
+        context_length_(model.spec().context_length),
+        cache_(contract_, session_.device(), context_length_),
+        capture_(session_, contract_, model.main_graph().capturing_session_factory()) {
+    if (const Graph* graph = model.find_graph(kPrefillGraph)) {
+      Session& session = graph->session();
+      prefill_.emplace(PrefillGraph{session, GraphContract(session, model.spec()),
+                                    session.find_input(contract_.cache.front().past) != nullptr});
+    }
+  }
 
-  std::unique_ptr<Sequence> create_sequence() override { return std::make_unique<CachedSequence>(cache_); }
+  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
+    return std::make_unique<DenseSequence>(cache_, std::move(conditioning));
+  }
   size_t cache_bytes_in_use() const override { return cache_.bytes_in_use(); }
 
   CacheCosts cache_costs() const override {
     size_t bytes = 0;
     for (const CacheTensor& tensor : contract_.cache) bytes += tensor.bytes(1, 1);
-    return {contract_.in_place ? bytes : 2 * bytes, KvCache::kBlockSize};
+    return {contract_.in_place ? bytes : 2 * bytes, DenseCache::kBlockSize};
   }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
     if (std::ranges::any_of(feeds, [](const Feed& feed) { return feed.tokens.size() > kSafePassTokens; })) {
-      std::call_once(checked_, [&] { check_long_passes(context); });
+      std::call_once(checked_, [&] { check_long_passes(feeds.front().sequence->conditioning(), context); });
     }
     Results results(feeds, contract_.vocab_size, session_.device(), context);
     std::vector<size_t> lengths;
@@ -51,11 +63,17 @@ class StockDecoder final : public Decoder {
   }
 
  private:
-  void check_long_passes(RunContext& context) {
+  struct PrefillGraph {
+    Session& session;
+    const GraphContract contract;
+    bool takes_past;
+  };
+
+  void check_long_passes(const SharedConditioning& conditioning, RunContext& context) {
     if (session_.provider() != "WebGpu" || contract_.needs_whole_prompt || context_length_ < 4 * kSafePassTokens)
       return;
     const auto prefill = [&](std::span<const int32_t> tokens, size_t pass_tokens) {
-      CachedSequence sequence(cache_);
+      DenseSequence sequence(cache_, conditioning);
       const Feed feed = {&sequence, tokens, contract_.last_logits_only ? 1 : tokens.size()};
       Results results({&feed, 1}, contract_.vocab_size, session_.device(), context);
       run_in_chunks({&feed, 1}, {0, tokens, feed.logit_rows, 0}, pass_tokens, results);
@@ -70,19 +88,21 @@ class StockDecoder final : public Decoder {
   // Decode steps are batched. Longer feeds go alone: GroupQueryAttention can continue only one row by several tokens,
   // and a prompt keeps the cores busy by itself.
   void run_all(std::span<const Feed> feeds, Results& results) {
-    std::map<size_t, std::vector<Piece>> steps;  // Those with the same key can share a pass.
+    // Those with the same key can share a run.
+    std::map<std::pair<const Conditioning*, size_t>, std::vector<Chunk>> steps;
     for (size_t i = 0; i < feeds.size(); ++i) {
-      const Piece whole = {i, feeds[i].tokens, feeds[i].logit_rows, results.first_rows[i], feeds[i].sequence->length()};
+      const Chunk whole = {i, feeds[i].tokens, feeds[i].logit_rows, results.first_rows[i], feeds[i].sequence->length()};
       if (whole.tokens.size() > 1 || whole.position == 0 || !contract_.batches) {
         run_in_chunks(feeds, whole, long_passes_work_ ? kChunkTokens : kSafePassTokens, results);
       } else {
-        steps[contract_.batches_ragged ? 0 : whole.position].push_back(whole);
+        steps[{feeds[i].sequence->conditioning().get(), contract_.batches_ragged ? 0 : whole.position}].push_back(
+            whole);
       }
     }
-    for (const auto& [key, pieces] : steps) run_pass(feeds, pieces, results);
+    for (const auto& [key, chunks] : steps) run_batch(feeds, chunks, results);
   }
 
-  void run_in_chunks(std::span<const Feed> feeds, Piece rest, size_t limit, Results& results) {
+  void run_in_chunks(std::span<const Feed> feeds, Chunk rest, size_t limit, Results& results) {
     while (!rest.tokens.empty()) {
       const size_t size = chunk_size(rest, limit), after = rest.tokens.size() - size;
       if (size > limit && !long_passes_work_) {
@@ -90,14 +110,14 @@ class StockDecoder final : public Decoder {
                          " tokens in one pass, which this GPU computes wrongly: use the CPU");
       }
       const size_t logit_rows = rest.logit_rows - std::min(rest.logit_rows, after);
-      const Piece chunk = {rest.feed, rest.tokens.first(size), logit_rows, rest.first_result, rest.position};
-      run_pass(feeds, {&chunk, 1}, results);
+      const Chunk chunk = {rest.feed, rest.tokens.first(size), logit_rows, rest.first_result, rest.position};
+      run_batch(feeds, {&chunk, 1}, results);
       rest = {rest.feed, rest.tokens.subspan(size), rest.logit_rows - logit_rows, rest.first_result + logit_rows,
               rest.position + size};
     }
   }
 
-  size_t chunk_size(const Piece& rest, size_t limit) const {
+  size_t chunk_size(const Chunk& rest, size_t limit) const {
     if (contract_.one_token_only || (contract_.continues_by_one && rest.position > 0)) return 1;
     size_t size = rest.tokens.size();
     if (contract_.last_logits_only && rest.logit_rows > 0) size -= rest.logit_rows - 1;
@@ -107,43 +127,53 @@ class StockDecoder final : public Decoder {
     return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, limit) : limit);
   }
 
-  // The pieces have the same number of tokens.
-  void run_pass(std::span<const Feed> feeds, std::span<const Piece> pieces, Results& results) {
-    const size_t tokens = pieces.front().tokens.size();
-    const bool replay = tokens == 1 && pieces.front().position > 0 && capture_.applies(pieces.size(), results.context);
-    std::vector<CachedSequence*> sequences;
-    for (const Piece& piece : pieces) sequences.push_back(static_cast<CachedSequence*>(feeds[piece.feed].sequence));
-    KvCache::Lease lease(cache_, sequences, tokens, replay);
+  // The chunks have the same conditioning, and the same number of tokens.
+  void run_batch(std::span<const Feed> feeds, std::span<const Chunk> chunks, Results& results) {
+    const size_t tokens = chunks.front().tokens.size();
+    const bool replay = tokens == 1 && chunks.front().position > 0 && capture_.applies(chunks.size(), results.context);
+    std::vector<DenseSequence*> sequences;
+    for (const Chunk& chunk : chunks) sequences.push_back(static_cast<DenseSequence*>(feeds[chunk.feed].sequence));
+    DenseCache::Lease lease(cache_, sequences, tokens, replay);
 
-    std::vector<Piece> rows(pieces.size());
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      rows[lease.row(i)] = pieces[i];
+    std::vector<Chunk> rows(chunks.size());
+    for (size_t i = 0; i < chunks.size(); ++i) {
+      rows[lease.row(i)] = chunks[i];
       rows[lease.row(i)].first_column = lease.first_column(i);
     }
     if (replay) {
-      capture_.run(Pass(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
+      capture_.run(PaddedBatch(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
     } else {
-      GraphCall call(session_, results.context);
-      lease.slab().bind(call, tokens);
-      Pass(contract_, std::move(rows)).run(call, session_, results);
+      run_graph(std::move(rows), sequences.front()->conditioning().get(), lease.slab(), results);
     }
     lease.commit();
   }
 
+  void run_graph(std::vector<Chunk> rows, const Conditioning* conditioning, CacheSlab& slab, Results& results) {
+    const bool is_prefill = prefill_ && rows.front().position == 0;
+    Session& session = is_prefill ? prefill_->session : session_;
+    const GraphContract& contract = is_prefill ? prefill_->contract : contract_;
+    GraphCall call(session, results.context);
+    slab.bind(call, rows.front().tokens.size(), !is_prefill || prefill_->takes_past);
+    std::optional<ConditionedCall> conditioned;
+    if (conditioning) conditioned.emplace(call, contract, *conditioning, results.context);
+    std::vector<Ort::Value> outputs = PaddedBatch(contract, std::move(rows)).run(call, session, results);
+    if (conditioned) conditioned->keep_derived(outputs);
+  }
+
   Session& session_;
-  const GraphContract contract_;
+  const DecoderContract contract_;
+  std::optional<PrefillGraph> prefill_;
   const size_t context_length_;
   std::once_flag checked_;
   std::atomic<bool> long_passes_work_ = true;
-  KvCache cache_;
+  DenseCache cache_;
   GraphCapture capture_;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_stock_decoder(Session& session, GraphContract contract, size_t context_length,
-                                            SessionOpener open_capturing) {
-  return std::make_unique<StockDecoder>(session, std::move(contract), context_length, std::move(open_capturing));
+std::unique_ptr<Decoder> make_dense_decoder(const Model& model, DecoderContract contract) {
+  return std::make_unique<DenseDecoder>(model, std::move(contract));
 }
 
 }  // namespace ortgen

@@ -1,15 +1,14 @@
-// The decoder for graphs with a cache, fed as they were exported.
+// The decoder for graphs that take a batch's cache as dense tensors, fed as they were exported.
 #pragma once
 
 #include <memory>
 
-#include "decoders/dense/graph_capture.h"
+#include "decoders/dense/decoder_contract.h"
 #include "model/decoder.h"
-#include "model/graph_contract.h"
 
 namespace ortgen {
 
-std::unique_ptr<Decoder> make_stock_decoder(Session& session, GraphContract contract, size_t context_length,
-                                            SessionOpener open_capturing);
+// `model` must outlive it.
+std::unique_ptr<Decoder> make_dense_decoder(const Model& model, DecoderContract contract);
 
 }  // namespace ortgen

@@ -8,7 +8,7 @@
 
 namespace ortgen {
 
-GraphCapture::GraphCapture(Session& session, const GraphContract& contract, SessionOpener open_capturing)
+GraphCapture::GraphCapture(Session& session, const DecoderContract& contract, SessionFactory open_capturing)
     : session_(session), contract_(contract), open_capturing_(std::move(open_capturing)) {}
 
 GraphCapture::~GraphCapture() = default;
@@ -24,6 +24,7 @@ bool GraphCapture::applies(size_t rows, const RunContext& context) {
 void GraphCapture::open_session() {
   const auto give_up = [](std::string_view why) { log(LogOption::kWarning, concat("graph capture is off: ", why)); };
   if (!contract_.in_place) return give_up("the cache's shape changes at every step");
+  if (!contract_.derived_inputs.empty()) return give_up("the graph reads an encoder's output");
   if (contract_.rotary_switch_length > 0) return give_up("the rotary tables depend on the length");
   if (!contract_.logits || !contract_.other_outputs.empty()) return give_up("the graph has outputs other than logits");
   if (session_.captures_graphs()) {
@@ -39,10 +40,10 @@ void GraphCapture::open_session() {
   }
 }
 
-void GraphCapture::run(const Pass& pass, CacheSlab& slab, Results& results) {
+void GraphCapture::run(const PaddedBatch& batch, CacheSlab& slab, Results& results) {
   std::scoped_lock lock(mutex_);  // A provider records on one stream.
   const std::shared_ptr<Device>& device = session_.device();
-  const std::vector<NamedTensor> inputs = pass.inputs();
+  const std::vector<NamedTensor> inputs = batch.inputs();
   const TensorInfo& logits = *contract_.logits;
   Shape logits_shape = {static_cast<int64_t>(slab.rows()), static_cast<int64_t>(contract_.vocab_size)};
   if (logits.shape.size() != 2) logits_shape.insert(logits_shape.begin() + 1, 1);
@@ -66,7 +67,7 @@ void GraphCapture::run(const Pass& pass, CacheSlab& slab, Results& results) {
   const DevicePointer fixed_logits = {recording.logits.data(), logits.type};
   call.output(logits.name, tensor_view(*device, fixed_logits, logits_shape));
   call.run(recording.id);
-  pass.take_logits(fixed_logits, logits_shape, device, results);
+  batch.take_logits(fixed_logits, logits_shape, device, results);
 }
 
 }  // namespace ortgen

@@ -2,32 +2,30 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "decoders/dense/decoder_contract.h"
 #include "decoders/dense/padded_batch.h"
+#include "model/graph.h"
 
 namespace ortgen {
 
 class CacheSlab;
 
-// Opens the model's graph again, with the provider's graph capture on.
-using SessionOpener = std::function<std::unique_ptr<Session>()>;
-
 // Safe to use from several threads.
 class GraphCapture {
  public:
   // `open_capturing` is used if a generator asks for capture and `session` has it off. It may be empty.
-  GraphCapture(Session& session, const GraphContract& contract, SessionOpener open_capturing);
+  GraphCapture(Session& session, const DecoderContract& contract, SessionFactory open_capturing);
   ~GraphCapture();
 
   // Whether a decode step of this many rows is to be replayed. Logs a warning once if it was asked for and cannot be.
   bool applies(size_t rows, const RunContext& context);
-  // Runs `pass`, whose mask is as wide as the slab. The slab must keep its buffers for as long as this object lives.
-  void run(const Pass& pass, CacheSlab& slab, Results& results);
+  // Runs `batch`, whose mask is as wide as the slab. The slab must keep its buffers for as long as this object lives.
+  void run(const PaddedBatch& batch, CacheSlab& slab, Results& results);
 
  private:
   struct Recording {
@@ -39,8 +37,8 @@ class GraphCapture {
   void open_session();
 
   Session& session_;
-  const GraphContract& contract_;
-  SessionOpener open_capturing_;
+  const DecoderContract& contract_;
+  SessionFactory open_capturing_;
   std::once_flag opened_;
   std::mutex mutex_;
   std::map<const CacheSlab*, Recording> recordings_;

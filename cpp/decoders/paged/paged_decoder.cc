@@ -21,24 +21,26 @@ struct PagedCache {
 
 class PagedSequence final : public Sequence {
  public:
-  explicit PagedSequence(PagedCache& cache) : cache_(cache) {}
+  PagedSequence(PagedCache& cache, SharedConditioning conditioning)
+      : Sequence(std::move(conditioning)), cache_(cache) {}
   ~PagedSequence() override { cache_.pool.release(blocks_); }
 
   size_t length() const override { return length_; }
 
   std::unique_ptr<Sequence> fork() override {
-    auto child = std::make_unique<PagedSequence>(cache_);
+    auto child = std::make_unique<PagedSequence>(cache_, conditioning());
     child->blocks_ = blocks_;
     child->length_ = length_;
     cache_.pool.retain(blocks_);
     return child;
   }
 
-  void truncate(size_t length) override {
+  size_t truncate(size_t length) override {
     length_ = std::min(length_, length);
     const size_t kept = ceil_div(length_, kPageTokens);
     cache_.pool.release(std::span(blocks_).subspan(kept));
     blocks_.resize(kept);
+    return length_;
   }
 
   HostTensor read_cache(size_t layer, CachePart part) const override;
@@ -96,10 +98,12 @@ PagedSequence& paged(const Feed& feed) { return static_cast<PagedSequence&>(*fee
 
 class PagedDecoder final : public Decoder {
  public:
-  PagedDecoder(Session& session, const TunedProgram& program, const Config& config)
-      : session_(session), config_(config), cache_{program} {}
+  PagedDecoder(Session& session, const TunedProgram& program, const ModelSpec& spec)
+      : session_(session), spec_(spec), cache_{program} {}
 
-  std::unique_ptr<Sequence> create_sequence() override { return std::make_unique<PagedSequence>(cache_); }
+  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
+    return std::make_unique<PagedSequence>(cache_, std::move(conditioning));
+  }
 
   RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
     if (feeds.empty()) return {};
@@ -127,21 +131,21 @@ class PagedDecoder final : public Decoder {
       for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
       logit_rows += feed.logit_rows;
     }
-    RoamingArray<float> logits(logit_rows * config_.vocab_size);
+    RoamingArray<float> logits(logit_rows * spec_.vocab_size);
     const BlockPool& pool = cache_.pool;
 
     GraphCall call(session_, context);
     call.input(plan_name_, view(plan.data(), ElementType::kInt32, {plan.size()}));
     call.input(pool_name_, view(pool.block(0), ElementType::kUint8, {pool.capacity(), pool.block_bytes()}));
     // These two are inputs only where ONNX Runtime looks up an embedding.
-    if (session_.find_input(config_.names.input_ids))
-      call.input(config_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
-    if (session_.find_input(config_.names.position_ids))
-      call.input(config_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
-    call.output(config_.names.logits,
-                view(logits.host().data(), ElementType::kFloat32, {1, logit_rows, config_.vocab_size}));
+    if (session_.find_input(spec_.names.input_ids))
+      call.input(spec_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
+    if (session_.find_input(spec_.names.position_ids))
+      call.input(spec_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
+    call.output(spec_.names.logits,
+                view(logits.host().data(), ElementType::kFloat32, {1, logit_rows, spec_.vocab_size}));
     call.run();
-    log_logits(logits, config_.vocab_size);
+    log_logits(logits, spec_.vocab_size);
 
     for (const Feed& feed : feeds) paged(feed).advance(feed.tokens.size());
     return logits;
@@ -152,15 +156,15 @@ class PagedDecoder final : public Decoder {
   }
 
   Session& session_;
-  const Config& config_;
+  const ModelSpec& spec_;
   const std::string plan_name_ = kPlanInput, pool_name_ = kPoolInput;
   PagedCache cache_;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const Config& config) {
-  return std::make_unique<PagedDecoder>(session, program, config);
+std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const ModelSpec& spec) {
+  return std::make_unique<PagedDecoder>(session, program, spec);
 }
 
 }  // namespace ortgen

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "model/config.h"
 #include "model/decoder.h"
+#include "model/spec.h"
 
 namespace ortgen {
 
@@ -12,6 +12,6 @@ class Session;
 class TunedProgram;
 
 // All three must outlive the decoder.
-std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const Config& config);
+std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const ModelSpec& spec);
 
 }  // namespace ortgen

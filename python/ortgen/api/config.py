@@ -8,6 +8,7 @@ from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.config.genai_config import check_config, merge, provider_options
+from ortgen.config.model_files import ModelFiles
 from ortgen.loading import ModelSource, resolve
 from ortgen.runtime.providers import canonical_name
 
@@ -94,12 +95,6 @@ class Config:
         """Stop filtering the provider's devices by vendor."""
         self._filter(provider).pop("hardware_vendor_id", None)
 
-    def _snapshot(self) -> dict[str, Any]:
-        """The config with its edits, in the form of genai_config.json."""
-        config = copy.deepcopy(self._files.config)
-        provider_options(config).extend({name: copy.deepcopy(self._provider_options[name])} for name in self._providers)
-        return config
-
     def _take_providers(self, config: dict[str, Any]) -> None:
         entries = provider_options(config)
         for entry in entries:
@@ -118,3 +113,10 @@ class Config:
     def _filter(self, provider: str) -> dict[str, Any]:
         values: dict[str, Any] = self._provider_options[self._name(provider)].setdefault(_FILTER, {})
         return values
+
+
+def edited_files(config: Config) -> ModelFiles:
+    """A copy of what a config describes, with its edits."""
+    values = copy.deepcopy(config._files.config)
+    provider_options(values).extend({name: copy.deepcopy(config._provider_options[name])} for name in config._providers)
+    return dataclasses.replace(config._files, config=values, data=dict(config._model_data))

@@ -2,13 +2,14 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from dataclasses import dataclass, field
+from typing import NamedTuple, overload
 
+from ortgen import _core
 from ortgen._arguments import count
-
-if TYPE_CHECKING:
-    from ortgen.api.engine import Request
+from ortgen.api.engine_state import EngineState
+from ortgen.api.request import Request
+from ortgen.model.engine import FinishReason, TokenLogprobs, failure_of, logprobs_of
 
 
 class EngineEventFlags(enum.IntFlag):
@@ -20,18 +21,6 @@ class EngineEventFlags(enum.IntFlag):
     CAPACITY_BLOCKED = 4
     FAILED = 8
     RETRYABLE = 16
-
-
-class FinishReason(enum.IntEnum):
-    """Why a turn ended."""
-
-    NONE = 0
-    EOS = 1
-    STOP_STRING = 2
-    MAX_GENERATED_TOKENS = 3
-    MAX_SESSION_TOKENS = 4
-    CANCELLED = 5
-    FAILED = 6
 
 
 class EngineErrorCode(enum.IntEnum):
@@ -54,19 +43,11 @@ class TurnUsage(NamedTuple):
     cached_prompt_tokens: int
 
 
-class TokenLogprobs(NamedTuple):
-    """The model's own log-probabilities at one position, before penalties, guidance and temperature."""
-
-    token: int
-    logprob: float
-    top: list[tuple[int, float]]  # (token, logprob), likeliest first
-
-
 @dataclass(frozen=True, slots=True)
 class EngineEvent:
     """A token, the end of a turn, or both."""
 
-    request: "Request"
+    request: Request
     turn_id: int
     token: int | None  # None at EOS, and for a turn that was cancelled or failed
     finish_reason: FinishReason
@@ -75,6 +56,7 @@ class EngineEvent:
     error: str | None
     logprobs: TokenLogprobs | None  # of the token, or of the EOS
     prompt_logprobs: list[TokenLogprobs] | None  # on a turn's first event
+    exception: Exception | None = field(default=None, compare=False)  # what `error` describes
 
     @property
     def flags(self) -> EngineEventFlags:
@@ -90,23 +72,6 @@ class EngineEvent:
     def error_code(self) -> EngineErrorCode:
         """`REQUEST_UNSERVICEABLE` if the turn failed; `error` says why."""
         return EngineErrorCode.NONE if self.error is None else EngineErrorCode.REQUEST_UNSERVICEABLE
-
-
-def event_from_core(request: "Request", fields: dict[str, Any]) -> EngineEvent:
-    """The event that the core described."""
-    return EngineEvent(
-        request=request,
-        turn_id=fields["turn_id"],
-        token=fields["token"],
-        finish_reason=FinishReason(fields["finish_reason"]),
-        usage=TurnUsage(*fields["usage"]),
-        matched_stop_string_index=fields["stop_index"],
-        error=fields["error"].decode(errors="replace") if "error" in fields else None,
-        logprobs=TokenLogprobs(*fields["logprobs"]) if "logprobs" in fields else None,
-        prompt_logprobs=[TokenLogprobs(*entry) for entry in fields["prompt_logprobs"]]
-        if "prompt_logprobs" in fields
-        else None,
-    )
 
 
 class EngineEventBuffer(Sequence[EngineEvent]):
@@ -125,3 +90,32 @@ class EngineEventBuffer(Sequence[EngineEvent]):
     def __getitem__(self, index: slice) -> Sequence[EngineEvent]: ...
     def __getitem__(self, index: int | slice) -> EngineEvent | Sequence[EngineEvent]:
         return self._events[index]
+
+
+def fill_buffer(buffer: EngineEventBuffer, engine: EngineState) -> None:
+    """Replace its events with the engine's oldest."""
+    events = []
+    with engine.unfinished() as unfinished:
+        for event in engine.core.take_events(buffer._capacity):
+            if event.request in unfinished:  # A finaliser may have closed it just now.
+                request, last_turn = unfinished[event.request]
+                events.append(_public_event(request, event))
+                if event.finish_reason != FinishReason.NONE and event.turn_id == last_turn:
+                    unfinished.pop(event.request, None)
+    buffer._events = events
+
+
+def _public_event(request: Request, event: _core.EngineEvent) -> EngineEvent:
+    reason = FinishReason(event.finish_reason)
+    failed = reason is FinishReason.FAILED
+    return EngineEvent(
+        request,
+        event.turn_id,
+        event.token,
+        reason,
+        TurnUsage(*event.usage),
+        event.stop_index,
+        event.error.decode(errors="replace") if failed else None,
+        *logprobs_of(event),
+        failure_of(event) if failed else None,
+    )

@@ -1,28 +1,99 @@
 """Generating a token at a time."""
 
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._arguments import instance
 from ortgen._errors import ArgumentError
+from ortgen.api.adapters import Adapters
 from ortgen.api.generator_params import GeneratorParams
-from ortgen.api.model import Model
-from ortgen.api.processor import FEATURES, make_clips, mels_of
+from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
+from ortgen.model.audio_features import FEATURES, conditionings, mels_of
 
 
-class Generator(_core.Generator):
+class Generator(Handle[_core.Generator]):
     """Generates from one prompt or one batch. Threads that share one take turns.
 
     The prompt comes from `append_tokens`, or from `params.input_ids`, in which case a final EOS stays in the sequence.
     """
 
-    def __init__(self, model: Model, params: GeneratorParams) -> None:
-        super().__init__(instance("model", model, Model), instance("params", params, GeneratorParams))
-        self._model = model
+    def __init__(self, model: ModelHandle, params: GeneratorParams) -> None:
+        self._model = loaded_model(model)
+        super().__init__(_core.Generator(self._model.core, unwrap(instance("params", params, GeneratorParams))))
         if params.whisper_input_features is not None:
-            self._set_clips(make_clips(model, params.whisper_input_features))
+            unwrap(self).set_conditionings(conditionings(self._model, params.whisper_input_features))
+
+    def append_tokens(self, tokens: npt.ArrayLike) -> None:
+        """Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded at the end."""
+        unwrap(self).append_tokens(tokens)
+
+    def compute_logits(self) -> None:
+        """Runs the model for the next token. Optional: `generate_next_token` does so when needed."""
+        unwrap(self).compute_logits()
+
+    def generate_next_token(self) -> None:
+        """Chooses and appends a token for each row."""
+        unwrap(self).generate_next_token()
+
+    def is_done(self) -> bool:
+        """Whether every row has reached EOS, or the length limit."""
+        return unwrap(self).is_done()
+
+    def token_count(self) -> int:
+        """The length of the sequences, prompt and padding included."""
+        return unwrap(self).token_count()
+
+    def rewind_to(self, new_length: int) -> None:
+        """Keeps the first `new_length` tokens."""
+        unwrap(self).rewind_to(new_length)
+
+    def get_next_tokens(self) -> npt.NDArray[np.int32]:
+        """The latest token of each row, `[batch * beams]`."""
+        return unwrap(self).get_next_tokens()
+
+    def get_sequence(self, index: int) -> npt.NDArray[np.int32]:
+        """The tokens of one row, prompt included."""
+        return unwrap(self).get_sequence(index)
+
+    def get_logits(self) -> npt.NDArray[np.float32]:
+        """The next token's logits before any penalty, `[batch * beams, 1, vocab_size]`."""
+        return unwrap(self).get_logits()
+
+    def set_logits(self, logits: npt.ArrayLike) -> None:
+        """Replaces the logits from which the next token is chosen."""
+        unwrap(self).set_logits(logits)
+
+    def device_tokens(self) -> _core.DeviceArray_int32:
+        """What `get_next_tokens` returns, as a `DeviceArray_int32`."""
+        return unwrap(self).device_tokens()
+
+    def device_logits(self) -> _core.DeviceArray_float:
+        """What `get_logits` returns, as a `DeviceArray_float`."""
+        return unwrap(self).device_logits()
+
+    def get_input(self, name: str) -> npt.NDArray[Any]:
+        """An input of the last pass."""
+        return unwrap(self).get_input(name)
+
+    def get_output(self, name: str) -> npt.NDArray[Any]:
+        """An output of the last pass, recomputed."""
+        return unwrap(self).get_output(name)
+
+    def set_runtime_option(self, key: str, value: str) -> None:
+        """`terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`."""
+        unwrap(self).set_runtime_option(key, value)
+
+    def set_active_adapter(self, adapters: Adapters, name: str) -> None:
+        """Applies a loaded LoRA adapter."""
+        unwrap(self).set_active_adapter(unwrap(adapters) if isinstance(adapters, Adapters) else adapters, name)
+
+    def get_speculative_stats(self) -> dict[str, float]:
+        """Counts of the tokens that were drafted and accepted."""
+        return unwrap(self).speculative_stats()
 
     def set_inputs(self, inputs: Mapping[str, npt.ArrayLike]) -> None:
         """Takes a Whisper model's `audio_features` and `input_ids`, as its processor makes them, and runs it."""
@@ -36,17 +107,17 @@ class Generator(_core.Generator):
 
     def set_model_input(self, name: str, value: npt.ArrayLike) -> None:
         """Feeds an extra input to every later pass, or gives a Whisper model its `audio_features`."""
-        if name == FEATURES and self._model._mels:
-            self._set_clips(make_clips(self._model, value))
+        if name == FEATURES and self._model.mels:
+            unwrap(self).set_conditionings(conditionings(self._model, value))
         else:
-            super().set_model_input(name, value)
+            unwrap(self).set_model_input(name, value)
 
 
-def generate(model: Model, params: GeneratorParams) -> list[list[int]]:
+def generate(model: ModelHandle, params: GeneratorParams) -> list[list[int]]:
     """`Model.generate`. The loop is in Python, which sees Ctrl-C between any two tokens."""
     generator = Generator(model, params)
     if generator.token_count() == 0:
         raise ArgumentError("generate needs a prompt: set params.input_ids")
     while not generator.is_done():
         generator.generate_next_token()
-    return [generator.get_sequence(index).tolist() for index in range(generator._sequence_count())]
+    return [generator.get_sequence(index).tolist() for index in range(unwrap(generator).sequence_count())]

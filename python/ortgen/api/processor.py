@@ -8,20 +8,18 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from ortgen import _core
 from ortgen._arguments import instance
 from ortgen._errors import ArgumentError
-from ortgen.api.model import Model
+from ortgen.api.handle import ModelHandle, loaded_model
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.media.audio import Audio, Samples, open_audio
-from ortgen.media.log_mel import FRAMES, WINDOW_SAMPLES, log_mel
-
-FEATURES = "audio_features"
+from ortgen.media.log_mel import WINDOW_SAMPLES, log_mel
+from ortgen.model.audio_features import FEATURES, mels_of
 
 
 class Audios:
-    """Decoded audio files. Whisper hears 30 seconds at a time, so no more of each is kept."""
+    """Decoded audio files. Whisper reads 30 seconds at a time, so no more of each is kept."""
 
     def __init__(self, clips: Sequence[Samples]) -> None:
         self._clips = clips
@@ -69,8 +67,8 @@ class NamedTensors(MutableMapping[str, Tensor]):
 class MultiModalProcessor:
     """What `Model.create_multimodal_processor` returns."""
 
-    def __init__(self, model: Model) -> None:
-        self._mels = mels_of(model)
+    def __init__(self, model: ModelHandle) -> None:
+        self._mels = mels_of(loaded_model(model))
         self._tokenizer = Tokenizer(model)
 
     def __call__(
@@ -92,29 +90,6 @@ class MultiModalProcessor:
     def create_stream(self) -> TokenizerStream:
         """A decoder for tokens that arrive one at a time."""
         return self._tokenizer.create_stream()
-
-
-def mels_of(model: Model) -> int:
-    """The bands in a Whisper model's features. Raises ArgumentError for any other model."""
-    if model._mels is None:
-        raise ArgumentError(f"{model._files.id} is a text model ({model.type}), which takes no audio")
-    return model._mels
-
-
-def checked_features(model: Model, features: npt.ArrayLike) -> npt.NDArray[np.float32]:
-    """A copy of audio features, if they fit the model."""
-    shape, values = (mels_of(model), FRAMES), np.asarray(features)
-    if values.dtype.kind != "f" or values.shape[1:] != shape or not len(values):
-        found = f"{values.dtype} {list(values.shape)}"
-        raise ArgumentError(f"the audio features must be floats of shape [batch, {shape[0]}, {shape[1]}]; got {found}")
-    if not np.isfinite(values).all():
-        raise ArgumentError("the audio features hold NaN or infinity")
-    return np.array(values, np.float32, order="C")
-
-
-def make_clips(model: Model, features: npt.ArrayLike) -> list[_core.Clip]:
-    """One clip for each row of `features`."""
-    return [_core.Clip(model, row[None]) for row in checked_features(model, features)]
 
 
 def _first_window(source: Audio) -> Samples:

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
-from ortgen._arguments import count, instance
+from ortgen.api.handle import loaded_model
 from ortgen.api.model import Model
 
 
@@ -15,15 +15,9 @@ def score(model: Model, texts: Iterable[npt.ArrayLike], *, batch_size: int = 8) 
 
     Up to `batch_size` texts share a pass. Only one chunk's logits are held at a time, however long the texts are.
     """
-    instance("model", model, Model)
-    batch_size = count("batch_size", batch_size, 1)
-    rows = list(texts)
-    scores: list[npt.NDArray[np.float32]] = []
-    for start in range(0, len(rows), batch_size):
-        scores += _core.score(model, rows[start : start + batch_size])
-    return scores
+    return loaded_model(model).score(texts, batch_size)
 
 
 def position_logits(model: Model, tokens: npt.ArrayLike) -> npt.NDArray[np.float32]:
     """The logits that follow each of the tokens, `[length, vocab_size]`."""
-    return _core.position_logits(instance("model", model, Model), tokens)
+    return _core.position_logits(loaded_model(model).core, tokens)

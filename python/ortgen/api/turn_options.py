@@ -1,15 +1,17 @@
 """The settings of an `Engine`'s requests and turns."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._arguments import count
 from ortgen._errors import ArgumentError
-from ortgen.api.generator_params import GeneratorParams
-
-if TYPE_CHECKING:
-    from ortgen.api.engine import Engine, Request
+from ortgen.api.engine_state import EngineState
+from ortgen.api.handle import Handle, unwrap
+from ortgen.model.audio_features import FEATURES, conditionings
+from ortgen.model.search import set_search_options
 
 
 class RequestOptions:
@@ -17,31 +19,39 @@ class RequestOptions:
 
     def __init__(self) -> None:
         self._max_session_tokens = 0
+        self._inputs: dict[str, npt.ArrayLike] = {}
 
     def set_max_session_tokens(self, value: int) -> None:
         """Limits the tokens of all turns together, prompts included. 0 leaves that to `max_length`."""
         self._max_session_tokens = count("max_session_tokens", value)
 
+    def set_inputs(self, inputs: Mapping[str, npt.ArrayLike]) -> None:
+        """Gives a Whisper model the `audio_features` of one clip, as `[1, mels, 3000]`, for every turn."""
+        if not isinstance(inputs, Mapping) or list(inputs) != [FEATURES]:
+            found = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
+            raise ArgumentError(f"a request takes a tensor named {FEATURES}, and its turns the tokens; got {found}")
+        self._inputs = dict(inputs)
+
 
 class TurnOptions:
     """The settings of one turn, starting from the model's config. `begin_turn` copies them, so they can be reused."""
 
-    def __init__(self, request: "Request | Engine") -> None:
-        self._engine: Engine = getattr(request, "_engine", request)  # type: ignore[arg-type]
-        if not hasattr(self._engine, "create_request"):
+    def __init__(self, request: Handle[EngineState]) -> None:
+        if not isinstance(request, Handle) or not isinstance(unwrap(request), EngineState):
             raise ArgumentError(f"TurnOptions needs a Request or an Engine; got {type(request).__name__}")
+        self._engine = unwrap(request)
         self.reset()
 
     def reset(self) -> None:
         """Returns every option to its default."""
-        self._params = GeneratorParams(self._engine._model)
+        self._params = self._engine.model.new_params()
         self._stop_stream: _core.TokenizerStream | None = None
         self._top_logprobs: int | None = None
         self._prompt_logprobs = False
 
     def set_search_options(self, **options: Any) -> None:
-        """Sets any option that `GeneratorParams.set_search_options` takes, other than beams and batches."""
-        self._params.set_search_options(**options)
+        """Sets any of `GeneratorParams`' search options but `batch_size` and `num_return_sequences`."""
+        set_search_options(self._params, options)
 
     def set_max_generated_tokens(self, value: int) -> None:
         """Ends the turn after this many tokens. 0 lifts the limit."""
@@ -86,15 +96,15 @@ class TurnOptions:
 
     def set_stop_strings(self, values: Sequence[str]) -> None:
         """Ends the turn at the token that completes one of these in the generated text."""
-        self._stop_stream = self._engine._tokenizer.create_stream(stop=values) if len(values) else None
+        self._stop_stream = self._engine.tokenizer.create_stream(values) if len(values) else None
 
     def set_guidance(self, type: str, data: str | Mapping[str, Any]) -> None:
         """Constrains this turn to a `"json_schema"`, `"regex"` or `"lark_grammar"`."""
-        self._params.set_guidance(type, data)
+        self._engine.model.set_guidance(self._params, type, data)
 
     def clear_guidance(self) -> None:
         """Lifts the constraint."""
-        self._params.set_guidance("", "")
+        self.set_guidance("", "")
 
     def set_logprobs(self, top_n: int | None, prompt: bool = False) -> None:
         """Reports each token's log-probability with the `top_n` likeliest tokens; None turns that off.
@@ -103,3 +113,18 @@ class TurnOptions:
         """
         self._top_logprobs = None if top_n is None else count("top_n", top_n)
         self._prompt_logprobs = bool(prompt)
+
+
+def open_request(engine: EngineState, options: RequestOptions) -> int:
+    """The new request's number."""
+    given = conditionings(engine.model, options._inputs[FEATURES]) if options._inputs else []
+    if len(given) > 1:
+        raise ArgumentError(f"a request takes the features of one clip; got {len(given)}")
+    return engine.core.open_request(options._max_session_tokens, given[0] if given else None)
+
+
+def begin_turn(engine: EngineState, request: int, tokens: npt.ArrayLike, options: TurnOptions) -> int:
+    """The new turn's id."""
+    return engine.core.begin_turn(
+        request, tokens, options._params, options._stop_stream, options._top_logprobs, options._prompt_logprobs
+    )

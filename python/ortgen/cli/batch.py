@@ -13,6 +13,7 @@ from ortgen.cli.progress import progress_bar
 from ortgen.tasks.batch.files import open_results, read_requests
 from ortgen.tasks.batch.requests import complete_all
 from ortgen.tasks.ray_data import complete_on_ray
+from ortgen.tasks.text.pipeline import batcher_of
 
 Results = Iterator[tuple[int, dict[str, Any]]]
 
@@ -45,7 +46,7 @@ def main(args: argparse.Namespace) -> int:
     if args.ray:
         _join_cluster()
     else:
-        pipeline._load()  # before the output is touched
+        batcher_of(pipeline)  # before the output is touched
 
     failures = 0
     with open_results(args.output, requests, settings, overwrite=args.overwrite) as output:

@@ -11,7 +11,7 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import piped_lines
-from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 from ortgen.tasks.text.prompts import make_prompt
 
 Conversation = list[dict[str, str]]
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     settings = options.generation_options(args)
     pipeline = options.open_pipeline(args)
-    if pipeline.tokenizer._chat_template() is None:
+    if batcher_of(pipeline).tokenizer.chat_template() is None:
         terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will continue the text, not answer")
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
@@ -69,12 +69,12 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
 
 def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any]) -> Conversation:
     """Drop the oldest exchanges until there is room for a reply."""
-    limit = pipeline._batcher.max_tokens
+    limit = batcher_of(pipeline).max_tokens
     room = limit - min(settings["max_new_tokens"], limit // 4)
 
     @functools.cache
     def length_from(start: int) -> int:
-        return len(make_prompt(pipeline.tokenizer, conversation[start:], settings.get("system")).tokens)
+        return len(make_prompt(batcher_of(pipeline).tokenizer, conversation[start:], settings.get("system")).tokens)
 
     start = 0
     if length_from(0) > room:

@@ -12,7 +12,7 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import read_lines
 from ortgen.cli.progress import progress_bar
-from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.encoding.encoder import Encoder, runner_of
 from ortgen.tasks.encoding.pooling import Floats
 
 # Enough to find texts of like length, and few enough for steady progress.
@@ -40,7 +40,7 @@ def main(args: argparse.Namespace) -> None:
         raise ArgumentError(f"cannot write {args.output}: there is no folder {args.output.parent}")
     texts = _read_texts(args)
     encoder = Encoder(args.model, threads=args.threads, max_length=args.max_length, precision=args.precision)
-    vectors = np.empty((len(texts), encoder._require_embeddings()), np.float32)
+    vectors = np.empty((len(texts), runner_of(encoder).require_embeddings()), np.float32)
     with progress_bar("Embedding", len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[start : start + _TEXTS_AT_ONCE]

@@ -9,7 +9,7 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.api.model import Model
 from ortgen.cli.inputs import read_input
-from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, model_spec
+from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_model
 
 _MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
 _GENERATION_OPTIONS = (
@@ -108,7 +108,7 @@ def open_pipeline(args: argparse.Namespace) -> Pipeline:
 
 def load_model(args: argparse.Namespace) -> Model:
     """The model alone, for a command that needs no text and so no tokenizer."""
-    return Model(model_spec(args.model), **pipeline_options(args))
+    return Model(named_model(args.model), **pipeline_options(args))
 
 
 def generation_options(args: argparse.Namespace) -> dict[str, Any]:

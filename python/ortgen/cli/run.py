@@ -6,10 +6,11 @@ import select
 import stat
 import sys
 
+from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
-from ortgen.api.tokenizer import check_text
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import read_input
+from ortgen.tasks.text.pipeline import batcher_of
 
 _HOW_TO_PROMPT = 'write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in'
 
@@ -36,7 +37,7 @@ def main(args: argparse.Namespace) -> None:
         raise ArgumentError(f"the prompt is empty: {_HOW_TO_PROMPT}")
 
     pipeline = options.open_pipeline(args)
-    is_chat = not args.raw and pipeline.tokenizer._chat_template() is not None
+    is_chat = not args.raw and batcher_of(pipeline).tokenizer.chat_template() is not None
     if not reads_stdin and _stdin_has_spoken():
         piped = _read_stdin()
     text = check_text("\n\n".join(filter(None, [" ".join(words), piped])), "the prompt")

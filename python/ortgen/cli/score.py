@@ -8,6 +8,7 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options
 from ortgen.cli.inputs import read_input
 from ortgen.cli.progress import progress_bar
+from ortgen.tasks.text.pipeline import batcher_of
 from ortgen.tasks.text.prompts import text_prompt
 
 _DEFAULT_WINDOW = 2048
@@ -28,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     text = read_input(args.file)
     pipeline = options.open_pipeline(args)
-    tokens = text_prompt(pipeline.tokenizer, text).tokens
+    tokens = text_prompt(batcher_of(pipeline).tokenizer, text).tokens
     if len(tokens) < 2:
         raise ArgumentError(f"perplexity needs at least 2 tokens, and {args.file} has {len(tokens)}")
-    context = pipeline.model.context_length
+    context = batcher_of(pipeline).model.spec.context_length
     window = args.window or min(_DEFAULT_WINDOW, context)
     if window > context:
         raise ArgumentError(f"--window is {window}, but the model's context is {context} tokens")

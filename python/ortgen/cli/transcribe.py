@@ -9,7 +9,7 @@ from ortgen.cli.progress import open_ended_bar
 from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.speech.transcript import Transcript
 from ortgen.tasks.speech.whisper_tokens import TASKS
-from ortgen.tasks.text.pipeline import model_spec
+from ortgen.tasks.text.pipeline import named_model
 
 _FORMATS: dict[str, Callable[[Transcript], str]] = {
     "txt": lambda transcript: transcript.text,
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     options.require_extra("audio", "av")
     audio = sys.stdin.buffer if args.file == "-" else args.file
-    transcriber = Transcriber(model_spec(args.model), **options.pipeline_options(args))
+    transcriber = Transcriber(named_model(args.model), **options.pipeline_options(args))
     with open_ended_bar("Transcribing") as progress:
         transcript = transcriber.transcribe(
             audio, language=args.language, task=args.task, num_beams=args.num_beams, progress=progress

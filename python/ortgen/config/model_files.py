@@ -1,6 +1,7 @@
 """Where a model's files are."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ class ModelFiles:
     """A model that is on disk and ready to load."""
 
     id: str
-    """The spec that named it."""
+    """The path or name that was given."""
     folder: ModelFolder
     tokenizer_folder: ModelFolder
     config: dict[str, Any]
     """In the form of genai_config.json."""
+    data: Mapping[str, bytes] = field(default_factory=dict)
+    """Stands in for the graphs and external data files of these names."""
 
     @property
     def graph(self) -> Path:

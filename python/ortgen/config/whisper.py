@@ -11,12 +11,11 @@ from ortgen.config.settings import Settings
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 
-ENCODERS = ("encoder",)
-OPENERS = ("encoder_decoder_init", "decoder_init")
-"""The sections of "model" that name a graph besides the decoder. An opener takes a sequence's first tokens."""
+# The sections of "model" that name a graph besides the decoder. The last two name a prefill graph.
+_GRAPH_SECTIONS = ("encoder", "encoder_decoder_init", "decoder_init")
 
 WHISPER_KEYS = {
-    "model": {*ENCODERS, *OPENERS},
+    "model": set(_GRAPH_SECTIONS),
     "model.decoder.inputs": {"cross_past_key_names", "cross_past_value_names"},
     "model.decoder.outputs": {"cross_present_key_names", "cross_present_value_names", "output_cross_qk_names"},
 }
@@ -32,7 +31,7 @@ def is_whisper(config: dict[str, Any]) -> bool:
 def other_graphs(config: dict[str, Any]) -> dict[str, str]:
     """By section, the files of the graphs that a genai config names besides the decoder."""
     graphs = {}
-    for key in (*ENCODERS, *OPENERS):
+    for key in _GRAPH_SECTIONS:
         if is_whisper(config) and (part := config["model"].get(key)):
             filename = part.get("filename") if isinstance(part, dict) else None
             if not is_file_name(filename):

@@ -28,9 +28,9 @@ class GraphFile:
     """Of the file as it was read."""
 
 
-def read_graph(folder: ModelFolder, filename: str, data: bytes | None = None) -> GraphFile:
-    """Read a file of `folder`, or `data` if that stands in for it."""
-    path = folder.file(filename)
+def read_graph(folder: ModelFolder, filename: str, data: bytes | None = None, *, confined: bool = True) -> GraphFile:
+    """Read a file of `folder`, or `data` if that stands in for it. Only a name that is trusted may skip confinement."""
+    path = folder.file(filename) if confined else folder.path / filename
     model = _parse(path, data)
     graph = Graph(model.graph)
     return GraphFile(folder, filename, path, model, graph, describe(model, graph, path))

@@ -1,105 +1,151 @@
-"""The last step before a session is made: check the graph's files, and rewrite it if it is to be tuned."""
+"""The one way from a model's graph files to the core: check each, edit it, and rewrite it if it is to be tuned."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ortgen import _core
-from ortgen._errors import ArgumentError
-from ortgen.config.genai_config import provider_options
-from ortgen.config.model_files import ModelFiles
-from ortgen.config.whisper import is_whisper
-from ortgen.graph.facts import GraphFacts
+from ortgen._errors import ArgumentError, ModelError, OrtException
+from ortgen.config.spec import DECODER, PREFILL, ModelSpec
+from ortgen.graph.facts import GraphFacts, Shape
 from ortgen.graph.graph_edits import follow_links, keep_whole_caches, widen_empty_defaults
-from ortgen.graph.graph_file import check_external_data, check_heads, read_graph
-from ortgen.model.positions import position_limit
-from ortgen.model.whisper_parts import prepare_whisper
+from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
+from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import GENAI_CONFIG
 from ortgen.tuning import Interface, Tuning, explain, tune
+
+
+class PositionLimit(NamedTuple):
+    positions: int
+    cause: bytes
 
 
 @dataclass(frozen=True)
 class PreparedGraph:
-    """What the core needs besides the config."""
+    """What the core makes a session from. cpp/model/graph.h describes the fields."""
 
+    path: bytes
     data: bytes
-    """Empty if the file is to be loaded as it is."""
     external: dict[str, bytes]
-    traits: _core.GraphTraits
     program: _core.TunedProgram | None
-    reason: str
-    """Why it is tuned or not."""
-    path: Path | None = field(default=None, kw_only=True)
-    """What `data` finds its external data beside, if that is not the graph's file."""
-    whisper: _core.WhisperParts | None = None
-    mels: int | None = None
-    """The bands in a Whisper model's audio features."""
+    attends_by_length: bool
+    cache_in_place: bool
+    shares_conditioning: bool
+    rotary_switch_length: int
+    position_limit: PositionLimit | None
 
 
-def prepare(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
-    """`model_data` stands in for the files of those names."""
-    if is_whisper(files.config):
-        return _prepare_whisper(files, model_data, tuned)
-    external = dict(model_data)
-    filename = files.config["model"]["decoder"]["filename"]
-    data = external.pop(filename, None)
-    file = read_graph(files.folder, filename, data)
-    facts, decoder = file.facts, files.config["model"]["decoder"]
-    if unused := sorted(external.keys() - facts.external_sizes.keys()):
+@dataclass(frozen=True)
+class LoadedGraphs:
+    core: _core.Model
+    program: _core.TunedProgram | None
+    """The decoder graph's, if that was rewritten."""
+    tuning_reason: str
+    features_shape: Shape
+    """As declared for the conditioning's input, if there is one."""
+
+
+def load_graphs(
+    model_id: str, folder: ModelFolder, spec: ModelSpec, data: Mapping[str, bytes], why_not_tune: str | None
+) -> LoadedGraphs:
+    """`data` stands in for the files of those names."""
+    if spec.session.providers:
+        why_not_tune = why_not_tune or "the tuned path is for the CPU"
+    if data.keys() - spec.graphs.values():
+        why_not_tune = why_not_tune or "its external data was given as bytes"
+
+    graphs, tunings, inputs = {}, {}, dict[str, Shape]()
+    for name, filename in spec.graphs.items():
+        # A folder's own config was confined as it was read. An overlay may name any decoder: it is the caller's.
+        file = read_graph(folder, filename, data.get(filename), confined=name != DECODER)
+        limit = _position_limit(file, spec, model_id) if name == DECODER else None
+        graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, why_not_tune)
+        inputs = file.facts.inputs | inputs
+    used = {*spec.graphs.values(), *(filename for graph in graphs.values() for filename in graph.external)}
+    if unused := sorted(data.keys() - used):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
+
+    try:
+        core = _core.Model(spec, graphs)
+    except (ModelError, OrtException) as error:
+        raise type(error)(f"cannot load {folder.path / filename}: {error}") from None
+    features = inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
+    return LoadedGraphs(core, tunings.get(DECODER, Tuning()).program, explain(list(tunings.values())), features)
+
+
+def _prepare_graph(
+    file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes], limit: PositionLimit | None, why_not_tune: str | None
+) -> tuple[PreparedGraph, Tuning]:
+    facts, graph = file.facts, data.get(file.filename)
+    external = {filename: data[filename] for filename in facts.external_sizes if filename in data}
     check_external_data(file, external)
-    check_heads(file, decoder.get("num_key_value_heads"), decoder.get("head_size"))
-    limit = position_limit(facts, files)
+    check_heads(file, spec.kv_heads, spec.head_size)
+    _check_vocabulary(file, spec)
 
-    moved = file.path if not external and follow_links(file) else None
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
-    on_webgpu = any("WebGpu" in entry for entry in provider_options(files.config))
-    if any([keep_whole_caches(file), on_webgpu and widen_empty_defaults(file), moved]):
-        data = file.model.SerializeToString()
+    on_webgpu = any(provider.name == "WebGpu" for provider in spec.session.providers)
+    if any([not external and follow_links(file), keep_whole_caches(file), on_webgpu and widen_empty_defaults(file)]):
+        graph = file.model.SerializeToString()
 
-    obstacle = _obstacle_to_tuning(files, bool(external), tuned) or _disagreement(files, facts)
-    tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, _interface(files))
-    traits = _core.GraphTraits(facts.attends_by_length, facts.cache_in_place, facts.rotary_switch_length, limit)
-    return PreparedGraph(tuning.graph or data or b"", external, traits, tuning.program, explain([tuning]), path=moved)
+    interface = _interface(spec)
+    obstacle = why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
+    tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, interface)
+    prepared = PreparedGraph(
+        path=os.fsencode(file.path),
+        data=tuning.graph or graph or b"",
+        external=external,
+        program=tuning.program,
+        attends_by_length=facts.attends_by_length,
+        cache_in_place=facts.cache_in_place,
+        shares_conditioning=tuning.shares_cross_cache,
+        rotary_switch_length=facts.rotary_switch_length,
+        position_limit=limit,
+    )
+    return prepared, tuning
 
 
-def _interface(files: ModelFiles) -> Interface:
-    decoder = files.config["model"]["decoder"]
-    fed = (decoder.get("inputs", {}).get(name, name) for name in ("input_ids", "attention_mask", "position_ids"))
-    ids, mask, positions = fed
-    logits, vocab_size = decoder.get("outputs", {}).get("logits", "logits"), files.config["model"].get("vocab_size", 0)
-    return Interface(ids, mask, positions, logits, vocab_size, may_page=True, may_select_logit_rows=True)
+def _interface(spec: ModelSpec) -> Interface:
+    """What the decoders can take. The paged one has no cross-attention, and only one graph can share a clip's cache."""
+    names, conditioned = spec.names, spec.conditioning is not None
+    return Interface(
+        names.input_ids,
+        names.attention_mask,
+        names.position_ids,
+        names.logits,
+        spec.vocab_size,
+        may_page=not conditioned,
+        may_select_logit_rows=not conditioned,
+        may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
+    )
 
 
-def _disagreement(files: ModelFiles, facts: GraphFacts) -> str | None:
-    """A rewritten graph declares no cache and no vocabulary, so only the stock decoder can fault the config."""
-    interface = _interface(files)
-    if (logits := facts.outputs.get(interface.logits)) and logits[-1] not in (None, interface.vocab_size):
-        return f"it does not give {interface.vocab_size} logits a token"
-    decoder = files.config["model"]["decoder"]
-    layers = decoder.get("num_hidden_layers") or 0
-    for side, cache, declared in (("inputs", "past", facts.inputs), ("outputs", "present", facts.outputs)):
-        for key in (f"{cache}_key_names", f"{cache}_value_names"):
-            pattern = decoder.get(side, {}).get(key)
-            if layers and isinstance(pattern, str) and pattern.replace("%d", "0") not in declared:
+def _check_vocabulary(file: GraphFile, spec: ModelSpec) -> None:
+    if (logits := file.facts.outputs.get(spec.names.logits)) and logits[-1] not in (None, spec.vocab_size):
+        found = f"{file.path.name} gives {logits[-1]} logits a token"
+        raise ModelError(f"cannot load {file.path}: the config has vocab_size {spec.vocab_size}, but {found}")
+
+
+def _position_limit(file: GraphFile, spec: ModelSpec, model_id: str) -> PositionLimit | None:
+    """None if the graph has all the positions of the config's context, or has no table that tells."""
+    positions, name = file.facts.positions, Path(file.filename).name
+    if not 0 < positions < spec.context_length:
+        return None
+    cause = f"{name} has only {positions} positions, but the context length is {spec.context_length}"
+    config = next(filter(file.folder.has, (GENAI_CONFIG, "config.json")), None)
+    remedy = f"correct {config} of {model_id}, or its overlay" if config else f"{model_id} has no config.json to say so"
+    return PositionLimit(positions, os.fsencode(f"{cause}; {remedy}"))
+
+
+def _disagreement(spec: ModelSpec, facts: GraphFacts) -> str | None:
+    """A graph that is rewritten whole declares no cache, so only the dense decoder can fault the config."""
+    names = spec.names
+    pasts = [names.past] if names.past else [names.past_key, names.past_value]
+    presents = [names.present] if names.past else [names.present_key, names.present_value]
+    for side, patterns, declared in (("inputs", pasts, facts.inputs), ("outputs", presents, facts.outputs)):
+        for pattern in patterns:
+            if spec.layers and pattern.replace("%d", "0") not in declared:
                 return f"its {side} do not include {pattern}"
     halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
-    return None if halves == 2 * layers else f"its inputs are not the cache of {layers} layers"
-
-
-def _prepare_whisper(files: ModelFiles, model_data: dict[str, bytes], tuned: bool | None) -> PreparedGraph:
-    whisper = prepare_whisper(files, model_data, _obstacle_to_tuning(files, False, tuned))
-    graph, traits = whisper.decoder, _core.GraphTraits(False, False, 0, whisper.decoder.position_limit)
-    decoder = (graph.data, graph.external, traits, graph.tuning.program)
-    return PreparedGraph(*decoder, whisper.reason, whisper.parts, whisper.mels, path=graph.path)
-
-
-def _obstacle_to_tuning(files: ModelFiles, weights_in_memory: bool, tuned: bool | None) -> str | None:
-    if tuned is False:
-        return "tuned=False was given"
-    if tuned is None and os.environ.get("ORTGEN_TUNED") == "0":
-        return "ORTGEN_TUNED=0 is set"
-    if provider_options(files.config):
-        return "the tuned path is for the CPU"
-    if weights_in_memory:
-        return "its external data was given as bytes"
-    return None
+    return None if halves == 2 * spec.layers else f"its inputs are not the cache of {spec.layers} layers"

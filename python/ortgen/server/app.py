@@ -11,7 +11,7 @@ from ortgen.server.guards import RequireApiKey, WatchClient
 from ortgen.server.routes import absent, chat, completions, embeddings, generate, models, page, status, transcriptions
 from ortgen.server.service import TextService
 from ortgen.server.worker import Worker
-from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.encoding.encoder import Encoder, runner_of
 from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.text.pipeline import Pipeline
 
@@ -44,7 +44,7 @@ class Application:
         else:
             include(absent.create_router("text"))
         if encoder:
-            include(embeddings.create_router(encoder, self._add_worker("embedding", encoder.id)))
+            include(embeddings.create_router(runner_of(encoder), self._add_worker("embedding", encoder.id)))
         else:
             include(absent.create_router("embedding"))
         if transcriber:

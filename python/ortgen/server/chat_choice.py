@@ -60,7 +60,7 @@ class ChatChoice:
 
     async def _write_text(self) -> Choice:
         stop = [*self._body.stop, CALL_START] if self._functions else self._body.stop
-        vocabulary, end_tokens = self._service.tokenizer._files.vocabulary, self._service.model.eos_token_ids
+        vocabulary, end_tokens = self._service.tokenizer.vocabulary, self._service.model.spec.tokens.eos
         guidance, alternatives = self._text_guidance(), self._body.alternatives()
         async for update in self._continue(stop, guidance, prompt=self._prompt, top_logprobs=alternatives):
             delta = self._opening() | {"content": update.text}
@@ -82,7 +82,7 @@ class ChatChoice:
             return guidance
         if guidance[0] != "json_schema":
             raise ApiError(400, f'{guidance[0]} cannot be combined with tools unless tool_choice is "none"')
-        token = self._service.tokenizer.to_token_id(CALL_START)
+        token = self._service.tokenizer.token_id(CALL_START)
         call = json.dumps(CALL_START) if token < 0 else f"<[{token}]>"
         return "lark_grammar", f"start: {call} | reply\nreply: %json {guidance[1]}"
 

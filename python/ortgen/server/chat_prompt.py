@@ -7,10 +7,10 @@ the form is given the tools; for any other, they are written into the messages.
 import json
 from typing import Any
 
-from ortgen.api.tokenizer import Tokenizer
 from ortgen.server.chat_body import ChatBody, Message
 from ortgen.server.errors import ApiError
 from ortgen.tasks.text.prompts import render_chat
+from ortgen.text.tokenizer import LoadedTokenizer
 
 CALL_START = "<tool_call>"
 CALL_END = "</tool_call>"
@@ -25,14 +25,14 @@ To call one, write:
 {CALL_END}"""
 
 
-def render_prompt(tokenizer: Tokenizer, body: ChatBody) -> str:
+def render_prompt(tokenizer: LoadedTokenizer, body: ChatBody) -> str:
     """The text that the reply continues."""
     if reserved := _RESERVED_VARIABLES & body.chat_template_kwargs.keys():
         raise ApiError(400, f"chat_template_kwargs cannot set {min(reserved)}", param="chat_template_kwargs")
     messages = [_plain(message) for message in body.messages]
     offered = [] if body.tool_choice == "none" else body.tools
     tools = [tool.model_dump(exclude={"function": {"strict"}}) for tool in offered]
-    template = tokenizer._chat_template(with_tools=bool(tools)) or ""
+    template = tokenizer.chat_template(with_tools=bool(tools)) or ""
     if CALL_START in template and "<function=" not in template:  # Qwen3-Coder writes XML inside the same tags
         return render_chat(tokenizer, messages, tools=tools, **body.chat_template_kwargs)
     return render_chat(tokenizer, _spell_out(messages, tools), **body.chat_template_kwargs)

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 from starlette.exceptions import HTTPException
 
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, PositionError
 
 _log = logging.getLogger("ortgen.server")
 _TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
@@ -52,7 +52,7 @@ def to_api_error(error: Exception) -> ApiError:
     """What to tell the client of an exception. One that is not the client's fault is logged."""
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, ArgumentError):
+    if isinstance(error, ArgumentError) and not isinstance(error, PositionError):  # that is the config's fault
         return ApiError(400, str(error))
     _log.error("a request failed", exc_info=error)
     return ApiError(500, f"generation failed: {error}")

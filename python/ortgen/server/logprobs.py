@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Any
 
-from ortgen.api.events import TokenLogprobs
+from ortgen.model.engine import TokenLogprobs
 from ortgen.text.vocabulary import Vocabulary
 
 _LOWEST = -9999.0  # JSON has no infinity; this is OpenAI's stand-in

@@ -6,7 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ortgen.api.engine import Engine
+from ortgen import _core
+from ortgen.model.engine import EngineStats
 from ortgen.tasks.text.completion import Completion
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
@@ -16,7 +17,7 @@ _RATES = (1, 2, 5, 10, 20, 35, 50, 75, 100, 150, 250, 500, 1000)
 class TextMetrics(Collector):
     """Counts finished generations, and reads the engine's own figures when scraped."""
 
-    def __init__(self, engine: Engine, registry: CollectorRegistry) -> None:
+    def __init__(self, engine: _core.Engine, registry: CollectorRegistry) -> None:
         self._engine = engine
         self._outcomes = Counter("ortgen_generations", "Generations, by how they ended", ["outcome"], registry=registry)
         for outcome in ("stop", "length", "cancelled", "failed", "refused"):
@@ -42,7 +43,7 @@ class TextMetrics(Collector):
         self._rate.observe(completion.tokens_per_s)
 
     def collect(self) -> Iterator[Metric]:
-        stats = self._engine.get_stats()
+        stats = EngineStats(**self._engine.stats())
         for kind, name, text, value in [
             (GaugeMetricFamily, "generations_running", "Generations in the batch", stats.running),
             (GaugeMetricFamily, "generations_waiting", "Generations in the queue", stats.waiting),

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry
 from ortgen._errors import ArgumentError
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
-from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.batcher import PreparedJob
 from ortgen.tasks.text.job import Job, Update
-from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 from ortgen.tasks.text.prompts import Prompt
 
 _Inbox = asyncio.Queue[Update | Exception]
@@ -22,15 +22,14 @@ class TextService:
 
     def __init__(self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int) -> None:
         self.id = pipeline.id
-        self.model = pipeline.model
-        self.tokenizer = pipeline.tokenizer
-        self._batcher = pipeline._batcher
+        self._batcher = batcher_of(pipeline)
+        self.model, self.tokenizer = self._batcher.model, self._batcher.tokenizer
         self.max_tokens = self._batcher.max_tokens
         self._max_requests = max_requests
         self._metrics = TextMetrics(self._batcher.engine, registry)
         # An inbox has no bound, so a slow reader holds up nobody; the job's token limit bounds it.
-        self._unfinished: dict[Run, _Inbox] = {}
-        self._outbox: list[tuple[Run, Update | Exception]] = []  # the model's thread's alone
+        self._unfinished: dict[PreparedJob, _Inbox] = {}
+        self._outbox: list[tuple[PreparedJob, Update | Exception]] = []  # the model's thread's alone
         self._loop: asyncio.AbstractEventLoop | None = None
         self._wake = threading.Event()
         self._stopped = False
@@ -58,19 +57,19 @@ class TextService:
         except ArgumentError as error:
             raise ApiError(400, str(error), code="context_length_exceeded") from None
 
-    async def prepare(self, job: Job) -> Run:
+    async def prepare(self, job: Job) -> PreparedJob:
         """Check a job and compile its grammar."""
         self.check_length(job.prompt)
         return await asyncio.to_thread(self._batcher.prepare, job)
 
-    async def generate(self, run: Run, *, admitted: bool = False) -> AsyncGenerator[Update, None]:
-        """Yield a run's updates; closing the generator cancels it. A run that continues an `admitted` reply is never
+    async def generate(self, prepared: PreparedJob, *, admitted: bool = False) -> AsyncGenerator[Update, None]:
+        """Yield a job's updates; closing the generator cancels it. A job that continues an `admitted` reply is never
         refused for room."""
         if not admitted or not self.is_ready():
             self.check_room(1)
         self._loop = asyncio.get_running_loop()
-        inbox = self._unfinished[run] = _Inbox()
-        self._batcher.submit(run, lambda update: self._outbox.append((run, update)))
+        inbox = self._unfinished[prepared] = _Inbox()
+        self._batcher.submit(prepared, lambda update: self._outbox.append((prepared, update)))
         self._wake.set()
         try:
             while True:
@@ -81,15 +80,15 @@ class TextService:
                 if update.completion:
                     return
         finally:
-            run.cancelled = True
-            if self._unfinished.pop(run, None) is not None:
+            prepared.cancelled = True
+            if self._unfinished.pop(prepared, None) is not None:
                 self._metrics.count("cancelled")
 
     def stop(self) -> None:
         """End every generation with an error, and take no more."""
         self._stopped = True
         self._wake.set()
-        self._post([(run, shutting_down()) for run in self._unfinished])
+        self._post([(prepared, shutting_down()) for prepared in self._unfinished])
 
     def join(self) -> None:
         """Wait, after `stop`, for the step under way."""
@@ -106,14 +105,14 @@ class TextService:
             elif not self._stopped:
                 self._wake.wait()
 
-    def _post(self, updates: list[tuple[Run, Update | Exception]]) -> None:
-        for run, update in updates:
-            if run not in self._unfinished:
+    def _post(self, updates: list[tuple[PreparedJob, Update | Exception]]) -> None:
+        for prepared, update in updates:
+            if prepared not in self._unfinished:
                 continue
-            self._unfinished[run].put_nowait(update)
+            self._unfinished[prepared].put_nowait(update)
             if isinstance(update, Exception):
-                del self._unfinished[run]
+                del self._unfinished[prepared]
                 self._metrics.count("failed")
             elif update.completion:
-                del self._unfinished[run]
+                del self._unfinished[prepared]
                 self._metrics.observe(update.completion)

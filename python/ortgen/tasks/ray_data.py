@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.tasks.batch.requests import Request, complete_all
-from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 
 Columns = dict[str, npt.NDArray[Any]]
 
@@ -51,7 +51,7 @@ class _LineCompleter(Completer):
 
     def __call__(self, batch: Columns) -> Columns:
         try:
-            self._pipeline._load()
+            batcher_of(self._pipeline)
         except RuntimeError as error:  # as data, because Ray buries an exception in pages of traceback
             return {"load_error": np.array([str(error)], object)}
         results = [json.dumps(result) for result in self._complete([json.loads(line) for line in batch["request"]])]

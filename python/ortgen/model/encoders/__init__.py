@@ -11,11 +11,13 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
 from ortgen.config.settings import Settings
+from ortgen.config.spec import ENCODER, ModelSpec, SessionSpec, TensorNames, TokenIds
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.loading.locate import ModelSource, find_export
 from ortgen.model.encoders.classes import Classes, read_classes
 from ortgen.model.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.model.encoders.tokenizer import EncoderTokenizer
+from ortgen.model.preparation import load_graphs
 from ortgen.runtime.library import load_runtime
 from ortgen.sources.folder import ModelFolder
 
@@ -27,6 +29,7 @@ _COMPANIONS = (
 # These number their positions from just after the padding's, which is 1, so two of the table's rows are never a text's.
 _OFFSET_FAMILIES = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
 _USUAL_LENGTH = 512
+_TENSOR_NAMES = TensorNames(token_type_ids="token_type_ids", logits="")
 # How ONNX Runtime reports a row that a table lacks, whether the graph gathers from the table or slices it.
 _PAST_A_TABLE = re.compile("out of data bounds|out of range|broadcast|invalid expand shape", re.IGNORECASE)
 
@@ -67,15 +70,17 @@ def load_encoder(spec: ModelSource, precision: str | None, threads: int, spin: b
     config = Settings.read(folder, "config.json", optional=True)
     tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename))
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
-    source = _checked_source(folder, filename)
+    session = SessionSpec(threads, _session_options(spin))
+    model_spec = ModelSpec({ENCODER: filename}, session, _TENSOR_NAMES, TokenIds(pad=tokenizer.pad_id))
+    model = load_graphs(os.fspath(spec), folder, model_spec, {}, "an encoder runs as it was exported").core
     try:
-        graph = _core.TextEncoder(*source, threads, _session_options(spin), tokenizer.pad_id, first_position)
+        graph = _core.TextEncoder(model, first_position)
     except (ModelError, OrtException) as error:
         raise type(error)(f"cannot load {path}: {error}") from None
 
-    head = _read_head(folder, config, graph.contract)
+    head = _read_head(folder, config, graph.shape)
     positions = config.limit("max_position_embeddings") or 0
-    limit = _least(positions - first_position, graph.contract.fixed_length)
+    limit = _least(positions - first_position, graph.shape.fixed_length)
     meant = head.max_length if isinstance(head, Recipe) else None
     length = _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH
     if length <= len(tokenizer.frame):
@@ -89,39 +94,24 @@ def _tokenizer_folder(folder: ModelFolder, graph: str) -> ModelFolder:
     return next((folder.subfolder(place) for place in places if folder.has(place / "tokenizer.json")), folder)
 
 
-def _checked_source(folder: ModelFolder, filename: str) -> tuple[bytes, bytes]:
-    """The path to load the graph as, and its bytes if they had to be edited."""
-    from ortgen.graph import (
-        graph_edits,
-        graph_file,  # Imports the graph library, which is slow.
-    )
-
-    file = graph_file.read_graph(folder, filename)
-    graph_file.check_external_data(file)
-    moved = graph_edits.follow_links(file)
-    return os.fsencode(file.path), file.model.SerializeToString() if moved else b""
-
-
 def _session_options(spin: bool) -> dict[str, str]:
     return {
         "inter_op_num_threads": "1",
         "session.intra_op.allow_spinning": str(int(spin)),
         "session.inter_op.allow_spinning": "0",
-        # Threads may spin between a run's operators, but sleep as soon as it ends.
-        "session.force_spinning_stop": "1",
     }
 
 
-def _read_head(folder: ModelFolder, config: Settings, contract: _core.EncoderContract) -> Recipe | Classes:
+def _read_head(folder: ModelFolder, config: Settings, shape: _core.EncoderShape) -> Recipe | Classes:
     architectures = str(config.get("architectures"))
-    if contract.output == "start_logits" or (contract.output == "logits" and contract.per_token):
+    if shape.output == "start_logits" or (shape.output == "logits" and shape.per_token):
         raise ModelError(
-            f"{folder} gives {contract.output} for every token: export it with --task feature-extraction to embed, "
+            f"{folder} gives {shape.output} for every token: export it with --task feature-extraction to embed, "
             "or text-classification to classify"
         )
-    if contract.output == "logits" or (not contract.per_token and "ForSequenceClassification" in architectures):
-        return read_classes(config, contract.width)
-    return read_recipe(folder, contract)
+    if shape.output == "logits" or (not shape.per_token and "ForSequenceClassification" in architectures):
+        return read_classes(config, shape.width)
+    return read_recipe(folder, shape)
 
 
 def _least(*lengths: int | None) -> int | None:

@@ -60,20 +60,20 @@ class Recipe:
     max_length: int | None = None
 
 
-def read_recipe(folder: ModelFolder, contract: _core.EncoderContract) -> Recipe:
+def read_recipe(folder: ModelFolder, shape: _core.EncoderShape) -> Recipe:
     """The folder's recipe. Without one, it is the mean at unit length."""
     prompt = _default_prompt(folder)
-    if contract.output == "sentence_embedding":  # The modules are in the graph.
-        recipe = Recipe(contract.width, (), ())
-    elif contract.per_token and folder.has("modules.json"):
-        recipe = _read_modules(folder, contract.width, prompt)
-    elif contract.per_token and (dense := folder.matching("[0-9]_Dense")):
+    if shape.output == "sentence_embedding":  # The modules are in the graph.
+        recipe = Recipe(shape.width, (), ())
+    elif shape.per_token and folder.has("modules.json"):
+        recipe = _read_modules(folder, shape.width, prompt)
+    elif shape.per_token and (dense := folder.matching("[0-9]_Dense")):
         raise ModelError(f"{folder.path / 'modules.json'} is missing, and without it {dense[0]} cannot be applied")
     else:
-        pooling: tuple[str, ...] = ("mean",) if contract.per_token else ()
+        pooling: tuple[str, ...] = ("mean",) if shape.per_token else ()
         if pooling and folder.has("1_Pooling/config.json"):
             pooling = _pooling_modes(folder.subfolder("1_Pooling"), prompt)
-        recipe = Recipe(contract.width * max(len(pooling), 1), pooling, (Normalize(),))
+        recipe = Recipe(shape.width * max(len(pooling), 1), pooling, (Normalize(),))
     settings = Settings.read(folder, "sentence_bert_config.json", optional=True)
     lower_case, max_length = bool(settings.get("do_lower_case")), settings.limit("max_seq_length")
     return replace(recipe, prompt=prompt, lower_case=lower_case, max_length=max_length)

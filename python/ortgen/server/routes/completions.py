@@ -12,7 +12,7 @@ from ortgen.server.bodies import Items, OpenAIBody, TokenCount, as_batch, read_b
 from ortgen.server.logprobs import CompletionLogprobs
 from ortgen.server.replies import Choice, Json, ReplyKind, Usage, reply
 from ortgen.server.service import TextService
-from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.batcher import PreparedJob
 from ortgen.tasks.text.job import Job, Update
 from ortgen.tasks.text.prompts import make_prompt
 
@@ -44,10 +44,10 @@ def create_router(service: TextService) -> APIRouter:
                 # The engine always generates; for max_tokens 0 its one token is dropped.
                 search = body.search(max(body.max_tokens, 1), index)
                 scores_prompt = body.echo and body.logprobs is not None
-                run = await service.prepare(
+                prepared = await service.prepare(
                     Job(prompt, search, body.stop, body.guidance(), body.logprobs, scores_prompt)
                 )
-                choices.append(_choice(service, body, run, prompt_index, usage))
+                choices.append(_choice(service, body, prepared, prompt_index, usage))
         return await reply(
             ReplyKind("cmpl", "text_completion", "text_completion", _join), body, service.id, choices, usage
         )
@@ -55,12 +55,14 @@ def create_router(service: TextService) -> APIRouter:
     return router
 
 
-async def _choice(service: TextService, body: CompletionBody, run: Run, prompt_index: int, usage: Usage) -> Choice:
-    vocabulary = service.tokenizer._files.vocabulary
-    given, tokens = body.prompt[prompt_index], run.reply.job.prompt.tokens
+async def _choice(
+    service: TextService, body: CompletionBody, prepared: PreparedJob, prompt_index: int, usage: Usage
+) -> Choice:
+    vocabulary = service.tokenizer.vocabulary
+    given, tokens = body.prompt[prompt_index], prepared.reply.job.prompt.tokens
     prompt_text = given if isinstance(given, str) else vocabulary.decode(tokens, skip_special_tokens=False)
     logprobs = None if body.logprobs is None else CompletionLogprobs(vocabulary, prompt_text)
-    updates = service.generate(run)
+    updates = service.generate(prepared)
     await anext(updates)
     yield _chunk(prompt_text if body.echo else "")
     echo_logprobs = logprobs if body.echo else None

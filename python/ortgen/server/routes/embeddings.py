@@ -13,8 +13,8 @@ from ortgen.server import limits
 from ortgen.server.bodies import Body, Items, TokenCount, as_batch, read_body
 from ortgen.server.errors import ApiError
 from ortgen.server.worker import Check, Worker
-from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.encoding.pooling import Floats, unit_length
+from ortgen.tasks.encoding.runner import EncoderRunner
 
 # Writing JSON holds the GIL, so a large reply is written in pieces, between which other requests go on.
 _VECTORS_PER_PIECE = 16
@@ -34,10 +34,10 @@ class EmbeddingBody(Body):
     user: str = ""
 
 
-def create_router(encoder: Encoder, worker: Worker) -> APIRouter:
+def create_router(encoder: EncoderRunner, worker: Worker) -> APIRouter:
     """The route, answered by `encoder` on the thread of `worker`. Raises ArgumentError for a classifier."""
     router = APIRouter()
-    width = encoder._require_embeddings()
+    width = encoder.require_embeddings()
 
     @router.post("/v1/embeddings")
     async def embed(request: Request) -> Response:
@@ -50,22 +50,22 @@ def create_router(encoder: Encoder, worker: Worker) -> APIRouter:
     return router
 
 
-def _embed(encoder: Encoder, body: EmbeddingBody, check: Check) -> tuple[Floats, int]:
+def _embed(encoder: EncoderRunner, body: EmbeddingBody, check: Check) -> tuple[Floats, int]:
     """The vectors, and the number of tokens that were read."""
     rows = [_to_tokens(encoder, given, f"input {index}") for index, given in enumerate(body.input)]
-    vectors = encoder._run(rows, check)
+    vectors = encoder.run(rows, check)
     if body.dimensions and body.dimensions < vectors.shape[1]:
         vectors = unit_length(vectors[:, : body.dimensions])
     return vectors, sum(map(len, rows))
 
 
-def _to_tokens(encoder: Encoder, given: str | list[int], what: str) -> list[int]:
+def _to_tokens(encoder: EncoderRunner, given: str | list[int], what: str) -> list[int]:
     if isinstance(given, str):
-        return encoder._tokenize_one(given, what)
+        return encoder.tokenize_one(given, what)
     if not 1 <= len(given) <= encoder.max_length:
         raise ApiError(400, f"{what} has {len(given)} tokens; the model takes 1 to {encoder.max_length}", param="input")
     # Some clients tokenize with OpenAI's vocabulary, whose ids would give vectors that mean nothing.
-    size, frame = encoder._model.tokenizer.size, encoder._model.tokenizer.frame
+    size, frame = encoder.model.tokenizer.size, encoder.model.tokenizer.frame
     if max(given) >= size or (frame and given[0] != frame[0] and given[-1] != frame[-1]):
         message = f"{what} is not this model's token ids, which are below {size} and include the special tokens {frame}"
         raise ApiError(400, f"{message}: send text instead", param="input")

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, Field
 from ortgen.server import sse
 from ortgen.server.bodies import SamplingBody, read_body
 from ortgen.server.service import TextService
-from ortgen.tasks.text.batcher import Run
+from ortgen.tasks.text.batcher import PreparedJob
 from ortgen.tasks.text.job import Job
 from ortgen.tasks.text.prompts import Prompt, make_prompt
 
@@ -35,19 +35,19 @@ def create_router(service: TextService) -> APIRouter:
         search = body.search(body.max_tokens)
         if body.prompt is None and body.system is None:
             bos = service.tokenizer.bos_token_id
-            prompt = Prompt([service.model.eos_token_ids[0] if bos is None else bos])
+            prompt = Prompt([service.model.spec.tokens.eos[0] if bos is None else bos])
         else:
             prompt = await asyncio.to_thread(make_prompt, service.tokenizer, body.prompt or "", body.system)
         if not body.model_fields_set:
             search["min_new_tokens"] = body.max_tokens  # a chat model would often end at once
-        run = await service.prepare(Job(prompt, search, body.stop, body.guidance()))
-        return sse.EventStream(_events(service, run))
+        prepared = await service.prepare(Job(prompt, search, body.stop, body.guidance()))
+        return sse.EventStream(_events(service, prepared))
 
     return router
 
 
-async def _events(service: TextService, run: Run) -> AsyncGenerator[str, None]:
-    async with contextlib.aclosing(service.generate(run)) as updates:
+async def _events(service: TextService, prepared: PreparedJob) -> AsyncGenerator[str, None]:
+    async with contextlib.aclosing(service.generate(prepared)) as updates:
         await anext(updates)
         yield sse.KEEP_ALIVE  # lets the headers go while the job is queued
         async for update in updates:

@@ -6,13 +6,12 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
-from ortgen.api.tokenizer import check_text
-from ortgen.tasks.text.batcher import Run
-from ortgen.tasks.text.beams import search_beams
+from ortgen.tasks.text.batcher import Batcher, PreparedJob
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.job import Job, Update
-from ortgen.tasks.text.pipeline import Pipeline
+from ortgen.tasks.text.pipeline import Pipeline, batcher_of, make_job
 
 Key = TypeVar("Key")
 Request = str | Mapping[str, Any]
@@ -27,9 +26,9 @@ def complete_all(
     pipeline: Pipeline, requests: Iterable[tuple[Key, Request]], defaults: Mapping[str, Any]
 ) -> Iterator[tuple[Key, dict[str, Any]]]:
     """Yield each request's key and result as it finishes. A result has RESULT_FIELDS, or an "error"."""
-    batcher = pipeline._batcher  # a model that does not load is no request's fault
+    batcher = batcher_of(pipeline)  # a model that does not load is no request's fault
     finished: collections.deque[tuple[Key, dict[str, Any]]] = collections.deque()
-    running: dict[Key, Run] = {}
+    running: dict[Key, PreparedJob] = {}
 
     def report(key: Key, copied: dict[str, Any], outcome: Update | Exception) -> None:
         if isinstance(outcome, Exception):
@@ -42,12 +41,8 @@ def complete_all(
         try:
             fields = _parse(request)
             copied = {name: fields.pop(name) for name in _COPIED_FIELDS if name in fields}
-            job = _make_job(pipeline, {**defaults, **fields})
-            if pipeline._uses_beams(job):
-                report(key, copied, Update(completion=search_beams(pipeline.model, pipeline.tokenizer, job)))
-            else:
-                running[key] = batcher.prepare(job)
-                batcher.submit(running[key], functools.partial(report, key, copied))
+            running[key] = batcher.prepare(_make_job(batcher, {**defaults, **fields}))
+            batcher.submit(running[key], functools.partial(report, key, copied))
         except (RuntimeError, TypeError, ValueError) as error:
             report(key, copied, error)
 
@@ -63,8 +58,8 @@ def complete_all(
             yield from drain(keep=_IN_FLIGHT - 1)
         yield from drain(keep=0)
     finally:
-        for run in running.values():
-            run.cancelled = True
+        for prepared in running.values():
+            prepared.cancelled = True
 
 
 def _parse(request: Request) -> dict[str, Any]:
@@ -81,7 +76,7 @@ def _parse(request: Request) -> dict[str, Any]:
     return fields
 
 
-def _make_job(pipeline: Pipeline, fields: dict[str, Any]) -> Job:
+def _make_job(batcher: Batcher, fields: dict[str, Any]) -> Job:
     if isinstance(fields.get("messages"), str):
         raise ArgumentError('"messages" must be a list of messages; for plain text, use "prompt"')
     if isinstance(bias := fields.get("logit_bias"), Mapping):  # JSON's keys are always text
@@ -89,7 +84,7 @@ def _make_job(pipeline: Pipeline, fields: dict[str, Any]) -> Job:
     prompts = [prompt for name in ("prompt", "messages") if (prompt := fields.pop(name, None)) is not None]
     if len(prompts) != 1:
         raise ArgumentError(f'a request needs a "prompt" or "messages"{", not both" if prompts else ""}')
-    return pipeline._make_job(prompts[0], **fields)
+    return make_job(batcher, prompts[0], **fields)
 
 
 def _result(completion: Completion) -> dict[str, Any]:

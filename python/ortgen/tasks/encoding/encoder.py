@@ -1,24 +1,12 @@
 """`Encoder`: texts in, embeddings or classes out."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
-from ortgen._arguments import thread_count, whole_number
 from ortgen._errors import ArgumentError
-from ortgen.api.tokenizer import check_text
 from ortgen.loading import ModelSource
-from ortgen.model.encoders import LoadedEncoder, load_encoder
-from ortgen.model.encoders.classes import Classes
-from ortgen.model.encoders.recipe import Recipe
-from ortgen.runtime.library import default_threads
-from ortgen.tasks.encoding.length_batches import length_batches
-from ortgen.tasks.encoding.pooling import Floats, to_embeddings, to_probabilities
-
-# Enough rows to keep the matrix products busy, and few enough for the activations to stay in the cache.
-_BATCH_TOKENS_PER_THREAD = 256
+from ortgen.tasks.encoding.pooling import Floats
+from ortgen.tasks.encoding.runner import EncoderRunner
 
 
 class Classification(NamedTuple):
@@ -50,87 +38,46 @@ class Encoder:
         max_length: int | None = None,
         precision: str | None = None,
     ) -> None:
-        threads = default_threads() if threads is None else thread_count(threads)
-        if not isinstance(spin, bool):
-            raise ArgumentError(f"spin must be True or False, not {spin!r}")
-        self._model: LoadedEncoder = load_encoder(spec, precision, threads, spin)
-        self._id = os.fspath(spec)
-        self._batch_tokens = _BATCH_TOKENS_PER_THREAD * threads
-        self._limit_to(self._model.default_length if max_length is None else max_length)
+        self._runner = EncoderRunner(spec, threads, spin, max_length, precision)
 
     def __repr__(self) -> str:
-        return f"Encoder({self._id!r})"
+        return f"Encoder({self._runner.id!r})"
 
     @property
     def id(self) -> str:
         """The model's name: the path or hub name that was given."""
-        return self._id
+        return self._runner.id
 
     @property
     def max_length(self) -> int:
         """The most tokens read of a text, special ones included."""
-        return self._max_length
+        return self._runner.max_length
 
     @property
     def dimensions(self) -> int | None:
         """The length of an embedding. None for a classifier."""
-        return self._model.head.width if isinstance(self._model.head, Recipe) else None
+        return self._runner.dimensions
 
     @property
     def classes(self) -> tuple[str, ...]:
         """A classifier's labels. Empty for an embedding model."""
-        return self._model.head.names if isinstance(self._model.head, Classes) else ()
+        return self._runner.classes
 
     def embed(self, texts: str | Iterable[str]) -> Floats:
         """A float32 array, [texts, dimensions]. A lone string counts as a list of one."""
-        self._require_embeddings()
-        return self._run(self._tokenize(texts))
+        self._runner.require_embeddings()
+        return self._runner.run(self._runner.tokenize(texts))
 
     def classify(self, texts: str | Iterable[str]) -> Classification:
         """Each text's likeliest label, and the probability of every class. A lone string counts as a list of one."""
         if not self.classes:
             raise ArgumentError(
-                f"{self._id} is an embedding model, with no classes: use embed, or a Router with routes"
+                f"{self._runner.id} is an embedding model, with no classes: use embed, or a Router with routes"
             )
-        probabilities = self._run(self._tokenize(texts))
+        probabilities = self._runner.run(self._runner.tokenize(texts))
         return Classification([self.classes[best] for best in probabilities.argmax(axis=1)], probabilities)
 
-    def _require_embeddings(self) -> int:
-        """Their length. Raises ArgumentError for a classifier."""
-        if self.dimensions is None:
-            raise ArgumentError(f"{self._id} is a classifier, whose graph gives no embeddings")
-        return self.dimensions
 
-    def _limit_to(self, max_length: int) -> None:
-        least, most = len(self._model.tokenizer.frame) + 1, self._model.length_limit or 2**31 - 1
-        self._max_length = whole_number("max_length", max_length, least, most)
-        self._model.tokenizer.truncate_at(self._max_length)
-
-    def _tokenize(self, texts: str | Iterable[str]) -> list[list[int]]:
-        if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
-            raise ArgumentError(f"texts must be a string or a list of strings, not {type(texts).__name__}")
-        given = [texts] if isinstance(texts, str) else texts
-        return [self._tokenize_one(text, f"text {index}") for index, text in enumerate(given)]
-
-    def _tokenize_one(self, text: object, what: str) -> list[int]:
-        text = check_text(text, what)
-        if isinstance(recipe := self._model.head, Recipe):
-            text = (recipe.prompt + text).lower() if recipe.lower_case else recipe.prompt + text
-        if not (tokens := self._model.tokenizer.encode(text)):
-            raise ArgumentError(f"{what} has no tokens, and this model adds none of its own")
-        return tokens
-
-    def _run(self, rows: Sequence[list[int]], before_batch: Callable[[], None] = lambda: None) -> Floats:
-        """Each row's embedding or probabilities. `before_batch` may raise to give up."""
-        contract, head = self._model.graph.contract, self._model.head
-        results = np.empty((len(rows), self.dimensions or len(self.classes)), np.float32)
-        sizes = [contract.fixed_length or len(row) for row in rows]
-        budget = contract.fixed_rows * max(sizes, default=0) or self._batch_tokens
-        for batch in length_batches(sizes, budget, max_rows=contract.fixed_rows, pad=contract.has_mask):
-            before_batch()
-            output = self._model.forward([rows[index] for index in batch])[: len(batch)]
-            if isinstance(head, Classes):
-                results[batch] = to_probabilities(output, head)
-            else:
-                results[batch] = to_embeddings(output, [len(rows[index]) for index in batch], head)
-        return results
+def runner_of(encoder: Encoder) -> EncoderRunner:
+    """What does an encoder's work."""
+    return encoder._runner

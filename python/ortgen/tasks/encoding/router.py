@@ -9,8 +9,8 @@ import numpy as np
 
 from ortgen._errors import ArgumentError
 from ortgen.loading import ModelSource
-from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.encoding.pooling import Floats, dot_products, unit_length
+from ortgen.tasks.encoding.runner import EncoderRunner
 
 Admission = Callable[[], contextlib.AbstractContextManager[object]]
 
@@ -61,9 +61,9 @@ class Router:
                 f"not {type(admission).__name__}"
             )
         self._admission: Admission = admission or contextlib.nullcontext
-        self._encoder = encoder = Encoder(spec, threads=threads, spin=spin, max_length=max_length, precision=precision)
+        self._encoder = encoder = EncoderRunner(spec, threads, spin, max_length, precision)
         if max_length is None:
-            encoder._limit_to(min(encoder.max_length, _DEFAULT_MAX_LENGTH))
+            encoder.limit_to(min(encoder.max_length, _DEFAULT_MAX_LENGTH))
 
         if examples is None and not encoder.classes:
             raise ArgumentError(f"{encoder.id} is an embedding model, so it needs routes={{name: [example, ...]}}")
@@ -101,7 +101,7 @@ class Router:
 
     def _infer(self, texts: list[str]) -> Floats:
         with self._admission():
-            return self._encoder._run(self._encoder._tokenize(texts))
+            return self._encoder.run(self._encoder.tokenize(texts))
         raise RuntimeError("the inference failed, and the admission context manager suppressed its exception")
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from ortgen.api.model import Model
-from ortgen.api.processor import mels_of
 from ortgen.loading import ModelSource
 from ortgen.media.audio import SAMPLE_RATE, Audio, open_audio
+from ortgen.model.audio_features import mels_of
+from ortgen.model.loaded import LoadedModel
 from ortgen.tasks.speech.transcript import Segment, Transcript
 from ortgen.tasks.speech.whisper_tokens import WhisperTokens
-from ortgen.tasks.speech.window_decoder import Listener
+from ortgen.tasks.speech.window_decoder import WindowDecoder
 from ortgen.tasks.speech.windows import Phrase, follow
 
 
@@ -28,9 +28,11 @@ class Transcriber:
         device: str | None = None,
         tokenizer: ModelSource | None = None,
     ) -> None:
-        self.model = Model(spec, precision=precision, threads=threads, tuned=tuned, device=device, tokenizer=tokenizer)
-        mels_of(self.model)
-        self._tokens = WhisperTokens(self.model)
+        self._model = LoadedModel(
+            spec, precision=precision, threads=threads, tuned=tuned, device=device, tokenizer=tokenizer
+        )
+        mels_of(self._model)
+        self._tokens = WhisperTokens(self._model)
 
     def __repr__(self) -> str:
         return f"Transcriber({self.id!r})"
@@ -38,7 +40,7 @@ class Transcriber:
     @property
     def id(self) -> str:
         """The model's name: the path or hub name that was given."""
-        return self.model._files.id
+        return self._model.id
 
     def transcribe(
         self,
@@ -59,19 +61,24 @@ class Transcriber:
           known. What it raises ends the call.
         """
         self._tokens.check(language, task)
-        listener = Listener(self.model, self._tokens, language, task, num_beams)
-        heard: list[Phrase] = []
+        decoder = WindowDecoder(self._model, self._tokens, language, task, num_beams)
+        spoken: list[Phrase] = []
         seconds = 0.0
         with open_audio(audio, sample_rate) as stream:
             if progress:
                 progress(seconds, stream.seconds)
-            for phrases, done in follow(stream.blocks, listener.hear, self._tokens):
-                heard += phrases
+            for phrases, done in follow(stream.blocks, decoder.decode, self._tokens):
+                spoken += phrases
                 seconds = done / SAMPLE_RATE
                 if progress:
                     progress(seconds, stream.seconds)
-        segments = [Segment(_seconds(phrase.start), _seconds(phrase.end), phrase.text.strip()) for phrase in heard]
-        return Transcript("".join(phrase.text for phrase in heard).strip(), listener.language, segments, seconds)
+        segments = [Segment(_seconds(phrase.start), _seconds(phrase.end), phrase.text.strip()) for phrase in spoken]
+        return Transcript("".join(phrase.text for phrase in spoken).strip(), decoder.language, segments, seconds)
+
+
+def model_of(transcriber: Transcriber) -> LoadedModel:
+    """What it has loaded."""
+    return transcriber._model
 
 
 def _seconds(samples: int) -> float:

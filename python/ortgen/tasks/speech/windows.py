@@ -17,7 +17,7 @@ _PAUSE_TICKS = 10
 _HALF_PAUSE = _PAUSE_TICKS // 2 * _TICK
 _CUT_RANGE = 5 * SAMPLE_RATE  # A window ends in the quietest pause of its last five seconds.
 _SLACK = SAMPLE_RATE // 2  # How far a timestamp may be from the pause that it means.
-_RETREAT = 10 * SAMPLE_RATE  # How much is heard again, at most, in order to resume between two clauses.
+_RETREAT = 10 * SAMPLE_RATE  # How much is decoded again, at most, in order to resume between two clauses.
 _HASTE = 1.5  # How much faster than the rest a last phrase may be.
 _OVERLAP_WORDS = 3  # What can be said within the slack.
 _SILENCE = 1e-3**2  # In power: 60 dB below full scale.
@@ -38,14 +38,14 @@ class Phrase:
 
 
 def follow(
-    blocks: Iterator[Samples], hear: Callable[[Samples], list[int]], vocabulary: WhisperTokens
+    blocks: Iterator[Samples], decode: Callable[[Samples], list[int]], vocabulary: WhisperTokens
 ) -> Iterator[tuple[list[Phrase], int]]:
     """For each window, its phrases and the number of samples done. Holds about one window of audio at a time."""
     pending, done, overlap = np.zeros(0, np.float32), 0, ""
     while len(pending := _fill(pending, blocks)):
         is_last = len(pending) <= WINDOW_SAMPLES
         window = pending if is_last else pending[: _pause(pending, WINDOW_SAMPLES - _CUT_RANGE, WINDOW_SAMPLES)]
-        tokens = hear(window) if _power(window).max(initial=0) > _SILENCE else []
+        tokens = decode(window) if _power(window).max(initial=0) > _SILENCE else []
         phrases, used = _settle(window, tokens, vocabulary, is_last=is_last)
         placed = [_place(phrase, window[:used], done) for phrase in phrases]
         yield _without_overlap(placed, overlap), done + used
@@ -62,11 +62,11 @@ def _fill(pending: Samples, blocks: Iterator[Samples]) -> Samples:
     return np.concatenate(parts)
 
 
-def _place(phrase: Phrase, heard: Samples, offset: int) -> Phrase:
+def _place(phrase: Phrase, window: Samples, offset: int) -> Phrase:
     """In the whole recording. Whisper dates a window's first phrase from its start, however long the silence."""
-    sounding = _power(heard[phrase.start : phrase.end]) > _SILENCE
+    sounding = _power(window[phrase.start : phrase.end]) > _SILENCE
     start = phrase.start + (int(sounding.argmax()) * _TICK if sounding.any() else 0)
-    return Phrase(offset + start, offset + min(phrase.end, len(heard)), phrase.text)
+    return Phrase(offset + start, offset + min(phrase.end, len(window)), phrase.text)
 
 
 def _settle(
@@ -76,7 +76,7 @@ def _settle(
     closed, unclosed = _parse(tokens, vocabulary, len(window))
     # Whisper ends on a lone timestamp if it is done, and otherwise leaves the rest for the next window.
     if closed and not tokens[-2] < vocabulary.first_timestamp <= tokens[-1]:
-        # A phrase that ends past the audio has lost its place, and is heard again too.
+        # A phrase that ends past the audio has lost its place, and is decoded again too.
         kept = [phrase for phrase in closed if phrase.end <= len(window) + _SLACK]
         if kept and 2 * _SLACK <= kept[-1].end < len(window) - _SLACK:
             return _stop_early(window, kept)
@@ -86,7 +86,7 @@ def _settle(
 
 
 def _may_be_made_up(phrases: list[Phrase], cut: int) -> bool:
-    """Whether the last phrase is suspect, and can be heard again from the end of a clause.
+    """Whether the last phrase is suspect, and can be decoded again from the end of a clause.
 
     Whisper may finish a cut sentence from what it expects. The added words need time, so the phrase then either ends
     beyond the pause that was cut, or is much faster than those before it. A false alarm costs only time.

@@ -1,33 +1,34 @@
 """Runs the jobs of many callers together on one Engine."""
 
 import collections
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ortgen._errors import ArgumentError, OrtException
-from ortgen._locks import IN_USE_AT_FORK
-from ortgen.api.engine import Engine, Request
-from ortgen.api.events import EngineEvent, EngineEventFlags, FinishReason
-from ortgen.api.tokenizer import Tokenizer
-from ortgen.api.turn_options import TurnOptions
+from ortgen import _core
+from ortgen._arguments import count
+from ortgen._errors import ArgumentError
+from ortgen.model.engine import FinishReason, failure_of, logprobs_of
+from ortgen.model.loaded import LoadedModel
+from ortgen.model.search import set_search_options
 from ortgen.tasks.text.job import Job, Update
 from ortgen.tasks.text.prompts import Prompt
 from ortgen.tasks.text.reply_text import ReplyText
 
-_GRAMMAR_FAILURE = "the guidance cannot go on"  # an event has the core's message, but not its exception's type
+_EVENTS_PER_STEP = 256
 
 Deliver = Callable[[Update | Exception], None]
 """Receives a job's updates on the thread that steps, so it must not block. An exception ends the job."""
 
 
 @dataclass(eq=False)
-class Run:
+class PreparedJob:
     """A job that has been checked and can be submitted."""
 
     reply: ReplyText
-    options: TurnOptions
+    params: _core.GeneratorParams
+    streams: bool
+    """False for a beam search, whose tokens all come at its end."""
     deliver: Deliver = lambda _: None
     cancelled: bool = False
 
@@ -35,76 +36,71 @@ class Run:
 class Batcher:
     """Any thread may call any method. It has no thread of its own: whoever waits in `step_until` does the work."""
 
-    def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
-        self.engine = engine
-        self.tokenizer = tokenizer
-        self.max_tokens: int = engine.get_capabilities().max_request_length
-        self._events = engine.create_event_buffer(256)
-        self._arrivals: collections.deque[Run] = collections.deque()
-        self._active: dict[Request, Run] = {}
-        self._turn = threading.Condition()
-        self._stepper: int | None = None  # the thread inside _step
-        self._process = os.getpid()
+    def __init__(self, model: LoadedModel, engine: _core.Engine) -> None:
+        self.model, self.engine, self.tokenizer = model, engine, model.load_tokenizer()
+        self.max_tokens = engine.max_request_length()
+        self._arrivals: collections.deque[PreparedJob] = collections.deque()
+        self._active: dict[int, PreparedJob] = {}  # by the engine's request
+        self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
+        self._stepping_thread: int | None = None
 
     def check_length(self, prompt: Prompt) -> None:
         """Raise ArgumentError unless a reply has room after the prompt."""
         if (length := len(prompt.tokens)) >= self.max_tokens:
             raise ArgumentError(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
 
-    def prepare(self, job: Job) -> Run:
+    def prepare(self, job: Job) -> PreparedJob:
         """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
         if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
         self.check_length(job.prompt)
-        options = TurnOptions(self.engine)
-        options.set_search_options(**job.search)
+        params = self.model.new_params()
+        set_search_options(params, job.search)
+        search = dict(params.search())
+        if search["num_return_sequences"] != 1:
+            raise ArgumentError("a Completion holds one text; use Generator for num_return_sequences above 1")
         if job.guidance:
-            options.set_guidance(*job.guidance)
+            self.model.set_guidance(params, *job.guidance)
         if job.top_logprobs is not None:
-            options.set_logprobs(job.top_logprobs, prompt=job.prompt_logprobs)
-        return Run(ReplyText(job, self.tokenizer), options)
+            count("top_n", job.top_logprobs)
+        return PreparedJob(ReplyText(job, self.tokenizer), params, streams=search["num_beams"] == 1)
 
-    def submit(self, run: Run, deliver: Deliver) -> None:
-        """Queue a run, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
-        run.deliver = deliver
-        run.reply.start_clock()
-        self._arrivals.append(run)
+    def submit(self, prepared: PreparedJob, deliver: Deliver) -> None:
+        """Queue a job, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
+        prepared.deliver = deliver
+        prepared.reply.start_clock()
+        self._arrivals.append(prepared)
 
     def is_idle(self) -> bool:
-        """Whether no run is queued or under way."""
+        """Whether no job is queued or under way."""
         return not self._arrivals and not self._active
 
     def step_until(self, done: Callable[[], object]) -> None:
-        """Advance every run until `done()`. While another thread is taking a step, wait for it instead."""
-        self._notice_fork()
+        """Advance every job until `done()`. While another thread is taking a step, wait for it instead."""
         me = threading.get_ident()
-        while True:
-            try:
-                with self._turn:
-                    self._turn.wait_for(lambda: done() or self._stepper is None)
-                    if done():
-                        return
-                    self._stepper = me
-                self._step()
-            finally:
-                with self._turn:
-                    if self._stepper == me:
-                        self._stepper = None
-                        self._turn.notify_all()
-
-    def _notice_fork(self) -> None:
-        if self._process != os.getpid():
-            if self._stepper is not None:
-                raise ArgumentError(IN_USE_AT_FORK)
-            self._turn, self._process = threading.Condition(), os.getpid()
+        with self._fork_guard:
+            while True:
+                try:
+                    with self._turn:
+                        self._turn.wait_for(lambda: done() or self._stepping_thread is None)
+                        if done():
+                            return
+                        self._stepping_thread = me
+                    self._step()
+                finally:
+                    with self._turn:
+                        if self._stepping_thread == me:
+                            self._stepping_thread = None
+                            self._turn.notify_all()
 
     def _step(self) -> None:
         try:
             while self._arrivals:
                 self._begin(self._arrivals.popleft())
-            for request in [request for request, run in self._active.items() if run.cancelled]:
+            for request in [request for request, prepared in self._active.items() if prepared.cancelled]:
                 self._close(request)
-            for event in self.engine.run(self._events):
+            self.engine.step()
+            for event in self.engine.take_events(_EVENTS_PER_STEP):
                 if event.request in self._active:
                     self._handle(event)
         except Exception as error:
@@ -114,36 +110,39 @@ class Batcher:
             self._fail_all(RuntimeError("generation was interrupted"))
             raise
 
-    def _begin(self, run: Run) -> None:
-        if run.cancelled:
+    def _begin(self, prepared: PreparedJob) -> None:
+        if prepared.cancelled:
             return
-        request = self.engine.create_request()
-        self._active[request] = run
+        request, job = self.engine.open_request(0, None), prepared.reply.job
+        self._active[request] = prepared
         try:
-            request.begin_turn(run.reply.job.prompt.tokens, run.options)
+            self.engine.begin_turn(
+                request, job.prompt.tokens, prepared.params, None, job.top_logprobs, job.prompt_logprobs
+            )
         except Exception as error:
             self._close(request).deliver(error)
         else:
-            run.deliver(Update())
+            prepared.deliver(Update())
 
-    def _handle(self, event: EngineEvent) -> None:
-        if event.flags & EngineEventFlags.FAILED:
-            is_callers_fault = str(event.error).startswith(_GRAMMAR_FAILURE)
-            self._close(event.request).deliver((ArgumentError if is_callers_fault else OrtException)(event.error))
+    def _handle(self, event: _core.EngineEvent) -> None:
+        token, reason = event.token, event.finish_reason
+        if reason == FinishReason.FAILED:
+            self._close(event.request).deliver(failure_of(event))
             return
-        run = self._active[event.request]
-        reply = run.reply
-        reply.tokens_cached = event.usage.cached_prompt_tokens
-        text = "" if event.token is None else reply.add(event.token)
-        if event.flags & EngineEventFlags.TURN_FINISHED or reply.stop_index is not None:
-            rest, completion = reply.finish(at_end_token=event.finish_reason == FinishReason.EOS)
+        prepared = self._active[event.request]
+        reply, (logprobs, prompt_logprobs) = prepared.reply, logprobs_of(event)
+        _, _, reply.tokens_cached = event.usage
+        text = "" if token is None else reply.add(token)
+        if reason != FinishReason.NONE or reply.stop_index is not None:
+            rest, completion = reply.finish(at_end_token=reason == FinishReason.EOS)
             self._close(event.request)
-            run.deliver(Update(text + rest, event.logprobs, event.prompt_logprobs, completion, reply.stop_index))
-        elif event.token is not None or event.prompt_logprobs is not None:
-            run.deliver(Update(text, event.logprobs, event.prompt_logprobs))
+            text = text + rest if prepared.streams else completion.text
+            prepared.deliver(Update(text, logprobs, prompt_logprobs, completion, reply.stop_index))
+        elif prepared.streams:
+            prepared.deliver(Update(text, logprobs, prompt_logprobs))
 
-    def _close(self, request: Request) -> Run:
-        request.close()
+    def _close(self, request: int) -> PreparedJob:
+        self.engine.close_request(request)
         return self._active.pop(request)
 
     def _fail_all(self, error: Exception) -> None:

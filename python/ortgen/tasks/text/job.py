@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortgen._errors import ArgumentError
-from ortgen.api.events import TokenLogprobs
-from ortgen.api.guidance import KINDS
+from ortgen.model.engine import TokenLogprobs
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.prompts import Prompt
+from ortgen.text.grammar import KINDS
 
 Guidance = tuple[str, str | Mapping[str, Any]]
 """The arguments of `set_guidance`."""

@@ -2,24 +2,23 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from ortgen import _core
+from ortgen._arguments import count
 from ortgen._errors import ArgumentError
-from ortgen._locks import ForkAwareLock
-from ortgen.api import scoring
-from ortgen.api.engine import Engine
-from ortgen.api.model import Model
-from ortgen.api.tokenizer import Tokenizer
 from ortgen.loading import ModelSource, is_present
+from ortgen.model.engine import KV_CACHE_BYTES, MAX_BATCH_SIZE, MAX_SCHEDULED_TOKENS
+from ortgen.model.loaded import LoadedModel
 from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
-from ortgen.tasks.text.beams import search_beams
 from ortgen.tasks.text.completion import Completion
-from ortgen.tasks.text.job import Job, Update, pop_guidance
+from ortgen.tasks.text.job import Job, pop_guidance
 from ortgen.tasks.text.prompts import Messages, Tokens, make_prompt
 from ortgen.tasks.text.stream import CompletionStream, follow
 
@@ -63,9 +62,9 @@ class Pipeline:
         self._tokenizer_spec = tokenizer
         self._lookup = lookup
         self._draft = draft
-        self._engine_options: dict[str, Any] = {} if kv_cache_bytes is None else {"kv_cache_bytes": kv_cache_bytes}
-        self._loading = ForkAwareLock()
-        self._loaded: tuple[Model, Batcher] | None = None
+        self._kv_cache_bytes = KV_CACHE_BYTES if kv_cache_bytes is None else kv_cache_bytes
+        self._fork_guard, self._loading = _core.ForkGuard(), threading.RLock()
+        self._batcher: Batcher | None = None
 
     def __repr__(self) -> str:
         return f"Pipeline({self._spec!r})"
@@ -74,16 +73,6 @@ class Pipeline:
     def id(self) -> str:
         """The model's name: the path or hub name that was given."""
         return self._spec
-
-    @property
-    def model(self) -> Model:
-        """The model. Reading this loads it."""
-        return self._load()[0]
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        """The model's tokenizer. Reading this loads the model."""
-        return self._batcher.tokenizer
 
     def available(self) -> bool:
         """Whether ONNX Runtime loads and the model's files are on this machine. Reads no weights and no network."""
@@ -114,7 +103,7 @@ class Pipeline:
                 pass
         if not return_logits:
             return stream.completion
-        logits = scoring.position_logits(self.model, stream.completion.tokens)
+        logits = _core.position_logits(self._load().model.core, stream.completion.tokens)
         return dataclasses.replace(stream.completion, logits=logits)
 
     def stream(
@@ -127,72 +116,69 @@ class Pipeline:
         **options: Any,
     ) -> CompletionStream:
         """Like `complete`, but yields the text in pieces. Beam search has only one piece, at the end."""
-        job = self._make_job(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options)
-        if not self._uses_beams(job):
-            return CompletionStream(follow(self._batcher, self._batcher.prepare(job)))
-        completion = search_beams(self.model, self.tokenizer, job)
-        return CompletionStream(update for update in [Update(completion.text, completion=completion)])
+        batcher = self._load()
+        job = make_job(batcher, prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options)
+        return CompletionStream(follow(batcher, batcher.prepare(job)))
 
     def score(self, texts: Iterable[str | Tokens], *, batch_size: int = 8) -> list[npt.NDArray[np.float32]]:
         """For each text or list of token ids, the log-probability of every token after the first."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise ArgumentError(f"score takes a list of texts or of token lists, not a {type(texts).__name__}")
-        rows = [make_prompt(self.tokenizer, text).tokens for text in texts]
-        scores = iter(scoring.score(self.model, [row for row in rows if len(row) > 1], batch_size=batch_size))
+        batcher = self._load()
+        rows = [make_prompt(batcher.tokenizer, text).tokens for text in texts]
+        scores = iter(batcher.model.score([row for row in rows if len(row) > 1], batch_size))
         return [next(scores) if len(row) > 1 else np.empty(0, np.float32) for row in rows]
 
-    def _make_job(
-        self,
-        prompt: str | Messages | Tokens,
-        /,
-        *,
-        system: str | None = None,
-        stop: str | Sequence[str] | None = None,
-        **options: Any,
-    ) -> Job:
-        guidance = pop_guidance(options)
-        search = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | options
-        search = {name: value for name, value in search.items() if value is not None}
-        if search.keys() & _SAMPLING_OPTIONS:
-            search.setdefault("do_sample", True)
-        if search.get("do_sample") and self._search_defaults.get("top_k") == 1:
-            # Early builders wrote top_k: 1, which would undo the request to sample.
-            search = {"top_k": 0, "top_p": 1.0} | search
-        if search.get("do_sample") and not self._search_defaults.get("top_p"):
-            search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
-        return Job(make_prompt(self.tokenizer, prompt, system), search, () if stop is None else stop, guidance)
-
-    def _uses_beams(self, job: Job) -> bool:
-        search = {**self._search_defaults, **job.search}
-        return bool(search.get("num_beams", 1) != 1 or search.get("num_return_sequences", 1) != 1)
-
-    @property
-    def _search_defaults(self) -> dict[str, Any]:
-        return dict(self.model._files.config.get("search", {}))
-
-    @property
-    def _batcher(self) -> Batcher:
-        return self._load()[1]
-
-    def _load(self) -> tuple[Model, Batcher]:
-        with self._loading:
-            if self._loaded is None:
-                model = Model(model_spec(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
-                if model._mels is not None:
+    def _load(self) -> Batcher:
+        with self._fork_guard, self._loading:
+            if self._batcher is None:
+                model = LoadedModel(named_model(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
+                if model.mels is not None:
                     uses = "ortgen.Transcriber, `ortgen transcribe` or `ortgen serve --speech-model`"
-                    raise ArgumentError(f"{model._files.id} is a speech model, which needs audio: use {uses}")
-                self._loaded = model, Batcher(self._create_engine(model), Tokenizer(model))
-            return self._loaded
+                    raise ArgumentError(f"{model.id} is a speech model, which needs audio: use {uses}")
+                self._batcher = Batcher(model, self._create_engine(model))
+            return self._batcher
 
-    def _create_engine(self, model: Model) -> Engine:
-        engine = Engine(model, **self._engine_options)
-        draft = Model(self._draft, **self._model_options) if self._draft else None
-        lookup = model._paged if self._lookup is None else self._lookup
-        engine.set_speculative_options(ngram_size=_LOOKUP_NGRAM_SIZE if lookup else 0, draft_model=draft)
+    def _create_engine(self, model: LoadedModel) -> _core.Engine:
+        budget = count("kv_cache_bytes", self._kv_cache_bytes)
+        engine = _core.Engine(model.core, MAX_BATCH_SIZE, MAX_SCHEDULED_TOKENS, budget, prefix_cache=True)
+        draft = LoadedModel(self._draft, **self._model_options).core if self._draft else None
+        lookup = model.is_exact if self._lookup is None else self._lookup
+        speculation = model.new_params()
+        speculation.set_speculative([("ngram_size", _LOOKUP_NGRAM_SIZE if lookup else 0)], draft)
+        engine.set_speculation(speculation)
         return engine
 
 
-def model_spec(spec: str | None) -> str:
+def batcher_of(pipeline: Pipeline) -> Batcher:
+    """What runs a pipeline's jobs, with its model and tokenizer. This loads them."""
+    return pipeline._load()
+
+
+def make_job(
+    batcher: Batcher,
+    prompt: str | Messages | Tokens,
+    /,
+    *,
+    system: str | None = None,
+    stop: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Job:
+    """The job for the arguments of `Pipeline.stream`."""
+    guidance, configured = pop_guidance(options), batcher.model.spec.search
+    search = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | options
+    search = {name: value for name, value in search.items() if value is not None}
+    if search.keys() & _SAMPLING_OPTIONS:
+        search.setdefault("do_sample", True)
+    if search.get("do_sample") and configured.get("top_k") == 1:
+        # Early builders wrote top_k: 1, which would undo the request to sample.
+        search = {"top_k": 0, "top_p": 1.0} | search
+    if search.get("do_sample") and not configured.get("top_p"):
+        search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
+    return Job(make_prompt(batcher.tokenizer, prompt, system), search, () if stop is None else stop, guidance)
+
+
+def named_model(spec: str | None) -> str:
     """`spec`, or `$ORTGEN_MODEL` if it is empty."""
     if spec := spec or os.environ.get("ORTGEN_MODEL"):
         return spec

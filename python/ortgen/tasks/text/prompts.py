@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
-from ortgen.api.tokenizer import Tokenizer, check_text
 from ortgen.text.chat_template import read_messages
+from ortgen.text.tokenizer import LoadedTokenizer
 
 Messages = Sequence[Mapping[str, Any]]
 Tokens = Sequence[int] | npt.NDArray[np.integer[Any]]
@@ -23,7 +24,7 @@ class Prompt:
     is_chat: bool = False  # the reply is a text of its own, not the rest of the prompt's sentence
 
 
-def make_prompt(tokenizer: Tokenizer, prompt: str | Messages | Tokens, system: str | None = None) -> Prompt:
+def make_prompt(tokenizer: LoadedTokenizer, prompt: str | Messages | Tokens, system: str | None = None) -> Prompt:
     """Text and token ids are continued as they are; messages, or text with `system`, go through the chat template."""
     if isinstance(prompt, str) and system is None:
         return text_prompt(tokenizer, prompt)
@@ -41,26 +42,26 @@ def make_prompt(tokenizer: Tokenizer, prompt: str | Messages | Tokens, system: s
     return chat_prompt(tokenizer, render_chat(tokenizer, items))
 
 
-def text_prompt(tokenizer: Tokenizer, text: str) -> Prompt:
+def text_prompt(tokenizer: LoadedTokenizer, text: str) -> Prompt:
     """Plain text, with the BOS that the tokenizer adds, unless the text already begins with one."""
-    bos = tokenizer._files.special_tokens.get("bos_token")
+    bos = tokenizer.files.special_tokens.get("bos_token")
     add_special_tokens = not (bos and text.startswith(bos))
-    return Prompt(tokenizer._files.vocabulary.encode([check_text(text, "the prompt")], add_special_tokens)[0])
+    return Prompt(tokenizer.vocabulary.encode([check_text(text, "the prompt")], add_special_tokens)[0])
 
 
-def render_chat(tokenizer: Tokenizer, messages: Messages, **variables: Any) -> str:
+def render_chat(tokenizer: LoadedTokenizer, messages: Messages, **variables: Any) -> str:
     """The text of a conversation. Without a template, that is the contents with a newline between them."""
     plain = [_with_text_content(message, index) for index, message in enumerate(read_messages(messages))]
-    if tokenizer._chat_template() is None:
+    if tokenizer.chat_template() is None:
         return "\n".join(message["content"] for message in plain)
     return tokenizer.apply_chat_template(plain, **variables)
 
 
-def chat_prompt(tokenizer: Tokenizer, text: str) -> Prompt:
+def chat_prompt(tokenizer: LoadedTokenizer, text: str) -> Prompt:
     """The prompt for what `render_chat` gave. A template writes its own BOS."""
-    if tokenizer._chat_template() is None:
+    if tokenizer.chat_template() is None:
         return text_prompt(tokenizer, text)
-    return Prompt(tokenizer._files.vocabulary.encode([check_text(text, "the prompt")], False)[0], is_chat=True)
+    return Prompt(tokenizer.vocabulary.encode([check_text(text, "the prompt")], False)[0], is_chat=True)
 
 
 def _with_text_content(message: dict[str, Any], index: int) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from ortgen.api.tokenizer import Tokenizer
 from ortgen.tasks.text.completion import Completion, Finish
 from ortgen.tasks.text.job import Job
+from ortgen.text.tokenizer import LoadedTokenizer
 
 
 @dataclass
@@ -13,7 +13,7 @@ class ReplyText:
     """Turns a job's tokens into text, and at the end into a Completion."""
 
     job: Job
-    tokenizer: Tokenizer
+    tokenizer: LoadedTokenizer
     tokens_cached: int = 0
     _tokens: list[int] = field(default_factory=list)
     _pieces: list[str] = field(default_factory=list)

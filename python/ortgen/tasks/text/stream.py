@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import Self
 
 from ortgen._errors import ArgumentError
-from ortgen.tasks.text.batcher import Batcher, Run
+from ortgen.tasks.text.batcher import Batcher, PreparedJob
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.job import Update
 
@@ -42,11 +42,11 @@ class CompletionStream(Iterator[str]):
         self.close()
 
 
-def follow(batcher: Batcher, run: Run) -> Generator[Update, None, None]:
-    """Submit a run and yield its updates, stepping the batcher on this thread as they are asked for."""
+def follow(batcher: Batcher, prepared: PreparedJob) -> Generator[Update, None, None]:
+    """Submit a job and yield its updates, stepping the batcher on this thread as they are asked for."""
     inbox: collections.deque[Update | Exception] = collections.deque()
     try:
-        batcher.submit(run, inbox.append)
+        batcher.submit(prepared, inbox.append)
         while True:
             batcher.step_until(lambda: inbox)
             update = inbox.popleft()
@@ -56,4 +56,4 @@ def follow(batcher: Batcher, run: Run) -> Generator[Update, None, None]:
             if update.completion:
                 return
     finally:
-        run.cancelled = True
+        prepared.cancelled = True

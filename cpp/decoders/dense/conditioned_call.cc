@@ -1,0 +1,101 @@
+#include "decoders/dense/conditioned_call.h"
+
+#include <set>
+
+#include "model/graph_inputs.h"
+#include "model/model.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+namespace {
+
+// A view of a tensor that is on the host or on a device.
+Ort::Value borrow(const Ort::Value& value) {
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  const Shape shape = info.GetShape();
+  return Ort::Value::CreateTensor(value.GetTensorMemoryInfo(), const_cast<void*>(value.GetTensorRawData()),
+                                  value.GetTensorSizeInBytes(), shape.data(), shape.size(), info.GetElementType());
+}
+
+}  // namespace
+
+void check_conditioned_graphs(const Model& model) {
+  const ModelSpec& spec = model.spec();
+  const auto expect = [](bool holds, const auto&... lack) {
+    if (!holds) throw ModelError("this model's graphs do not fit its config: ", lack...);
+  };
+  std::set<std::string> made;
+  bool is_first = true;
+  for (const std::string name : {kEncoderGraph, kPrefillGraph, kDecoderGraph}) {
+    const Graph* graph = model.find_graph(name);
+    if (!graph) continue;
+    const GraphContract contract(graph->session(), spec);
+    for (const TensorInfo& input : contract.unknown_inputs) {
+      throw ModelError("the ", name, " graph needs the input '", input.name, "' ", shape_text(input.shape),
+                       ", which ortgen does not know how to fill: convert the checkpoint, or export it for the CPU");
+    }
+    expect(!std::exchange(is_first, false) || contract.features, "no graph takes the ", spec.conditioning->kind,
+           " features");
+    if (name != kEncoderGraph) {
+      const bool caches = spec.layers > 0 && graph->session().find_output(layer_name(spec.names.present_key, 0));
+      expect(contract.input_ids && contract.logits && caches, "the ", name,
+             " graph lacks token ids, logits or a cache");
+    }
+    // A merged graph's first branch makes what its second takes.
+    const std::set<std::string> earlier = made;
+    for (const TensorLink& link : contract.derived_outputs) made.insert(link.input);
+    for (const TensorInfo& input : contract.derived_inputs) {
+      expect((contract.use_cache_branch ? made : earlier).contains(input.name), "no graph makes '", input.name, "'");
+    }
+  }
+}
+
+ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract, const Conditioning& conditioning,
+                                 RunContext& context)
+    : ConditionedCall(call, contract, conditioning,
+                      conditioning.derived([&] { return encode(conditioning, context); })) {}
+
+ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract, const Conditioning& conditioning,
+                                 std::shared_ptr<const Conditioning::Tensors> derived)
+    : conditioning_(conditioning), derived_(std::move(derived)) {
+  const auto give = [&](const TensorInfo& input, HostTensor tensor) {
+    call.input(input.name, tensor_view(filled_.emplace_back(std::move(tensor))));
+  };
+  if (contract.features) give(*contract.features, fill_floats(*contract.features, conditioning.features()));
+
+  const ModelSpec& spec = conditioning.model().spec();
+  for (const TensorInfo& input : contract.derived_inputs) {
+    if (const auto found = derived_->find(input.name); found != derived_->end()) {
+      call.input(input.name, borrow(*found->second));
+    } else {  // The branch of a merged graph that makes a cache is given an empty one.
+      give(input, HostTensor::zeros(input.type,
+                                    {1, static_cast<int64_t>(spec.kv_heads), 0, static_cast<int64_t>(spec.head_size)}));
+    }
+  }
+  // Only the first answer counts: a merged graph's other branch returns placeholders.
+  for (const TensorLink& link : contract.derived_outputs) {
+    if (!derived_->contains(link.input)) wanted_.emplace_back(link.input, call.output(link.output));
+  }
+}
+
+Conditioning::Tensors ConditionedCall::encode(const Conditioning& conditioning, RunContext& context) {
+  const Graph* encoder = conditioning.model().find_graph(kEncoderGraph);
+  if (!encoder) return {};
+  const GraphContract contract(encoder->session(), conditioning.model().spec());
+  GraphCall call(encoder->session(), context);
+  const ConditionedCall conditioned(call, contract, conditioning, std::make_shared<Conditioning::Tensors>());
+  std::vector<Ort::Value> outputs = call.run();
+  return conditioned.take_derived(outputs);
+}
+
+Conditioning::Tensors ConditionedCall::take_derived(std::vector<Ort::Value>& outputs) const {
+  Conditioning::Tensors tensors;
+  for (const auto& [name, index] : wanted_) tensors[name] = std::make_shared<Ort::Value>(std::move(outputs[index]));
+  return tensors;
+}
+
+void ConditionedCall::keep_derived(std::vector<Ort::Value>& outputs) const {
+  if (!wanted_.empty()) conditioning_.add_derived(take_derived(outputs));
+}
+
+}  // namespace ortgen

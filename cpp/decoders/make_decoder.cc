@@ -1,0 +1,38 @@
+#include "decoders/make_decoder.h"
+
+#include "decoders/dense/cacheless_decoder.h"
+#include "decoders/dense/conditioned_call.h"
+#include "decoders/dense/dense_decoder.h"
+#include "decoders/paged/paged_decoder.h"
+#include "decoders/position_limit.h"
+#include "decoders/rotary_switch.h"
+#include "model/model.h"
+#include "ops/tuned_program.h"
+
+namespace ortgen {
+namespace {
+
+std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& graph) {
+  const TunedProgram* program = graph.program();
+  if (program && program->paged()) return make_paged_decoder(graph.session(), *program, model.spec());
+  if (model.spec().conditioning) check_conditioned_graphs(model);
+  DecoderContract contract(model);
+  if (contract.cache.empty()) return make_cacheless_decoder(graph.session(), std::move(contract));
+  return make_dense_decoder(model, std::move(contract));
+}
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_decoder(const Model& model) {
+  const Graph* graph = model.find_graph(kDecoderGraph);
+  if (!graph) return nullptr;
+  std::unique_ptr<Decoder> decoder = make_plain_decoder(model, *graph);
+  const GraphTraits& traits = graph->traits();
+  if (traits.rotary_switch_length > 0) {
+    decoder = with_rotary_switch(std::move(decoder), traits.rotary_switch_length, model.spec().vocab_size);
+  }
+  if (traits.position_limit) decoder = with_position_limit(std::move(decoder), *traits.position_limit);
+  return decoder;
+}
+
+}  // namespace ortgen

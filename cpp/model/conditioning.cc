@@ -1,0 +1,46 @@
+#include "model/conditioning.h"
+
+#include <string_view>
+
+#include "model/model.h"
+#include "runtime/errors.h"
+#include "runtime/ort.h"
+
+namespace ortgen {
+
+Conditioning::Conditioning(std::shared_ptr<const Model> model, HostTensor features)
+    : model_(std::move(model)),
+      features_(std::move(features)),
+      hash_(std::hash<std::string_view>()(
+          {reinterpret_cast<const char*>(features_.bytes.data()), features_.bytes.size()})) {
+  if (!model_->spec().conditioning) throw ArgumentError("this model takes nothing but tokens");
+  if (features_.type != ElementType::kFloat32) throw ArgumentError("features must be float32");
+}
+
+std::shared_ptr<const Conditioning::Tensors> Conditioning::derived(const std::function<Tensors()>& encode) const {
+  const std::scoped_lock lock(mutex_);
+  if (!derived_) merge(encode());
+  return derived_;
+}
+
+void Conditioning::add_derived(Tensors tensors) const {
+  const std::scoped_lock lock(mutex_);
+  merge(std::move(tensors));
+}
+
+void Conditioning::merge(Tensors tensors) const {
+  auto all = std::make_shared<Tensors>(derived_ ? *derived_ : Tensors());
+  all->merge(tensors);
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : *all) bytes += tensor->GetTensorSizeInBytes();
+  derived_ = std::move(all);
+  derived_bytes_ = bytes;
+}
+
+// The hash settles nearly every case. The bytes are compared too, since a collision would give wrong tokens.
+bool same_conditioning(const Conditioning* a, const Conditioning* b) {
+  if (!a || !b || a == b) return a == b;
+  return a->hash_ == b->hash_ && a->features_.shape == b->features_.shape && a->features_.bytes == b->features_.bytes;
+}
+
+}  // namespace ortgen

@@ -1,0 +1,55 @@
+// All that decides a sequence's logits besides its tokens. Today that is the input of an encoder.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "runtime/tensor.h"
+
+namespace Ort {
+struct Value;
+}
+
+namespace ortgen {
+
+class Model;
+
+// Immutable, but that it remembers what the graphs derive from it, so that each tensor is computed once for all the
+// sequences that share it. Safe to share between threads.
+class Conditioning {
+ public:
+  // By the name of the input that takes each.
+  using Tensors = std::map<std::string, std::shared_ptr<const Ort::Value>>;
+
+  // `features` are float32, for a batch of one. Throws ArgumentError if the model takes no conditioning.
+  Conditioning(std::shared_ptr<const Model> model, HostTensor features);
+
+  const Model& model() const { return *model_; }
+  const HostTensor& features() const { return features_; }
+  // The memory that it holds, derived tensors included.
+  size_t bytes() const { return features_.bytes.size() + derived_bytes_; }
+
+  // Those derived so far. The first call runs `encode`, while others wait.
+  std::shared_ptr<const Tensors> derived(const std::function<Tensors()>& encode) const;
+  // For what a later graph derives. A tensor that is already there stays.
+  void add_derived(Tensors tensors) const;
+
+  // Whether sequences under the two may share a cache. Either may be null, for none.
+  friend bool same_conditioning(const Conditioning* a, const Conditioning* b);
+
+ private:
+  void merge(Tensors tensors) const;
+
+  const std::shared_ptr<const Model> model_;  // First, so that it outlives the tensors.
+  const HostTensor features_;
+  const size_t hash_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Tensors> derived_;  // Replaced, never changed, since other threads may be reading it.
+  mutable std::atomic<size_t> derived_bytes_ = 0;
+};
+
+}  // namespace ortgen

@@ -1,0 +1,54 @@
+// What the core needs of a model's config. ortgen/config/spec.py reads and checks it, and describes each field.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/session_settings.h"
+
+namespace ortgen {
+
+// In the cache's names, %d stands for the layer. A name is empty if the model has no such tensor.
+struct TensorNames {
+  std::string input_ids, attention_mask, position_ids, token_type_ids, logits;
+  std::string past_key, past_value, present_key, present_value;
+  std::string past, present;  // Keys and values in one tensor, [2, batch, heads, length, head_size].
+};
+
+// `pattern` with its %d replaced.
+inline std::string layer_name(std::string pattern, size_t layer) {
+  const size_t at = pattern.find("%d");
+  return at == std::string::npos ? pattern : pattern.replace(at, 2, std::to_string(layer));
+}
+
+// A tensor that one graph makes from a conditioning and another takes, such as a layer's cross-attention keys.
+struct TensorLink {
+  std::string output;
+  std::string input;
+};
+
+struct ConditioningSpec {
+  std::string kind;    // For messages, such as "audio".
+  std::string remedy;  // How to give one.
+  std::string input;   // The graph input that the caller's features go to.
+  std::vector<TensorLink> links;
+};
+
+struct ModelSpec {
+  size_t vocab_size = 0;
+  size_t context_length = 0;
+  int32_t pad_token_id = 0;
+  std::vector<int32_t> eos_token_ids;
+  size_t layers = 0;
+  size_t kv_heads = 0;
+  size_t head_size = 0;
+  TensorNames names;
+  std::optional<ConditioningSpec> conditioning;  // Set if every sequence needs one.
+  SessionSettings session;
+  StringMap run_options;
+};
+
+}  // namespace ortgen

@@ -1,0 +1,89 @@
+"""A model's config as typed values. Nothing after this reads the JSON; the core copies these fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+DECODER, ENCODER, PREFILL = "decoder", "encoder", "prefill"
+"""The names of a model's graphs. A prefill graph stands in for the decoder while a sequence has no cache."""
+
+
+@dataclass(frozen=True)
+class TokenIds:
+    """The ids that generation relies on, all below `vocab_size`, which may be more than the tokenizer has."""
+
+    vocab_size: int = 0
+    bos: int = 0
+    pad: int = 0
+    eos: tuple[int, ...] = ()
+    named: Mapping[str, int] = field(default_factory=dict)
+    """Each single id as the config gives it, by a key such as "bot_token_id"."""
+
+
+@dataclass(frozen=True)
+class TensorNames:
+    """In the cache's names, %d stands for the layer. An empty name means that there is no such tensor."""
+
+    input_ids: str = "input_ids"
+    attention_mask: str = "attention_mask"
+    position_ids: str = "position_ids"
+    token_type_ids: str = ""
+    logits: str = "logits"
+    past_key: str = "past_key_values.%d.key"
+    past_value: str = "past_key_values.%d.value"
+    present_key: str = "present.%d.key"
+    present_value: str = "present.%d.value"
+    past: str = ""
+    """Keys and values in one tensor, like `present`."""
+    present: str = ""
+
+
+@dataclass(frozen=True)
+class ConditioningSpec:
+    """What a model needs besides tokens."""
+
+    kind: str
+    """For messages, such as "audio"."""
+    remedy: str
+    """How to give it."""
+    input: str
+    """The graph input that the caller's features go to."""
+    links: Sequence[tuple[str, str]]
+    """Each tensor that one graph derives from them and another takes, as (output, input)."""
+
+
+@dataclass(frozen=True)
+class ProviderSpec:
+    name: str
+    options: Mapping[str, str]
+    hardware: Mapping[str, str]
+    """Narrows a plugin's devices."""
+
+
+@dataclass(frozen=True)
+class SessionSpec:
+    threads: int
+    options: Mapping[str, str]
+    providers: Sequence[ProviderSpec] = ()
+    """In order of preference. Empty for the CPU."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A size that does not apply, such as `layers` for a graph with no cache, is 0."""
+
+    graphs: Mapping[str, str]
+    """By name, each graph's file, in the order in which they run."""
+    session: SessionSpec
+    names: TensorNames
+    tokens: TokenIds
+    type: str = ""
+    vocab_size: int = 0
+    context_length: int = 0
+    layers: int = 0
+    kv_heads: int = 0
+    head_size: int = 0
+    conditioning: ConditioningSpec | None = None
+    run_options: Mapping[str, str] = field(default_factory=dict)
+    search: Mapping[str, Any] = field(default_factory=dict)
+    """Defaults for the search options, which the core checks."""

@@ -1,0 +1,180 @@
+"""From a config in the form of genai_config.json to a ModelSpec. Errors name the key."""
+
+import json
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ortgen._errors import ModelError
+from ortgen.config.spec import (
+    DECODER,
+    ENCODER,
+    PREFILL,
+    ConditioningSpec,
+    ModelSpec,
+    ProviderSpec,
+    SessionSpec,
+    TensorNames,
+    TokenIds,
+)
+from ortgen.config.whisper import is_whisper, other_graphs
+
+_INT32_MAX = 2**31 - 1
+_MAX_LAYER_SIZE = 1 << 16
+_MAX_THREADS = 1024
+_AUDIO_REMEDY = "use ortgen.Transcriber, or give a Generator set_inputs or params.whisper_input_features"
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A JSON value and its path. A key that is absent reads as null."""
+
+    value: Any
+    path: str = ""
+
+    def __getitem__(self, key: str) -> "_Value":
+        return self.members().get(key) or _Value(None, f"{self.path}.{key}".lstrip("."))
+
+    def members(self) -> dict[str, "_Value"]:
+        self._expect(isinstance(self.value, dict | None), "an object")
+        return {key: _Value(value, f"{self.path}.{key}".lstrip(".")) for key, value in (self.value or {}).items()}
+
+    def elements(self) -> list["_Value"]:
+        self._expect(isinstance(self.value, list | None), "a list")
+        return [_Value(value, f"{self.path}[{index}]") for index, value in enumerate(self.value or [])]
+
+    def integer(self, low: int, high: int = _INT32_MAX, default: int | None = None) -> int:
+        value: Any = default if self.value is None else self.value
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        self._expect(is_number and low <= value <= high and value % 1 == 0, f"an integer from {low} to {high}")
+        return int(value)
+
+    def text(self, default: str) -> str:
+        self._expect(isinstance(self.value, str | None), "a string")
+        return default if self.value is None else str(self.value)
+
+    def scalars(self, *but: str) -> dict[str, Any]:
+        """An object's members that are not null."""
+        members = {key: item for key, item in self.members().items() if item.value is not None and key not in but}
+        for item in members.values():
+            item._expect(isinstance(item.value, str | int | float), "a string, number or boolean")
+        return {key: item.value for key, item in members.items()}
+
+    def options(self, *but: str) -> dict[str, str]:
+        """The same as text, which is how ONNX Runtime takes them."""
+        return {
+            key: value if isinstance(value, str) else json.dumps(value) for key, value in self.scalars(*but).items()
+        }
+
+    def _expect(self, holds: bool, what: str) -> None:
+        if not holds:
+            kinds = {type(None): "missing", dict: "an object", list: "an array"}
+            found = kinds.get(type(self.value)) or json.dumps(self.value, ensure_ascii=False)
+            raise ModelError(f"the config's {self.path} is {found}, but must be {what}")
+
+
+def parse_spec(config: dict[str, Any]) -> ModelSpec:
+    """Raises ModelError for a value that is missing, of the wrong type or out of range."""
+    try:
+        json.dumps(config, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        raise ModelError("the config must be a JSON object, with no NaN or infinity in it") from None
+    root = _Value(config)
+    model, decoder = root["model"], root["model"]["decoder"]
+    vocab_size = model["vocab_size"].integer(1)
+    spec = ModelSpec(
+        graphs={DECODER: decoder["filename"].text("model.onnx")},
+        type=model["type"].text(""),
+        vocab_size=vocab_size,
+        context_length=model["context_length"].integer(1),
+        tokens=parse_token_ids(config, vocab_size),
+        layers=decoder["num_hidden_layers"].integer(0, _MAX_LAYER_SIZE, 0),
+        kv_heads=decoder["num_key_value_heads"].integer(0, _MAX_LAYER_SIZE, 0),
+        head_size=decoder["head_size"].integer(0, _MAX_LAYER_SIZE, 0),
+        names=_tensor_names(decoder["inputs"], decoder["outputs"]),
+        session=_session(decoder["session_options"]),
+        run_options=decoder["run_options"].options(),
+        search=root["search"].scalars(),
+    )
+    _warn_of_lost_eos(model, spec)
+    return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
+
+
+def parse_token_ids(config: dict[str, Any], default_vocab_size: int) -> TokenIds:
+    """The part of the spec that a tokenizer needs too."""
+    model = _Value(config)["model"]
+    vocab_size = model["vocab_size"].integer(1, default=default_vocab_size)
+
+    def usable(values: list[_Value]) -> list[int]:
+        # Published files hold -1, or an id past the vocabulary, for a token that the model lacks.
+        return [token for value in values if 0 <= (token := value.integer(-1, default=-1)) < vocab_size]
+
+    eos = usable(_eos_values(model))
+    bos, pad = (next(iter(usable([model[key]]) + eos), 0) for key in ("bos_token_id", "pad_token_id"))
+    ids = {key: item.value for key, item in model.members().items() if key.endswith("_token_id")}
+    return TokenIds(
+        vocab_size, bos, pad, tuple(eos), {key: token for key, token in ids.items() if isinstance(token, int)}
+    )
+
+
+def _eos_values(model: _Value) -> list[_Value]:
+    """As in onnxruntime-genai, the pad token ends a text if no other is named."""
+    eos = model["eos_token_id"]
+    return eos.elements() if isinstance(eos.value, list) else [model["pad_token_id"] if eos.value is None else eos]
+
+
+def _warn_of_lost_eos(model: _Value, spec: ModelSpec) -> None:
+    named = [] if model["eos_token_id"].value is None else _eos_values(model)
+    if lost := [item.value for item in named if item.integer(-1, default=-1) >= spec.vocab_size]:
+        rest = f"only {list(spec.tokens.eos)}" if spec.tokens.eos else "only a length limit"
+        message = f"ignoring eos_token_id {lost}, outside the vocabulary of {spec.vocab_size}; {rest} can end a text"
+        warnings.warn(message, stacklevel=5)
+
+
+def _tensor_names(inputs: _Value, outputs: _Value) -> TensorNames:
+    given = {name: inputs[name] for name in ("input_ids", "attention_mask", "position_ids")}
+    given |= {name: inputs[f"{name}_names"] for name in ("past_key", "past_value", "past")}
+    given |= {name: outputs[f"{name}_names"] for name in ("present_key", "present_value", "present")}
+    given["logits"] = outputs["logits"]
+    return TensorNames(**{name: value.text(getattr(TensorNames, name)) for name, value in given.items()})
+
+
+def _session(options: _Value) -> SessionSpec:
+    providers = [
+        ProviderSpec(name, provider.options("device_filtering_options"), provider["device_filtering_options"].options())
+        for entry in options["provider_options"].elements()
+        for name, provider in entry.members().items()
+    ]
+    threads = options["intra_op_num_threads"].integer(1, _MAX_THREADS, 1)
+    return SessionSpec(threads, options.options("intra_op_num_threads", "provider_options"), providers)
+
+
+def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -> ModelSpec:
+    """`files` has the other graphs, by their sections of the config. The first takes the features."""
+    if not files:
+        raise ModelError("the config has neither model.encoder nor model.encoder_decoder_init")
+    shared = model["decoder"]["session_options"].members()
+    graphs: dict[str, str] = {}
+    for key, filename in files.items():
+        graphs.setdefault(ENCODER if key == "encoder" else PREFILL, filename)
+        for name, option in model[key]["session_options"].members().items():
+            if option.value and (name not in shared or option.value != shared[name].value):
+                warnings.warn(f"ignoring {option.path}: the decoder's options serve every graph", stacklevel=5)
+
+    first = next(iter(files))
+    given: dict[str, _Value] = {}
+    for section in (model["decoder"], model[first]):
+        given |= section["inputs"].members() | section["outputs"].members()
+
+    def name_of(key: str, default: str) -> str:
+        return given[key].text(default) if key in given else default
+
+    links = [(name_of("encoder_hidden_states", "encoder_hidden_states"), "encoder_hidden_states")]
+    for part in ("key", "value"):
+        present, past = (
+            name_of(f"cross_{when}_{part}_names", f"{when}_{part}_cross_%d") for when in ("present", "past")
+        )
+        links.append((present, past))
+    features = name_of("audio_features", "audio_features" if first == "encoder" else "encoder_input_ids")
+    conditioning = ConditioningSpec("audio", _AUDIO_REMEDY, features, links)
+    return replace(spec, graphs=graphs | dict(spec.graphs), conditioning=conditioning)

@@ -1,0 +1,97 @@
+"""A generative model, loaded: its spec, its tokenizer and its handles in the core."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ortgen import _core
+from ortgen._arguments import count, thread_count
+from ortgen._errors import ArgumentError, ModelError
+from ortgen.config.genai_config import provider_options, section
+from ortgen.config.model_files import ModelFiles
+from ortgen.config.spec_parser import parse_spec
+from ortgen.loading import ModelSource, resolve
+from ortgen.model.preparation import load_graphs
+from ortgen.model.search import configured_params
+from ortgen.runtime.library import default_threads, load_runtime
+from ortgen.runtime.providers import choose_providers
+from ortgen.text.grammar import GrammarCompiler
+from ortgen.text.tokenizer import LoadedTokenizer
+from ortgen.text.tokenizer_files import load_tokenizer
+
+_DEFAULT_MELS = 80
+
+
+class LoadedModel:
+    """Safe to share between threads. The arguments are `ortgen.Model`'s; `source`'s config becomes this object's."""
+
+    def __init__(
+        self,
+        source: ModelSource | ModelFiles,
+        *,
+        precision: str | None = None,
+        threads: int | None = None,
+        tuned: bool | None = None,
+        device: str | None = None,
+        tokenizer: ModelSource | None = None,
+    ) -> None:
+        threads = None if threads is None else thread_count(threads)
+        if not isinstance(tuned, bool | None):
+            raise ArgumentError(f"tuned must be True, False or None, not {tuned!r}")
+        load_runtime()
+        files = source if isinstance(source, ModelFiles) else resolve(source, precision=precision, tokenizer=tokenizer)
+        self.id, self.folder, self.tokenizer_folder = files.id, files.folder, files.tokenizer_folder
+
+        session = section(files.config, "model.decoder.session_options")
+        session["intra_op_num_threads"] = threads or session.get("intra_op_num_threads") or default_threads()
+        session["provider_options"] = choose_providers(provider_options(files.config), device)
+        try:
+            self.spec = spec = parse_spec(files.config)
+        except ModelError as error:
+            raise ModelError(f"cannot load {files.folder}: {error}") from None
+
+        graphs = load_graphs(files.id, files.folder, spec, files.data, _why_not_tune(tuned))
+        self.core, self.tuning_reason = graphs.core, graphs.tuning_reason
+        self.is_tuned = graphs.program is not None
+        self.is_exact = graphs.program is not None and graphs.program.paged
+        """Whether a token's logits depend on nothing but the tokens before it."""
+        self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning else None
+        """The bands in a speech model's audio features."""
+        self._grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)
+        self._default_params: _core.GeneratorParams | None = None
+
+    def load_tokenizer(self) -> LoadedTokenizer:
+        """A tokenizer with options of its own."""
+        return LoadedTokenizer(load_tokenizer(self.tokenizer_folder), self.spec.tokens)
+
+    def new_params(self) -> _core.GeneratorParams:
+        """Settings that start from the config's."""
+        self._default_params = self._default_params or configured_params(self.core, self.spec.search)
+        return self._default_params.copy()
+
+    def set_guidance(
+        self, params: _core.GeneratorParams, kind: str, data: str | Mapping[str, Any], *, fast_forward: bool = False
+    ) -> None:
+        """See `GeneratorParams.set_guidance`."""
+        params.set_grammar(None if (kind, data) == ("", "") else self._grammars.compile(kind, data), fast_forward)
+
+    def score(self, texts: Iterable[npt.ArrayLike], batch_size: int) -> list[npt.NDArray[np.float32]]:
+        """See `ortgen.score`."""
+        size, rows = count("batch_size", batch_size, 1), list(texts)
+        return [
+            row for start in range(0, len(rows), size) for row in _core.score(self.core, rows[start : start + size])
+        ]
+
+    def _mel_bands(self, shape: tuple[int | None, ...]) -> int:
+        declared = shape[1] if len(shape) == 3 else None
+        mels = declared or self.folder.read_json("config.json", optional=True).get("num_mel_bins")
+        return mels if type(mels) is int and 0 < mels <= 512 else _DEFAULT_MELS
+
+
+def _why_not_tune(tuned: bool | None) -> str | None:
+    if tuned is False:
+        return "tuned=False was given"
+    return "ORTGEN_TUNED=0 is set" if tuned is None and os.environ.get("ORTGEN_TUNED") == "0" else None

@@ -1,0 +1,97 @@
+"""Compiling grammars with llguidance."""
+
+import json
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ortgen import _core
+from ortgen._errors import ArgumentError
+from ortgen.sources.folder import ModelFolder
+from ortgen.text.grammar_matcher import GrammarMatcher, call_llguidance
+from ortgen.text.grammar_trial import find_danger
+from ortgen.text.tokenizer_files import load_tokenizer
+
+if TYPE_CHECKING:
+    import llguidance
+    from llguidance._lib import JsonCompileOptions
+
+KINDS = ("json_schema", "regex", "lark_grammar")
+_LONG_LINE = re.compile(r"^(.{100}).{5,}(.{100})$", re.MULTILINE)
+
+# Given free whitespace, a small model can spend all its tokens on it. A schema's own "x-guidance" overrides this.
+_JSON_LAYOUT: "JsonCompileOptions" = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+}
+
+_Index = tuple["llguidance.LLTokenizer", tuple[str, ...]]  # with the names of its added tokens
+
+
+class GrammarCompiler:
+    """Compiles for one model. Indexing its vocabulary takes tenths of a second, so that is done once, when needed."""
+
+    def __init__(self, tokenizer_folder: ModelFolder, vocab_size: int, eos_tokens: Sequence[int]) -> None:
+        self._folder, self._vocab_size, self._eos_tokens = tokenizer_folder, vocab_size, list(eos_tokens)
+        self._fork_guard, self._lock = _core.ForkGuard(), threading.Lock()
+        self._index: _Index | None = None
+
+    def compile(self, kind: str, data: str | Mapping[str, Any]) -> GrammarMatcher:
+        """A matcher at the start of the grammar. Raises `ArgumentError` if the grammar is not valid."""
+        import llguidance
+
+        if kind not in KINDS:
+            raise ArgumentError(f"the guidance type must be one of {', '.join(KINDS)}; got {kind!r}")
+        try:
+            grammar = _grammar(kind, data)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ArgumentError(f"the {kind} is not valid: {error}") from None
+        with self._fork_guard, self._lock:
+            vocabulary, token_names = self._index = self._index or self._index_vocabulary()
+        if danger := find_danger(grammar, token_names, vocabulary.vocab_size):
+            raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        compiled = call_llguidance(llguidance.LLMatcher, vocabulary, grammar, log_level=0, limits=limits)
+        matcher = GrammarMatcher(compiled)
+        if matcher.is_error():
+            raise ArgumentError(f"the {kind} is not valid: {_error_of(matcher)}")
+        started = matcher.deep_copy()
+        started.compute_bitmask()
+        if started.is_error():
+            raise ArgumentError(f"the {kind} allows no text, or is too complex to follow: {_error_of(started)}")
+        return matcher
+
+    def _index_vocabulary(self) -> _Index:
+        import llguidance
+
+        if not self._eos_tokens:
+            raise ArgumentError("guidance needs an EOS token to end on, and this model has none")
+        vocabulary = load_tokenizer(self._folder).vocabulary
+        size = max(self._vocab_size, vocabulary.size)
+        try:
+            indexed = call_llguidance(
+                llguidance.LLTokenizer, vocabulary.backend.to_str(), n_vocab=size, eos_token=self._eos_tokens
+            )
+        except ValueError as error:
+            raise ArgumentError(f"guidance cannot use this model's tokenizer: {error}") from None
+        return indexed, tuple(token.content for token in vocabulary.backend.get_added_tokens_decoder().values())
+
+
+def _error_of(matcher: GrammarMatcher) -> str:
+    """Without the middle of long lines, since llguidance quotes the grammar several times over."""
+    return _LONG_LINE.sub(r"\1 ... \2", matcher.get_error().removesuffix("<non-verbose/>").strip())
+
+
+def _grammar(kind: str, data: str | Mapping[str, Any]) -> str:
+    from llguidance import LLMatcher
+
+    is_schema = kind == "json_schema"
+    if is_schema and isinstance(data, Mapping):
+        data = json.dumps(dict(data))
+    if not isinstance(data, str):
+        raise TypeError(f"it must be {'a dict or ' if is_schema else ''}a string, not {type(data).__name__}")
+    if is_schema:
+        return LLMatcher.grammar_from_json_schema(data, defaults=_JSON_LAYOUT)
+    return LLMatcher.grammar_from_regex(data) if kind == "regex" else LLMatcher.grammar_from_lark(data)
