@@ -1,6 +1,7 @@
 """An ONNX graph, indexed: what computes each name, what reads it, and which names are constants."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 def names_read(node: NodeProto) -> Iterator[str]:
     """The node's inputs, and all that its subgraphs read."""
     yield from node.input
-    for subgraph in subgraphs(node):
+    for subgraph in subgraphs(node) if node.attribute else ():
         yield from (output.name for output in subgraph.output)
         for inner in subgraph.node:
             yield from names_read(inner)
@@ -54,10 +55,13 @@ class Constant:
                 return inline_values(tensor)
             where = {entry.key: entry.value for entry in tensor.external_data}
             dtype = numpy_type(tensor.data_type)
-            path, offset, count = folder / where["location"], int(where.get("offset", 0)), math.prod(tensor.dims)
-            if offset + count * dtype.itemsize > path.stat().st_size:
-                raise ValueError(f"{path} is too short")
-            return np.fromfile(path, dtype, count, offset=offset).reshape(tensor.dims)
+            offset, size = int(where.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
+            # Pathlib and np.fromfile would take longer than reading a small tensor does.
+            with open(os.path.join(folder, where["location"]), "rb") as file:  # noqa: PTH118, PTH123
+                if offset + size > file.seek(0, os.SEEK_END):
+                    raise ValueError(f"{file.name} is too short")
+                file.seek(offset)
+                return np.frombuffer(file.read(size), dtype).reshape(tensor.dims)
         except (OSError, KeyError, ValueError, OverflowError) as error:
             raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from error
 
