@@ -28,11 +28,13 @@ SmallGraph graph_for(Operation operation, ElementType from, ElementType to) {
   SmallGraph graph = {{{"from", from, {-1, -1}},
                        {"from_rows", ElementType::kInt64, {-1}},
                        {"to", to, {-1, -1}},
-                       {"to_rows", ElementType::kInt64, {-1, 1}}},
-                      {{"Gather", {"from", "from_rows"}, "rows"}},
+                       {"to_rows", ElementType::kInt32, {-1, 1}},
+                       {"shape", ElementType::kInt64, {2}}},
+                      {{"Expand", {"to_rows", "shape"}, "indices"}, {"Gather", {"from", "from_rows"}, "rows"}},
                       {"result", to, {-1, -1}}};
   if (from != to) graph.nodes.push_back({"Cast", {"rows"}, "converted", to});
-  graph.nodes.push_back({"ScatterND", {"to", "to_rows", graph.nodes.back().output}, "result"});
+  // Not ScatterND, whose time on CUDA grows with a row's width: a row of logits took longer than a whole 1B model.
+  graph.nodes.push_back({"ScatterElements", {"to", "indices", graph.nodes.back().output}, "result"});
   return graph;
 }
 
@@ -83,23 +85,27 @@ class ProviderDevice final : public Device {
   }
 
   void copy_rows(const RowTransfer& transfer, std::span<const RowRange> ranges) override {
-    std::vector<int64_t> sources, targets;
+    std::vector<int64_t> sources;
+    std::vector<int32_t> targets;  // WebGPU expands no 64-bit tensor.
     for (const RowRange& range : ranges) {
       for (size_t i = 0; i < range.count; ++i) {
         sources.push_back(static_cast<int64_t>(range.from + i));
-        targets.push_back(static_cast<int64_t>(range.to + i));
+        targets.push_back(static_cast<int32_t>(range.to + i));
       }
     }
     const size_t count = sources.size();
     if (count == 0) return;
     const Ort::Value from_rows = view(*host_device(), sources.data(), ElementType::kInt64, {count});
-    const Ort::Value to_rows = view(*host_device(), targets.data(), ElementType::kInt64, {count, 1});
+    const Ort::Value to_rows = view(*host_device(), targets.data(), ElementType::kInt32, {count, 1});
+    const int64_t sizes[] = {static_cast<int64_t>(count), static_cast<int64_t>(transfer.width)};
+    const Ort::Value shape = view(*host_device(), sizes, ElementType::kInt64, {2});
     const Ort::Value from = view(*this, transfer.from.data, transfer.from.type, {transfer.from_rows, transfer.width});
     const Ort::Value to = view(*this, transfer.to.data, transfer.to.type, {transfer.to_rows, transfer.width});
-    // The result is bound to the same buffer as `to`, so ScatterND writes in place.
-    run(Operation::kCopyRows, {{"from", &from}, {"from_rows", &from_rows}, {"to", &to}, {"to_rows", &to_rows}}, to);
-    count_copies(
-        {.to_device = 2 * count * sizeof(int64_t), .within = count * transfer.width * element_size(transfer.to.type)});
+    // The result is bound to the same buffer as `to`, so the scatter writes in place.
+    run(Operation::kCopyRows,
+        {{"from", &from}, {"from_rows", &from_rows}, {"to", &to}, {"to_rows", &to_rows}, {"shape", &shape}}, to);
+    count_copies({.to_device = count * (sizeof(int64_t) + sizeof(int32_t)),
+                  .within = count * transfer.width * element_size(transfer.to.type)});
   }
 
  private:

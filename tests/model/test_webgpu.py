@@ -83,7 +83,7 @@ def test_only_the_logits_that_are_read_reach_the_host(model):
         copied = bytes_copied(lambda: run(generators[0], 1))
         assert copied["to_host"] == LOGITS_ROW
     assert copied["within"] == LOGITS_ROW
-    assert copied["to_device"] == 8 * (85 + 3)  # The mask, one id and the two ends of the logits' copy, as int64.
+    assert copied["to_device"] == 8 * (85 + 1) + 12  # The mask and one id as int64, and the ends of the logits' copy.
 
 
 def test_moving_the_cache_stays_on_the_device(model, tiny_oracle):
