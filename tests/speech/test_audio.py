@@ -3,11 +3,13 @@
 import contextlib
 import io
 import os
+import socket
 import sys
 import tempfile
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import pytest
 
@@ -44,6 +46,17 @@ def assert_is_tone(samples, level=0.4):
         ("a.m4a", "aac", 48000, "stereo"),
         ("a.ogg", "libopus", 48000, "mono"),
         ("a.webm", "libopus", 48000, "stereo"),
+        ("a.3gp", "aac", 32000, "mono"),
+        ("a.au", "pcm_mulaw", 8000, "mono"),
+        ("a.ac3", "ac3", 48000, "stereo"),
+        ("a.wv", "wavpack", 44100, "stereo"),
+        ("a.tta", "tta", 44100, "stereo"),
+        ("a.ts", "mp2", 48000, "stereo"),
+        ("a.mpg", "mp2", 44100, "stereo"),
+        ("a.avi", "pcm_s16le", 22050, "mono"),
+        ("a.flv", "libmp3lame", 44100, "stereo"),
+        ("a.voc", "pcm_s16le", 8000, "mono"),
+        ("a.wma", "wmav2", 44100, "stereo"),
     ],
 )
 def test_every_format_comes_out_as_16_khz_mono(tmp_path, name, codec, rate, layout):
@@ -51,6 +64,42 @@ def test_every_format_comes_out_as_16_khz_mono(tmp_path, name, codec, rate, layo
     path = write_audio(tmp_path / name, np.tile(tone(440, 2, rate)[:, None], channels), rate, codec, layout)
     assert_is_tone(read(path))
     np.testing.assert_array_equal(read(path.read_bytes()), read(str(path)))
+
+
+@pytest.mark.parametrize(
+    ("header", "speech", "noise"),
+    [(b"#!AMR\n", (7, 31), (8, 5)), (b"#!AMR-WB\n", (8, 60), (9, 5))],
+    ids=["narrow band", "wide band"],
+)
+def test_amr_keeps_the_time_of_its_pauses(header, speech, noise):
+    """RFC 4867, section 5: each 20 ms is a byte with the frame's type, then that type's number of bytes."""
+    rng = np.random.default_rng(0)
+    kinds = [speech] * 50 + ([noise] + [(15, 0)] * 9) * 5 + [speech] * 50
+    samples = read(header + b"".join(bytes([kind << 3 | 4]) + rng.bytes(size) for kind, size in kinds))
+    assert abs(len(samples) - 3 * RATE) < 100
+    assert np.abs(samples[:RATE]).max() > 0.01 < np.abs(samples[-RATE:]).max()
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (1, -0.9), (1, -1, -1, 1)])
+def test_an_inverted_channel_does_not_cancel_the_sound(tmp_path, signs):
+    samples = tone(440, 2, 44100)[:, None] * np.float32(signs)
+    path = write_audio(tmp_path / "a.wav", samples, 44100, layout="stereo" if len(signs) == 2 else "quad")
+    for mono in (read(path), read(samples, 44100), read(samples.T, 44100)):
+        assert_is_tone(mono)
+
+
+def test_only_the_inverted_part_of_a_recording_is_turned_back():
+    left = tone(440, 24.576)  # Six blocks.
+    right = left * np.repeat(np.float32([1, -1, 1]), len(left) // 3)
+    np.testing.assert_array_equal(read(np.stack([left, right])), left)
+
+
+def test_ordinary_stereo_is_the_average_even_where_it_is_briefly_out_of_phase(tmp_path):
+    samples = np.random.default_rng(0).uniform(-0.5, 0.5, (2 * 65536 + 2000, 2)).astype(np.float32)
+    for brief in (slice(RATE, 2 * RATE), slice(-2000, None)):
+        samples[brief, 1] = -samples[brief, 0]
+    for audio in (samples, write_audio(tmp_path / "a.wav", samples, codec="pcm_f32le", layout="stereo")):
+        np.testing.assert_array_equal(read(audio), (samples[:, 0] + samples[:, 1]) / 2)
 
 
 @pytest.mark.parametrize("channels", [3, 11])
@@ -134,11 +183,44 @@ def test_bad_audio(audio, rate, message):
         read(audio, rate)
 
 
-def test_a_playlist_cannot_name_another_file(tmp_path, monkeypatch):
+PLAYLISTS = {
+    "a.ffconcat": "ffconcat version 1.0\nfile {target}\n",
+    "a.m3u8": "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n",
+    "a.m3u": "{target}\n",
+    "a.mpd": '<MPD profiles="urn:mpeg:dash:profile:isoff-on-demand:2011" type="static"><Period><AdaptationSet '
+    'mimeType="audio/mp2t"><Representation><BaseURL>{target}</BaseURL></Representation></AdaptationSet></Period></MPD>',
+    "a.sdp": "v=0\nc=IN IP4 127.0.0.1\nm=audio {port} RTP/AVP 0\n",
+    "a.idx": "# VobSub index file, v7\nid: en, index: 0\n",
+    "a%d.png": "{target}",
+    "a.sbg": "a: 200+10/20\noff: -\nNOW a\n+00:00:01 off\n",
+}
+
+
+@pytest.mark.parametrize("name", PLAYLISTS)
+def test_a_playlist_opens_no_other_file_and_no_address(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    write_audio(tmp_path / "other.wav", tone(440, 1))
-    with pytest.raises(ArgumentError, match="is not audio"):
-        read(b"ffconcat version 1.0\nfile other.wav\n")
+    write_audio(tmp_path / "other.ts", tone(440, 1), codec="mp2")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        for target in ("other.ts", f"http://127.0.0.1:{port}/other.ts"):
+            (tmp_path / name).write_text(PLAYLISTS[name].format(target=target, port=port))
+            if name in ("a.ffconcat", "a.m3u8") and target == "other.ts":  # PyAV by itself would follow them.
+                with av.open(name) as container:
+                    assert next(container.decode(audio=0)).samples
+            for audio in (name, (tmp_path / name).read_bytes()):
+                with pytest.raises(ArgumentError, match="is not audio"):
+                    read(audio)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("suffix", ["txt", "sln", "ul", "sw", "g722", "amr", "wma", "gsm", "ts", "ac3", "flac"])
+def test_text_and_random_bytes_are_not_audio_under_any_name(tmp_path, suffix):
+    for data in (b"These are words, not sound.\n" * 500, np.random.default_rng(0).bytes(20_000)):
+        (path := tmp_path / f"a.{suffix}").write_bytes(data)
+        with pytest.raises(ArgumentError, match=r"is not audio|no audio track|cannot be decoded"):
+            read(path)
 
 
 def test_only_files_and_resampling_need_pyav(monkeypatch):

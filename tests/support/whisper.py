@@ -154,6 +154,8 @@ def write_audio(path, samples, rate=RATE, codec="pcm_s16le", layout="mono"):
     """`samples` is [length] or [length, channels]."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=rate, layout=layout)
+        if codec == "wmav2":  # It has no default.
+            stream.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), format="flt", layout=layout)
         frame.sample_rate = rate
         container.mux([*stream.encode(frame), *stream.encode(None)])

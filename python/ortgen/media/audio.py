@@ -1,9 +1,10 @@
 """Audio of any kind as a stream of mono blocks at 16 kHz."""
 
+import functools
 import io
 import numbers
 import os
-import shutil
+import re
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,15 +17,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortgen._errors import ArgumentError
+from ortgen.media.channels import Samples as Samples
+from ortgen.media.channels import mix_to_mono
+from ortgen.sources.outputs import naming
 
 SAMPLE_RATE = 16_000
-Samples = NDArray[np.float32]
 Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | NDArray[np.floating[Any]]
 
 _RATES = range(1_000, 768_001)
 _BLOCK = 1 << 16
-# FFmpeg also reads playlists, which name other files and URLs. No format here can, and no protocol is allowed.
-_OPEN_OPTIONS = {"format_whitelist": "wav,w64,flac,mp3,mov,ogg,matroska,aac,aiff,caf", "protocol_whitelist": "none"}
+_REFUSED_FORMATS = re.compile(
+    # These name other files or addresses, or are scripts. FFmpeg is also allowed no protocol to open one with.
+    "concat|hls|dash|webm_dash_manifest|imf|sdp|rtp|rtsp|sap|image2|vobsub|mlv|avisynth|vapoursynth|lavfi|sbg"
+    # These have no header, so any bytes would pass for them, at a rate that is only a guess.
+    r"|[fsu]\d+(be|le)?|alaw|mulaw|vidc|sln|g72\w+|amrnb|amrwb|aptx\w*|dfpwm|sbc|codec2raw|daud|data"
+    "|afc|adp|bmv|kux|mxg|wsd|yop"
+    # Pictures.
+    r"|\w+pipe"
+)
+_AMR_FRAME_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -72,8 +83,12 @@ def _seekable(file: BinaryIO) -> Iterator[BinaryIO]:
     if file.seekable() and file.tell() == 0:
         yield file
         return
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
+    # Unbuffered, or closing it would repeat a failed write, with an error that names nothing.
+    with tempfile.TemporaryFile(buffering=0) as copy:
+        while data := memoryview(file.read(_BLOCK)):
+            with naming(Path(tempfile.gettempdir())):
+                while data:
+                    data = data[copy.write(data) :]
         copy.seek(0)
         yield copy
 
@@ -88,6 +103,15 @@ def _pyav() -> ModuleType:
     return av
 
 
+@functools.cache
+def _open_options() -> dict[str, str]:
+    """For every format that keeps its audio in its own bytes."""
+    av = _pyav()
+    names = {name for names in av.formats_available for name in names.split(",")}
+    allowed = ",".join(sorted(name for name in names if not _REFUSED_FORMATS.fullmatch(name)))
+    return {"format_whitelist": allowed, "protocol_whitelist": "none"}
+
+
 @contextmanager
 def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
     if not file.read(1):
@@ -96,29 +120,32 @@ def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
     file.seek(0)
     av = _pyav()
     try:
-        container = av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="replace")
+        container = av.open(file, "r", container_options=dict(_open_options()), metadata_errors="replace")
     except (av.FFmpegError, OSError, ValueError):
-        raise ArgumentError(f"{name} is not audio that ortgen reads (WAV, FLAC, MP3, M4A, Ogg, WebM)") from None
+        raise _not_audio(name) from None
     with container:
         if not container.streams.audio:
             raise ArgumentError(f"{name} has no audio track")
-        blocks = _finite(_resampled(_frames(container, name)), name)
+        tracks = [track for track in container.streams.audio if track.codec_context]
+        if not tracks:
+            raise ArgumentError(f"{name} has audio in a codec that PyAV cannot decode")
+        blocks = _finite(mix_to_mono(_resampled(_frames(container, tracks[0], name)), SAMPLE_RATE), name)
         try:
             yield AudioStream(blocks, container.duration / av.time_base if container.duration else None)
         finally:
             blocks.close()
 
 
-def _frames(container: Any, name: str) -> Iterator[Any]:
+def _frames(container: Any, track: Any, name: str) -> Iterator[Any]:
     """A packet that does not decode is skipped, as players do: a tag or a cut at the end of a file is one."""
     av = _pyav()
     seconds, failure = 0.0, None
     try:
-        for packet in container.demux(container.streams.audio[0]):
+        for packet in container.demux(track):
             try:
                 frames = packet.decode()
-            except av.InvalidDataError as error:
-                frames, failure = [], error
+            except av.FFmpegError as error:
+                frames, failure = _pause_for(packet), error
             for frame in frames:
                 seconds += frame.samples / frame.sample_rate
                 yield frame
@@ -126,6 +153,20 @@ def _frames(container: Any, name: str) -> Iterator[Any]:
             raise failure
     except (av.FFmpegError, OSError, ValueError) as error:
         raise ArgumentError(f"{name} cannot be decoded after {seconds:.1f} s: {error}") from None
+    if not seconds and not track.codec_context.sample_rate:  # FFmpeg went by the file's name alone.
+        raise _not_audio(name)
+
+
+def _not_audio(name: str) -> ArgumentError:
+    return ArgumentError(f"{name} is not audio that ortgen reads: it may be damaged, a playlist, or without a header")
+
+
+def _pause_for(packet: Any) -> list[Any]:
+    """Phones record a pause as AMR frames of comfort noise, which FFmpeg does not decode. Their time still counts."""
+    codec = packet.stream.codec_context
+    if not packet.size or not codec.name.startswith("amr"):
+        return []
+    return [_frame_of(np.zeros(round(_AMR_FRAME_SECONDS * codec.sample_rate), np.float32), codec.sample_rate)]
 
 
 def _from_array(audio: object, rate: object) -> AudioStream:
@@ -146,10 +187,12 @@ def _from_array(audio: object, rate: object) -> AudioStream:
     elif len(samples) < samples.shape[1]:  # The shorter axis holds the channels.
         samples = samples.T
     starts = range(0, len(samples), _BLOCK)
-    blocks = _finite((samples[at : at + _BLOCK].mean(axis=1, dtype=np.float32) for at in starts), "the audio")
+    channels = (samples[at : at + _BLOCK].T.astype(np.float32) for at in starts)
+    blocks = _finite(mix_to_mono(channels, hertz), "the audio")
     if hertz == SAMPLE_RATE:
         return AudioStream(blocks, len(samples) / hertz)
-    return AudioStream(_resampled(_frame_of(block, hertz) for block in blocks), len(samples) / hertz)
+    resampled = _resampled(_frame_of(block, hertz) for block in blocks)
+    return AudioStream((block[0] for block in resampled), len(samples) / hertz)
 
 
 def _checked_rate(rate: int) -> int:
@@ -159,25 +202,25 @@ def _checked_rate(rate: int) -> int:
 
 
 def _frame_of(block: Samples, rate: int) -> Any:
-    frame = _pyav().AudioFrame.from_ndarray(block[None], format="flt", layout="mono")
+    frame = _pyav().AudioFrame.from_ndarray(block[None], format="fltp", layout="mono")
     frame.sample_rate = rate
     return frame
 
 
 def _resampled(frames: Iterable[Any]) -> Iterator[Samples]:
-    """The channels are averaged here, as FFmpeg's own mix changes the level and drops some of them."""
+    """Blocks of [channels, samples]. FFmpeg's own mix would change the level and drop some channels."""
     resampler, form = None, None
     for frame in frames:
         # A chained Ogg file may change its form on the way.
         if form != (form := (frame.format.name, frame.layout.name, _checked_rate(frame.sample_rate))):
-            yield from _mono(resampler, None)
+            yield from _resample(resampler, None)
             resampler = _pyav().AudioResampler(format="flt", rate=SAMPLE_RATE)
         frame.pts = None
-        yield from _mono(resampler, frame)
-    yield from _mono(resampler, None)
+        yield from _resample(resampler, frame)
+    yield from _resample(resampler, None)
 
 
-def _mono(resampler: Any, frame: Any) -> Iterator[Samples]:
+def _resample(resampler: Any, frame: Any) -> Iterator[Samples]:
     """A frame of None flushes the resampler."""
     try:
         results = resampler.resample(frame) if resampler else []
@@ -186,7 +229,7 @@ def _mono(resampler: Any, frame: Any) -> Iterator[Samples]:
     for result in results:
         channels = result.layout.nb_channels
         samples = np.frombuffer(result.planes[0], np.float32, result.samples * channels)
-        yield np.mean([samples[channel::channels] for channel in range(channels)], axis=0, dtype=np.float32)
+        yield samples.reshape(-1, channels).T
 
 
 def _finite(blocks: Iterable[Samples], name: str) -> Generator[Samples, None, None]:
