@@ -1,5 +1,6 @@
 """Transcriber on a random Whisper, whose words mean nothing but must follow the rules; and long audio's windows."""
 
+import io
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -195,11 +197,22 @@ def test_subtitles():
     segments = [og.Segment(0, 1.5, "a <b> &\n\nc"), og.Segment(3599.999, 3661.02, "x --> y")]
     transcript = og.Transcript("", "en", segments, 4000)
     assert transcript.to_srt() == (
-        "1\n00:00:00,000 --> 00:00:01,500\na <b> & c\n\n2\n00:59:59,999 --> 01:01:01,020\nx -> y\n\n"
+        "1\n00:00:00,000 --> 00:00:01,500\na <\u2060b> & c\n\n2\n00:59:59,999 --> 01:01:01,020\nx -> y\n\n"
     )
     assert transcript.to_vtt() == (
         "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\na &lt;b&gt; &amp; c\n\n00:59:59.999 --> 01:01:01.020\nx --&gt; y\n\n"
     )
+
+
+@pytest.mark.parametrize("text", ["<i>a</i> < b >", r"{\an8}a {y:i}b \N", "1 < 2 & 3", "a ---> b ----> c", "a\x1b\0b"])
+def test_ffmpeg_reads_a_subrip_cue_as_plain_text(text):
+    srt = og.Transcript("", "en", [og.Segment(0, 1, text)], 1).to_srt()
+    with av.open(io.BytesIO(srt.encode()), format="srt") as container:
+        [cue] = [cue for packet in container.demux() if packet.size for cue in packet.decode()]
+    shown = cue.ass.decode().split(",", 8)[-1]  # Markup has become {\...} by now.
+    assert not re.search(r"\{\\|\\N", shown)
+    assert shown.replace("\u2060", "") == re.sub("-+>", "->", text).replace("\x1b\0", " ")
+    assert srt.count("-->") == 1
 
 
 def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, capsys, monkeypatch):

@@ -3,8 +3,13 @@
 import dataclasses
 import html
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# How players' markup begins in SubRip: <i>, {\an8} and \N.
+_SRT_MARKUP = re.compile(r"<(?=.*>)|\{(?=.*\})|\\(?=[Nnh])")
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Transcript:
 
     def to_srt(self) -> str:
         """The segments as SubRip subtitles."""
-        cues = (_cue(segment, ",", lambda text: text.replace("-->", "->")) for segment in self.segments)
+        cues = (_cue(segment, ",", _escape_srt) for segment in self.segments)
         return "".join(f"{number}\n{cue}" for number, cue in enumerate(cues, 1))
 
     def to_vtt(self) -> str:
@@ -44,10 +49,13 @@ class Transcript:
 
 
 def _cue(segment: Segment, point: str, escape: Callable[[str], str]) -> str:
-    # A blank line would end the cue.
-    return (
-        f"{_clock(segment.start, point)} --> {_clock(segment.end, point)}\n{escape(' '.join(segment.text.split()))}\n\n"
-    )
+    text = " ".join(_CONTROL_CHARACTERS.sub(" ", segment.text).split())  # A blank line would end the cue.
+    return f"{_clock(segment.start, point)} --> {_clock(segment.end, point)}\n{escape(text)}\n\n"
+
+
+def _escape_srt(text: str) -> str:
+    """SubRip has no escapes, so an invisible character breaks up what would be markup."""
+    return _SRT_MARKUP.sub("\\g<0>\N{WORD JOINER}", re.sub("-{2,}>", "->", text))
 
 
 def _clock(time: float, point: str) -> str:
