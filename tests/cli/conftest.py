@@ -1,3 +1,5 @@
+import resource
+import subprocess
 import sys
 
 import pytest
@@ -23,6 +25,22 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.delenv("ORTGEN_MODEL", raising=False)
     monkeypatch.setenv("ONNXRUNTIME_INTRA_OP_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.fixture
+def cli_on_full_disk(cli):
+    """Runs a command line in a process whose files cannot grow beyond `room` bytes. Returns its status and stderr."""
+
+    def run(room, *arguments, stdin=b""):
+        result = subprocess.run(
+            [sys.executable, "-B", "-m", "ortgen", *map(str, arguments)],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+            input=stdin,
+            capture_output=True,
+        )
+        return result.returncode, result.stderr.decode()
+
     return run
 
 

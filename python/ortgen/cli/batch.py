@@ -3,19 +3,17 @@
 import argparse
 import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.progress import progress_bar
-from ortgen.tasks.batch.files import open_results, read_requests
+from ortgen.tasks.batch.files import Batch, open_results, read_requests
+from ortgen.tasks.batch.fingerprint import fingerprint
 from ortgen.tasks.batch.requests import complete_all
-from ortgen.tasks.ray_data import complete_on_ray
+from ortgen.tasks.ray_data import complete_on_ray, fingerprint_on_ray
 from ortgen.tasks.text.pipeline import batcher_of
-
-Results = Iterator[tuple[int, dict[str, Any]]]
 
 _SHOWN_FAILURES = 20
 _RAY_THREADS = 2
@@ -26,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="INPUT", type=Path, help='one object a line, with "prompt" or "messages" and any options')
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="one result a line")
-    add("--overwrite", action="store_true", help="discard what the output already holds")
+    add("--overwrite", action="store_true", help="replace what the output already holds, once the batch is complete")
     add(
         "--ray", action="store_true", help="spread the work over a running Ray cluster ($RAY_ADDRESS, or the local one)"
     )
@@ -42,18 +40,22 @@ def main(args: argparse.Namespace) -> int:
         raise ArgumentError(f"the output would overwrite the input, {args.input}")
     defaults = options.generation_options(args)
     pipeline = options.open_pipeline(args)
-    settings = {"model": _absolute(pipeline.id), "precision": args.precision, **defaults}
     if args.ray:
         _join_cluster()
+        model = fingerprint_on_ray(_absolute(pipeline.id), _ray_options(args))
     else:
-        batcher_of(pipeline)  # before the output is touched
+        model = fingerprint(batcher_of(pipeline).model)
+    batch = Batch(requests, defaults, model, {"model": _absolute(pipeline.id), "precision": args.precision})
 
     failures = 0
-    with open_results(args.output, requests, settings, overwrite=args.overwrite) as output:
+    with open_results(args.output, batch, overwrite=args.overwrite) as output:
         remaining = output.remaining()
         if done := len(requests) - len(remaining):
-            terminal.note(f"Resuming: {done} of {len(requests)} are already in {args.output}.")
-        results = _on_ray(args, remaining, defaults) if args.ray else complete_all(pipeline, remaining, defaults)
+            terminal.note(f"Resuming: {done} of {len(requests)} are already done.")
+        if args.ray and remaining:
+            results = complete_on_ray(_absolute(pipeline.id), _ray_options(args), remaining, defaults)
+        else:
+            results = complete_all(pipeline, remaining, defaults) if remaining else iter(())
         with progress_bar("Completing", len(requests), done) as advance:
             for line, result in results:
                 output.add(line, result)
@@ -79,9 +81,7 @@ def _join_cluster() -> None:
         raise ArgumentError("found no Ray cluster: start one with `ray start --head`, or set RAY_ADDRESS") from None
 
 
-def _on_ray(args: argparse.Namespace, requests: list[tuple[int, str]], defaults: dict[str, Any]) -> Results:
+def _ray_options(args: argparse.Namespace) -> dict[str, Any]:
     settings = options.pipeline_options(args)
     settings["threads"] = args.threads or _RAY_THREADS
-    settings |= {name: _absolute(settings[name]) for name in ("tokenizer", "draft") if settings[name]}
-    if requests:
-        yield from complete_on_ray(_absolute(options.open_pipeline(args).id), settings, requests, defaults)
+    return settings | {name: _absolute(settings[name]) for name in ("tokenizer", "draft") if settings[name]}

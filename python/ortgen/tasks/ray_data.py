@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ortgen._arguments import check_texts
 from ortgen._errors import ArgumentError, ModelError
-from ortgen.tasks.batch.requests import Request, complete_all
+from ortgen.tasks.batch.fields import Request, is_empty
+from ortgen.tasks.batch.fingerprint import fingerprint
+from ortgen.tasks.batch.requests import complete_all
 from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 
 Columns = dict[str, npt.NDArray[Any]]
@@ -22,20 +25,35 @@ _BLOCK_ROWS = 32
 class Completer:
     """A callable for `Dataset.map_batches`, which keeps one model in each actor.
 
-    It reads a "prompt" or a "messages" column, and adds "text", "finish_reason", "tokens_in", "tokens_out" and
-    "error", which is empty unless the row failed. `options` are keywords of `Pipeline.stream`, for every row; the
-    other keywords are `Pipeline`'s.
+    It reads each row's "prompt" or, if that is empty, its "messages", and adds "text", "finish_reason", "tokens_in",
+    "tokens_out" and "error", which is empty unless the row failed. `options` are keywords of `Pipeline.stream`, for
+    every row; `option_columns` names the columns that override them for one row. The other keywords are `Pipeline`'s.
     """
 
-    def __init__(self, spec: str, options: Mapping[str, Any] | None = None, **pipeline_options: Any) -> None:
+    def __init__(
+        self,
+        spec: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        option_columns: Sequence[str] = (),
+        **pipeline_options: Any,
+    ) -> None:
         self._pipeline = Pipeline(spec, **pipeline_options)
         self._options = options or {}
+        self._option_columns = check_texts(option_columns, "option_columns")
 
     def __call__(self, batch: Columns) -> Columns:
-        column = next((name for name in ("prompt", "messages") if name in batch), None)
-        if column is None:
+        columns = [name for name in ("prompt", "messages") if name in batch]
+        if not columns:
             raise ArgumentError(f'the dataset needs a "prompt" or a "messages" column; it has {", ".join(batch)}')
-        results = self._complete([{column: value} for value in batch[column]])
+        if absent := [name for name in self._option_columns if name not in batch]:
+            raise ArgumentError(f'option_columns names "{absent[0]}", but the dataset has {", ".join(batch)}')
+
+        def request(row: int) -> Request:
+            filled = [name for name in columns if not is_empty(batch[name][row])]
+            return {name: batch[name][row] for name in (*filled[:1], *self._option_columns)}
+
+        results = self._complete([request(row) for row in range(len(batch[columns[0]]))])
         return batch | {
             name: np.array([result.get(name, empty) for result in results], object if empty == "" else np.int64)
             for name, empty in _EMPTY_RESULT.items()
@@ -56,6 +74,23 @@ class _LineCompleter(Completer):
             return {"load_error": np.array([str(error)], object)}
         results = [json.dumps(result) for result in self._complete([json.loads(line) for line in batch["request"]])]
         return {"line": batch["line"], "result": np.array(results, object)}
+
+
+def fingerprint_on_ray(spec: str, pipeline_options: Mapping[str, Any]) -> str:
+    """The model's `fingerprint`, from a worker: this machine need not have the model."""
+    import ray
+
+    found: str | ModelError = ray.get(ray.remote(_fingerprint_or_error).remote(spec, dict(pipeline_options)))
+    if isinstance(found, ModelError):
+        raise found
+    return found
+
+
+def _fingerprint_or_error(spec: str, pipeline_options: dict[str, Any]) -> str | ModelError:
+    try:
+        return fingerprint(batcher_of(Pipeline(spec, **pipeline_options)).model)
+    except (RuntimeError, OSError) as error:
+        return ModelError(f"on a Ray worker: {error}")
 
 
 def complete_on_ray(
