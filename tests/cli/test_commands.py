@@ -5,10 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from ortgen.cli import main
 from support.oracle import log_softmax
@@ -65,6 +67,48 @@ def test_utf16_without_a_mark_is_named(cli, pipeline, command):
 def test_chat_forgets_the_oldest_turns_when_the_context_is_full(cli, pipeline):
     status, _, err = cli("chat", pipeline.id, "-n", 2, stdin=(b"z" * 200 + b"\n") * 4)
     assert (status, err.count("reply:"), err.count("oldest 2 messages")) == (0, 4, 2)
+
+
+def test_a_full_chat_drops_enough_for_the_cache_to_serve_many_turns(cli, pipeline):
+    _, _, err = cli("chat", pipeline.id, "-n", 2, stdin="".join(f"{i} zzzzzz\n" for i in range(60)).encode())
+    turns = re.findall(r"prompt: (\d+) tokens(?:, (\d+) cached)?", err[err.index("context is full") :])
+    read_again = [int(cached or 0) < int(length) / 2 for length, cached in turns]
+    assert len(turns) > 30
+    assert sum(read_again) <= len(turns) / 5
+
+
+def test_chat_has_help_and_bye(cli, pipeline):
+    status, out, err = cli("chat", pipeline.id, stdin=b"/help\n/bye\nunread\n")
+    assert (status, out, "/clear" in err, "/bye" in err) == (0, "", True, True)
+
+
+def test_control_codes_in_names_and_configs_are_spelt_out(cli, tiny_fp32):
+    escape, spelt = "\x1b]0;x\x07\x9b\r\u202e", r"\x1b]0;x\x07\x9b"
+    folder = shutil.copytree(tiny_fp32, Path("model"))
+    config = json.loads((folder / "genai_config.json").read_text())
+    config["model"] |= {"type": escape, escape: 1}
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    with warnings.catch_warnings(action="always"):
+        for arguments in (["info", folder], ["score", folder, escape], ["info", folder, escape], ["info", escape]):
+            _, out, err = cli(*arguments)
+            assert spelt in err
+            assert (out + err).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("scale", [1e6, np.nan])
+def test_a_perplexity_that_json_cannot_hold_is_null(cli, tiny_checkpoint, tiny_fp32, scale):
+    norm = load_file(tiny_checkpoint / "model.safetensors")["model.norm.weight"]
+    for path in shutil.copytree(tiny_fp32, Path("out")).glob("model.onnx*"):
+        path.write_bytes(path.read_bytes().replace(norm.tobytes(), (norm * np.float32(scale)).tobytes()))
+    status, out, _ = cli("score", "out", "-", "--json", stdin=b"The quick brown fox")
+    assert (status, json.loads(out, parse_constant=pytest.fail)["perplexity"]) == (0, None)
+
+
+def test_converting_onto_a_full_disk_keeps_the_old_model(cli_on_full_disk, tiny_checkpoint, tiny_int8):
+    old = shutil.copytree(tiny_int8, Path("old").absolute())
+    status, err = cli_on_full_disk(50_000, "convert", tiny_checkpoint, "-o", old, "--precision=fp32")
+    assert (status, err.splitlines()[-1]) == (1, f"ortgen: error: cannot write {old}: File too large")
+    assert {p.name: p.read_bytes() for p in old.iterdir()} == {p.name: p.read_bytes() for p in tiny_int8.iterdir()}
 
 
 def test_score_covers_every_token_once(cli, pipeline, tiny_oracle):

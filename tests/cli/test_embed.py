@@ -1,8 +1,12 @@
 """`ortgen embed`."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from support.encoders import embeddings, make_encoder, make_texts
@@ -47,3 +51,39 @@ def test_mistakes(cli, embedder, tmp_path, arguments, cause):
 def test_serve_refuses_options_for_a_text_model_that_is_absent(cli, embedder):
     status, _, err = cli("serve", "--port", 0, "--embedding-model", embedder, "--device", "cuda")
     assert (status, "--device applies to the text model" in err) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["old.npy", "old.jsonl"])
+def test_a_full_disk_keeps_the_old_file(cli_on_full_disk, embedder, name):
+    Path(name).write_text("old")
+    result = cli_on_full_disk(200, "embed", embedder, *["w1"] * 300, "-o", name)
+    assert (result, Path(name).read_text()) == ((1, f"ortgen: error: {name}: File too large\n"), "old")
+    assert sorted(path.name for path in Path().iterdir()) == ["model", name]
+
+
+def test_an_output_keeps_its_link_and_its_mode(cli, embedder):
+    Path("real").write_text("old")
+    Path("real").chmod(0o640)
+    Path("link.npy").symlink_to("real")
+    assert cli("embed", embedder, "w1", "-o", "link.npy")[0] == cli("embed", embedder, "w1", "-o", "new.npy")[0] == 0
+    np.testing.assert_allclose(np.load("real"), embeddings(["w1"]), atol=1e-5)
+    assert (Path("link.npy").is_symlink(), Path("real").stat().st_mode & 0o777) == (True, 0o640)
+    assert Path("new.npy").stat().st_mode == Path("stdin").stat().st_mode  # As the umask has it.
+
+
+def test_an_output_may_be_a_named_pipe(cli, embedder):
+    os.mkfifo(pipe := Path("pipe.jsonl"))
+    with ThreadPoolExecutor(1) as reader:
+        received = reader.submit(pipe.read_text)
+        assert cli("embed", embedder, "w1", "-o", pipe)[0] == 0
+    assert (json.loads(received.result())["text"], pipe.is_fifo()) == ("w1", True)
+
+
+def test_an_embedding_of_nan_is_null(cli, embedder):
+    model = onnx.load(embedder / "model.onnx")
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(tensor.dims, np.nan, np.float32), tensor.name))
+    onnx.save(model, embedder / "model.onnx")
+    _, out, err = cli("embed", embedder, "w1")
+    assert (json.loads(out), "NaN or infinity for 1 of 1" in err) == ({"text": "w1", "embedding": None}, True)

@@ -19,7 +19,7 @@ _PIPE_CLOSED = 141
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"ortgen: error: {message} (see `{self.prog} --help`)\n")
+        self.exit(2, f"ortgen: error: {terminal.printable(message)} (see `{self.prog} --help`)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,9 +1,10 @@
-"""Talk with a model. /clear forgets the conversation, Ctrl-C stops a reply, and /exit or Ctrl-D leaves."""
+"""Talk with a model. /help lists the commands, Ctrl-C stops a reply, and /bye or Ctrl-D leaves."""
 
 import argparse
 import bisect
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,13 @@ from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 from ortgen.tasks.text.prompts import make_prompt
 
 Conversation = list[dict[str, str]]
+
+_HELP = (
+    "/clear  forget the conversation",
+    "/help   list the commands (also /?)",
+    "/bye    leave (also /exit, /quit and Ctrl-D)",
+    "Ctrl-C  stop a reply",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +40,15 @@ def main(args: argparse.Namespace) -> None:
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
     for line in _typed_lines(pipeline.id) if is_interactive else piped_lines():
-        if line in ("/exit", "/quit"):
+        if line in ("/bye", "/exit", "/quit"):
             return
         if line == "/clear":
             conversation = []
+        elif line in ("/help", "/?"):
+            for entry in _HELP:
+                terminal.note(entry)
+        elif is_interactive and re.fullmatch("/[A-Za-z]+", line):
+            terminal.note(f"{line} is not a command; /help lists them")
         elif line:
             try:
                 conversation = _fit(pipeline, [*conversation, {"role": "user", "content": line}], settings)
@@ -68,7 +81,10 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
 
 
 def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any]) -> Conversation:
-    """Drop the oldest exchanges until there is room for a reply."""
+    """If a reply has no room, drop the older half of the exchanges.
+
+    After a drop the prefix cache is of no use and the rest is read again, so one drop must last for many turns.
+    """
     limit = batcher_of(pipeline).max_tokens
     room = limit - min(settings["max_new_tokens"], limit // 4)
 
@@ -76,9 +92,14 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
     def length_from(start: int) -> int:
         return len(make_prompt(batcher_of(pipeline).tokenizer, conversation[start:], settings.get("system")).tokens)
 
-    start = 0
+    def first_within(length: int) -> int:
+        return 2 * bisect.bisect_left(range(0, newest, 2), True, key=lambda at: length_from(at) <= length)
+
+    start, newest = 0, len(conversation) - 1
     if length_from(0) > room:
-        start = 2 * bisect.bisect_left(range(0, len(conversation) - 1, 2), True, key=lambda at: length_from(at) <= room)
+        halfway = (length_from(newest) + room) // 2
+        # The last exchange stays if it can, since the new message is likely to refer to it.
+        start = max(first_within(room), min(first_within(halfway), newest - 2))
     if (length := length_from(start)) >= limit:
         raise ArgumentError(f"that message makes a prompt of {length} tokens; with its reply it must fit in {limit}")
     if start:
@@ -89,7 +110,7 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
 def _typed_lines(name: str) -> Iterator[str]:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (importing it gives input() editing and history)
-    terminal.note(f"Chatting with {name}. /clear starts over, Ctrl-C stops a reply, Ctrl-D leaves.")
+    terminal.note(f"Chatting with {name}. /help lists the commands, Ctrl-C stops a reply, Ctrl-D leaves.")
     try:
         while True:
             yield input("\n>>> ").strip()

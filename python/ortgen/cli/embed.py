@@ -12,6 +12,7 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import read_lines
 from ortgen.cli.progress import progress_bar
+from ortgen.sources.outputs import replacing
 from ortgen.tasks.encoding.encoder import Encoder, runner_of
 from ortgen.tasks.encoding.pooling import Floats
 
@@ -47,14 +48,17 @@ def main(args: argparse.Namespace) -> None:
             vectors[start : start + len(some)] = encoder.embed(some)
             advance(len(some))
 
+    if broken := np.count_nonzero(~np.isfinite(vectors).all(axis=1)):
+        terminal.note(f"ortgen: warning: the model gave NaN or infinity for {broken} of {len(texts)} texts")
     if args.output is None:
         sys.stdout.writelines(_json_lines(texts, vectors))
         return
-    if args.output.suffix == ".npy":
-        np.save(args.output, vectors)
-    else:
-        with args.output.open("w") as file:
-            file.writelines(_json_lines(texts, vectors))
+    with replacing(args.output) as file:
+        if args.output.suffix == ".npy":  # Not np.save, whose error for a failed write does not give the cause.
+            np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(vectors))
+            file.write(vectors.data)
+        else:
+            file.writelines(line.encode() for line in _json_lines(texts, vectors))
     terminal.note(f"Wrote {len(texts)} embeddings of {vectors.shape[1]} dimensions to {args.output}")
 
 
@@ -72,4 +76,5 @@ def _read_texts(args: argparse.Namespace) -> list[str]:
 
 def _json_lines(texts: list[str], vectors: Floats) -> Iterator[str]:
     for text, vector in zip(texts, vectors, strict=True):
-        yield json.dumps({"text": text, "embedding": vector.tolist()}) + "\n"
+        embedding = vector.tolist() if np.isfinite(vector).all() else None  # JSON has no NaN.
+        yield json.dumps({"text": text, "embedding": embedding}) + "\n"

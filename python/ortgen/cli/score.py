@@ -3,11 +3,13 @@
 import argparse
 import json
 import math
+import sys
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options
 from ortgen.cli.inputs import read_input
 from ortgen.cli.progress import progress_bar
+from ortgen.sources.outputs import valid_json
 from ortgen.tasks.text.pipeline import batcher_of
 from ortgen.tasks.text.prompts import text_prompt
 
@@ -45,7 +47,9 @@ def main(args: argparse.Namespace) -> None:
             total += math.fsum(logprobs.tolist())
             advance(len(logprobs))
     loss = -total / scored
+    perplexity = math.inf if loss > math.log(sys.float_info.max) else math.exp(loss)
     if args.json:
-        print(json.dumps({"perplexity": math.exp(loss), "nats_per_token": loss, "tokens": scored, "window": window}))
+        result = {"perplexity": perplexity, "nats_per_token": loss, "tokens": scored, "window": window}
+        print(json.dumps(valid_json(result)))
     else:
-        print(f"perplexity {math.exp(loss):.3f} ({loss:.4f} nats a token, over {scored} tokens)")
+        print(f"perplexity {perplexity:.3f} ({loss:.4f} nats a token, over {scored} tokens)")

@@ -10,6 +10,7 @@ from pathlib import Path
 from ortgen.tasks.text.completion import Completion
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROLS_AND_BIDI = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def prepare_streams() -> None:
@@ -30,9 +31,15 @@ def finish_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def note(text: str) -> None:
+def printable(text: str) -> str:
+    """One line in which control codes, such as a file's name or a config may hold, are spelt out as in Python."""
+    return _CONTROLS_AND_BIDI.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def note(text: str, *, dim: bool = False) -> None:
     """Write a line to stderr."""
-    print(text, file=sys.stderr, flush=True)
+    line = printable(text)
+    print(f"\x1b[2m{line}\x1b[0m" if dim and sys.stderr.isatty() else line, file=sys.stderr, flush=True)
 
 
 def write_text(pieces: Iterable[str]) -> None:
@@ -60,12 +67,12 @@ def report(completion: Completion) -> None:
         line = f"{prompt} | {reply} | {completion.latency_ms:.0f} ms"
     if completion.finish_reason == "length":
         line += " | cut at the token limit"
-    note(f"\x1b[2m{line}\x1b[0m" if sys.stderr.isatty() else line)
+    note(line, dim=True)
 
 
 def print_table(rows: Iterable[Iterable[object]]) -> None:
     """Write rows to stdout in aligned columns, never wrapped."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

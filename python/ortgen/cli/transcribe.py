@@ -22,7 +22,7 @@ _FORMATS: dict[str, Callable[[Transcript], str]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
     add = parser.add_argument
-    add("file", metavar="FILE", help="WAV, FLAC, MP3, M4A, Ogg or WebM, or - for standard input")
+    add("file", metavar="FILE", help="an audio or video file, or - for standard input")
     add("--format", choices=_FORMATS, default="txt", help="default: %(default)s")
     add("--language", metavar="CODE", help="the spoken language, such as de (default: detect it)")
     add("--task", choices=TASKS, default=TASKS[0], help="translate writes English (default: %(default)s)")
