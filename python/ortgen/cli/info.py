@@ -11,6 +11,7 @@ from ortgen._version import __version__
 from ortgen.api.devices import available_devices
 from ortgen.cli import options, terminal
 from ortgen.runtime.library import default_threads, load_runtime
+from ortgen.runtime.providers import cuda_problem
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +28,8 @@ def main(args: argparse.Namespace) -> None:
         "devices": available_devices(),
         "default_threads": default_threads(),
     }
+    if problem := cuda_problem():
+        system["cuda_problem"] = problem
     model = dataclasses.asdict(options.load_model(args).info) if args.model or os.environ.get("ORTGEN_MODEL") else None
     if args.json:
         print(json.dumps(system | {"model": model}, default=str))

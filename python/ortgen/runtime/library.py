@@ -1,7 +1,6 @@
 """Finding ONNX Runtime's library, and how many threads to give it."""
 
 import functools
-import importlib.util
 import math
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError
+from ortgen.runtime.wheels import wheel_library, why_files_are_missing
 
 
 @functools.cache
@@ -21,13 +21,10 @@ def library_path() -> Path:
     """ONNX Runtime's shared library: the one that the environment names, or else the installed wheel's."""
     if named := os.environ.get("ONNXRUNTIME_SHARED_LIBRARY_PATH"):
         return Path(named)
-    # Found without importing the package, whose extension is a second copy of the runtime.
-    package = importlib.util.find_spec("onnxruntime")
-    for folder in (package and package.submodule_search_locations) or []:
-        for pattern in ("libonnxruntime.so*", "libonnxruntime*.dylib"):
-            if found := sorted(Path(folder, "capi").glob(pattern), key=lambda path: path.stat().st_mtime):
-                return found[-1]
-    raise ModelError("ONNX Runtime was not found: run `pip install onnxruntime` or set ONNXRUNTIME_SHARED_LIBRARY_PATH")
+    if found := wheel_library():
+        return found
+    absent = "ONNX Runtime was not found: run `pip install onnxruntime` or set ONNXRUNTIME_SHARED_LIBRARY_PATH"
+    raise ModelError(why_files_are_missing() or absent)
 
 
 def integer_variable(name: str, minimum: int) -> int | None:
