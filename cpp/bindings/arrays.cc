@@ -1,5 +1,7 @@
 #include "bindings/arrays.h"
 
+#include <algorithm>
+#include <cmath>
 #include <new>
 #include <string>
 #include <utility>
@@ -36,10 +38,18 @@ std::vector<int32_t> narrow(const py::array& array, std::string_view what) {
   return tokens;
 }
 
+bool holds_whole_numbers(const py::array& array) {
+  const Packed<double> packed(array);
+  return std::all_of(packed.data(), packed.data() + packed.size(),
+                     [](double value) { return std::abs(value) < 0x1p53 && value == std::trunc(value); });
+}
+
 std::vector<int32_t> flat_tokens(const py::array& array, std::string_view what) {
   if (array.size() == 0) return {};  // NumPy types an empty list as float64.
   if (array.dtype().kind() == 'i') return narrow<int64_t>(array, what);
   if (array.dtype().kind() == 'u') return narrow<uint64_t>(array, what);
+  // Joining ids to an empty list, or to np.zeros, makes floats of them.
+  if (array.dtype().kind() == 'f' && holds_whole_numbers(array)) return narrow<int64_t>(array, what);
   throw ArgumentError(what, " must be integer token ids of at most 32 bits; got ", text_of(array.dtype()), " values");
 }
 

@@ -81,6 +81,7 @@ PreparedGraph read_graph(const Reader& read) {
   GraphTraits& traits = graph.traits;
   read("attends_by_length", traits.attends_by_length)("cache_in_place", traits.cache_in_place);
   read("shares_conditioning", traits.shares_conditioning)("rotary_switch_length", traits.rotary_switch_length);
+  read("scales_per_run", traits.scales_per_run);
   if (const Reader limit = read["position_limit"]) {
     traits.position_limit.emplace();
     limit("positions", traits.position_limit->positions)("cause", traits.position_limit->cause);

@@ -1,6 +1,7 @@
 #include "generation/continuation.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "model/model.h"
 
@@ -24,6 +25,7 @@ void Continuation::rewind(size_t length) {
 
 void Continuation::draft(size_t room, size_t batch_size) {
   if (!params_->drafts() || !row_.is_decoding() || row_.draft_length() > 0) return;
+  const Stopwatch stopwatch(stats_->draft_ms);
   set_draft(room > 0 ? propose(room, batch_size) : std::vector<int32_t>{});
 }
 
@@ -34,13 +36,32 @@ void Continuation::set_draft(std::span<const int32_t> draft) {
   row_.set_draft(draft);
   ++(draft.empty() ? stats_->standard_fallback_steps : stats_->rounds);
   stats_->draft_tokens_proposed += draft.size();
+  round_ = {.proposed = draft.size()};
+  if (in_round()) stats_->last_draft_length = draft.size();
 }
 
 int32_t Continuation::pick() { return picker_.pick(row_.logits(), history()); }
 
-void Continuation::push(int32_t token) { stats_->draft_tokens_accepted += row_.push(token); }
+void Continuation::push(int32_t token) {
+  if (row_.push(token)) {
+    ++round_.accepted;
+    ++stats_->draft_tokens_accepted;
+  } else if (in_round()) {
+    complete_round();
+  }
+}
+
+void Continuation::complete_round() {
+  const auto [proposed, accepted] = std::exchange(round_, {});
+  SpeculativeStats& stats = *stats_;
+  ++(accepted == proposed ? stats.full_accept_rounds
+     : accepted > 0       ? stats.partial_accept_rounds
+                          : stats.zero_accept_rounds);
+  ++stats.acceptance_lengths[std::min(accepted, stats.acceptance_lengths.size() - 1)];
+}
 
 void Continuation::restart_search() {
+  round_ = {};
   picker_ = TokenPicker(params_->rules, index_);
   lookup_.forget_guess();
   if (model_drafter_) model_drafter_->forget_guess();

@@ -34,8 +34,15 @@ class Continuation {
   // Chooses the next token and uses up the logits. Follow it with push() or row().drop_logits().
   int32_t pick();
   void push(int32_t token);
+  // Whether some of a draft has yet to be accepted or replaced.
+  bool in_round() const { return round_.proposed > 0; }
 
  private:
+  struct Round {
+    size_t proposed = 0, accepted = 0;
+  };
+
+  void complete_round();
   void restart_search();
   std::vector<int32_t> propose(size_t room, size_t batch_size);
 
@@ -44,6 +51,7 @@ class Continuation {
   SpeculativeStats* stats_;
   Row row_;
   size_t prompt_length_ = 0;
+  Round round_;
   TokenPicker picker_;
   LookupDrafter lookup_;
   std::unique_ptr<ModelDrafter> model_drafter_;

@@ -87,7 +87,7 @@ void Engine::feed(std::span<Turn* const> running) {
     ends.push_back(works.size());
   }
   try {
-    if (!works.empty()) run_pass(*model_, context_, works);
+    count_pass(speculative_stats_, works, [&] { run_pass(*model_, context_, works); });
   } catch (const std::exception& error) {
     if (is_interruption_(error)) throw;
     // A failed pass loses no token, so each turn can try alone, and only those at fault fail.

@@ -42,7 +42,7 @@ void Generator::set_conditionings(std::vector<SharedConditioning> conditionings)
 }
 
 void Generator::append_tokens(Prompts prompts) {
-  check_running();
+  context_.check_running();
   const PromptBatch batch = checked_prompt(std::move(prompts));
   const size_t old_length = length_;
   try {
@@ -60,7 +60,7 @@ void Generator::append_tokens(Prompts prompts) {
 }
 
 void Generator::rewind_to(size_t length) {
-  check_running();
+  context_.check_running();
   if (length > length_) throw ArgumentError("cannot rewind to ", length, " tokens: there are only ", length_);
   if (length == 0) return clear();
   if (entries_.size() > 1 || !beams_.empty()) {
@@ -78,8 +78,9 @@ void Generator::rewind_to(size_t length) {
 }
 
 bool Generator::is_done() const {
-  check_running();
-  return length_ > 0 && (all_finished() || length_ >= limit());
+  context_.check_running();
+  // A prompt that fills max_length is not done: the loop goes on to generate_next_token, which says what is wrong.
+  return length_ > 0 && (all_finished() || (length_ >= limit() && length_ > prompt_width_));
 }
 
 size_t Generator::sequence_count() const {
@@ -119,16 +120,16 @@ void Generator::activate_adapter(const Adapters& adapters, const std::string& na
   }
 }
 
-bool Generator::all_finished() const { return std::ranges::all_of(entries_, &Entry::finished); }
-
-void Generator::check_running() const {
-  if (context_.terminated()) {
-    throw ArgumentError("the session is terminated; set_runtime_option('terminate_session', '0') resumes it");
-  }
+SpeculativeStats Generator::speculative_stats() const {
+  SpeculativeStats stats = stats_;
+  for (const Entry& entry : entries_) stats.active_rounds += !entry.finished && entry.continuation.in_round();
+  return stats;
 }
 
+bool Generator::all_finished() const { return std::ranges::all_of(entries_, &Entry::finished); }
+
 void Generator::check_prompted(const char* call) const {
-  check_running();
+  context_.check_running();
   if (length_ == 0) throw ArgumentError(call, " needs a prompt: call append_tokens first, or set params.input_ids");
 }
 
@@ -140,7 +141,14 @@ PromptBatch Generator::checked_prompt(Prompts prompts) const {
   if (length_ > 0 && batch.rows.size() > 1) {
     throw ArgumentError("cannot append ", batch.rows.size(), " rows to a generator that has 1");
   }
-  if (length_ + batch.width >= options().max_length) {
+  if (length_ + batch.width > options().max_length) {
+    throw ArgumentError("input_ids size (", batch.width, ") + current sequence length (", length_,
+                        ") exceeds max length (", options().max_length,
+                        "), which leaves no room to generate: shorten the prompt, or raise max_length (",
+                        options().max_length, ")");
+  }
+  // Today's API takes a prompt that fills max_length, for its logits.
+  if (keeps_eos() && length_ + batch.width == options().max_length) {
     throw ArgumentError("the prompt has ", length_ + batch.width,
                         " tokens, which leaves no room to generate: it must be shorter than max_length (",
                         options().max_length, ")");

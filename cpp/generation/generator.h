@@ -48,7 +48,7 @@ class Generator {
   void activate_adapter(const Adapters& adapters, const std::string& name);
   RunContext& context() { return context_; }
   const Model& model() const { return *params_.model; }
-  const SpeculativeStats& speculative_stats() const { return stats_; }
+  SpeculativeStats speculative_stats() const;
 
  private:
   struct Entry {
@@ -64,7 +64,6 @@ class Generator {
   bool all_finished() const;
   // An idle row is left out of the passes. `finished` is all_finished(), which is too slow to ask for each row.
   bool is_idle(size_t entry, bool finished) const { return entries_[entry].finished && !finished; }
-  void check_running() const;
   void check_prompted(const char* call) const;
 
   PromptBatch checked_prompt(Prompts prompts) const;

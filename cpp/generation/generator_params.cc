@@ -15,8 +15,11 @@ GeneratorParams::GeneratorParams(std::shared_ptr<const Model> for_model) : model
 void GeneratorParams::check() const {
   const SearchOptions& options = rules.options;
   if (const size_t limit = model->spec().context_length; options.max_length == 0 || options.max_length > limit) {
-    throw ArgumentError("max_length must be between 1 and the model's context length of ", limit, "; got ",
-                        options.max_length);
+    throw ArgumentError(
+        "max_length must be between 1 and the model's context length of ", limit, "; got ", options.max_length,
+        options.max_length == 0 ? ""
+                                : concat(". max_length (", options.max_length,
+                                         ") cannot be greater than model context_length (", limit, ")"));
   }
   options.check();
   speculative.check(*model);

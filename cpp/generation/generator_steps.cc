@@ -42,8 +42,8 @@ void Generator::generate_next_token() {
   check_prompted("generate_next_token");
   if (length_ >= limit()) {
     throw ArgumentError("generate_next_token was called at ", length_, " tokens, the limit that ",
-                        limit() == options().max_length ? "max_length" : "max_new_tokens",
-                        " sets; check is_done first");
+                        limit() == options().max_length ? "max_length" : "max_new_tokens", " sets; ",
+                        length_ == prompt_width_ ? "the prompt leaves no room to generate" : "check is_done first");
   }
   awaits_token_ = false;
   if (all_finished()) {
@@ -107,14 +107,14 @@ Row& Generator::slot(size_t index) {
 }
 
 void Generator::ensure_logits() {
-  const bool finished = all_finished(), done = is_done();
+  const bool finished = all_finished(), done = finished || length_ >= limit();
   std::vector<Work> works;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     if (is_idle(entry, finished)) continue;
     if (!done) entries_[entry].continuation.draft(limit() - length_ - 1, entries_.size());
     for (Row* row : rows_of(entry)) works.push_back({row});
   }
-  feed(works);
+  params_.drafts() ? count_pass(stats_, works, [&] { feed(works); }) : feed(works);
   if (pass_end_ < length_) pass_begin_ = std::exchange(pass_end_, length_);
 }
 

@@ -33,6 +33,7 @@ LookupDrafter::LookupDrafter() {
 
 std::vector<int32_t> LookupDrafter::propose(std::span<const int32_t> tokens, const SpeculativeOptions& options,
                                             DraftLimits limits, SpeculativeStats& stats) {
+  const Stopwatch stopwatch(stats.lookup_ms);
   mark_guess(tokens);
   const Match match = find_match(tokens, kLongestMatch);
   if (match.length < options.ngram_size) {
@@ -53,6 +54,7 @@ std::vector<int32_t> LookupDrafter::propose(std::span<const int32_t> tokens, con
     chance *= chance_after(match.length + i);
     if (i < limits.min_tokens || chance >= limits.break_even) draft.push_back(guess_.back());
   }
+  stats.ngram_lookup_tokens_proposed += draft.size();
   return draft;
 }
 

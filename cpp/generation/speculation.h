@@ -1,6 +1,8 @@
 // The settings and counters of speculative decoding.
 #pragma once
 
+#include <array>
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -37,6 +39,31 @@ struct SpeculativeStats {
   size_t draft_forward_passes = 0;
   size_t ngram_lookup_hits = 0;
   size_t ngram_lookup_misses = 0;
+  size_t ngram_lookup_tokens_proposed = 0;
+  size_t last_draft_length = 0;
+
+  // A round is complete once a token follows what was accepted of its draft. An EOS or a rewind interrupts it.
+  size_t full_accept_rounds = 0;
+  size_t partial_accept_rounds = 0;
+  size_t zero_accept_rounds = 0;
+  size_t active_rounds = 0;
+  std::array<size_t, 8> acceptance_lengths{};  // Complete rounds by tokens accepted. The last holds all the longer.
+
+  size_t verify_passes = 0;  // The target's, with a draft
+  size_t plain_passes = 0;   // and without.
+  double verify_ms = 0, plain_ms = 0, draft_ms = 0, lookup_ms = 0;
+};
+
+// Adds its lifetime to a total of milliseconds.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double& total_ms) : total_ms_(total_ms) {}
+  ~Stopwatch() { total_ms_ += std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  double& total_ms_;
+  Clock::time_point start_ = Clock::now();
 };
 
 // How long a draft is worth making.

@@ -18,13 +18,16 @@ Feed to_feed(const Work& work, const Model& model) {
 }
 
 // Decoding rows all go at once; they cost one token each, or a short draft.
-std::vector<Work> next_chunk(std::span<const Work> works, size_t chunk_size) {
+std::vector<Work> next_chunk(const Model& model, std::span<const Work> works, size_t chunk_size) {
   std::vector<Work> chunk;
+  size_t room = chunk_size;
   for (const Work& work : works) {
     size_t tokens = work.row->unfed().size();
     if (!work.row->is_decoding()) {
       tokens = std::min(tokens, chunk_size);
-      chunk_size -= tokens;
+      // Where the cuts change the result, a prompt waits to be cut where it would be alone.
+      if (tokens > room) tokens = model.main_graph().traits().scales_per_run ? 0 : room;
+      room -= tokens;
     }
     if (tokens > 0) chunk.push_back({work.row, tokens, work.visit});
   }
@@ -55,11 +58,21 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
 void feed_until_logits(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
                        const InterruptCheck& check_interrupt) {
   for (size_t passes = 0;; ++passes) {
-    const std::vector<Work> chunk = next_chunk(works, chunk_size);
+    const std::vector<Work> chunk = next_chunk(model, works, chunk_size);
     if (chunk.empty()) return;
     if (passes > 0 && check_interrupt) check_interrupt();
     run_pass(model, context, chunk);
   }
+}
+
+void count_pass(SpeculativeStats& stats, std::span<const Work> works, const std::function<void()>& feed) {
+  const auto is_fed = [](const Work& work) { return !work.row->has_logits(); };
+  const auto verifies = [&](const Work& work) { return is_fed(work) && work.row->draft_length() > 0; };
+  if (std::ranges::none_of(works, is_fed)) return;
+  const bool is_verification = std::ranges::any_of(works, verifies);
+  const Stopwatch stopwatch(is_verification ? stats.verify_ms : stats.plain_ms);
+  feed();
+  ++(is_verification ? stats.verify_passes : stats.plain_passes);
 }
 
 size_t visiting_chunk_size(const Model& model) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "generation/row.h"
+#include "generation/speculation.h"
 
 namespace ortgen {
 
@@ -31,6 +32,9 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
 // Runs passes of at most `chunk_size` prompt tokens until every row has its logits; Work::tokens is ignored.
 void feed_until_logits(const Model& model, RunContext& context, std::span<const Work> works, size_t chunk_size,
                        const InterruptCheck& check_interrupt);
+
+// Calls `feed` if any of these rows lacks logits, and counts that as a pass of the target model.
+void count_pass(SpeculativeStats& stats, std::span<const Work> works, const std::function<void()>& feed);
 
 // A chunk size for rows with a visitor, small enough that one chunk's logits take a few tens of megabytes.
 size_t visiting_chunk_size(const Model& model);

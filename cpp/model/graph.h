@@ -29,6 +29,8 @@ struct GraphTraits {
   bool attends_by_length = false;
   // The cache touches no other operator, so one buffer can be both past and present.
   bool cache_in_place = false;
+  // Activations are quantised with one scale for a whole run, so each token affects the others in it.
+  bool scales_per_run = false;
   // A batch of any size can attend to the tensors of one conditioning.
   bool shares_conditioning = false;
   // The graph takes other rotary tables once the mask is wider than this. 0 if it never does.

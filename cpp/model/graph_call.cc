@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/graph_contract.h"
 #include "model/run_context.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
@@ -28,10 +29,6 @@ size_t host_bytes(std::span<const Ort::Value> values) {
   return bytes;
 }
 
-void check_not_terminated(const RunContext& context) {
-  if (context.terminated()) throw ArgumentError("the session is terminated: set terminate_session to '0' to go on");
-}
-
 // A binding merges outputs of one name, which would leave a buffer unwritten and shift the indices of the rest.
 void check_distinct(std::span<const char* const> outputs) {
   std::vector<std::string_view> names(outputs.begin(), outputs.end());
@@ -55,7 +52,7 @@ size_t GraphCall::output(const std::string& name, Ort::Value value) {
 }
 
 std::vector<Ort::Value> GraphCall::run(int graph_id) {
-  check_not_terminated(context_);
+  context_.check_running();
   check_distinct(output_names_);
   add_context_inputs();
   Device& device = *session_.device();
@@ -67,7 +64,7 @@ std::vector<Ort::Value> GraphCall::run(int graph_id) {
     // RunWithBinding ignores adapters.
     context_.has_adapters() ? run_unbound(options) : run_bound(options);
   } catch (const Ort::Exception&) {
-    check_not_terminated(context_);
+    context_.check_running();
     if (!context_.has_adapters()) check_inputs_are_complete();
     throw;
   }
@@ -84,14 +81,20 @@ bool GraphCall::has_input(const std::string& name) const {
 
 void GraphCall::add_context_inputs() {
   for (const auto& [name, tensor] : context_.inputs()) {
-    if (!has_input(name)) input(name, tensor_view(tensor));
+    const auto given = std::ranges::find(input_names_, name);
+    if (given == input_names_.end()) {
+      input(name, tensor_view(tensor));
+    } else if (is_unnamed_logits_to_keep(*session_.find_input(name))) {
+      inputs_[given - input_names_.begin()] = tensor_view(tensor);  // Its meaning was a guess, so the caller's wins.
+    }
   }
 }
 
 void GraphCall::check_inputs_are_complete() const {
   for (const TensorInfo& needed : session_.inputs()) {
     if (!has_input(needed.name)) {
-      throw ModelError("the model needs the input '", needed.name, "' ", shape_text(needed.shape),
+      throw ModelError("Missing Input: ", needed.name, ". The model needs the input '", needed.name, "' ",
+                       shape_text(needed.shape),
                        ", which ortgen does not know how to fill: give it with set_model_input or an adapter");
     }
   }

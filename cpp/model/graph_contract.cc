@@ -25,6 +25,12 @@ std::optional<TensorInfo> declared_input(const Session& session, std::initialize
   return std::nullopt;
 }
 
+std::optional<TensorInfo> logits_to_keep_input(const Session& session) {
+  if (auto named = declared_input(session, {kLogitsToKeep, kNumLogitsToKeep})) return named;
+  const auto found = std::ranges::find_if(session.inputs(), is_unnamed_logits_to_keep);
+  return found == session.inputs().end() ? std::nullopt : std::optional(*found);
+}
+
 std::set<std::string> layer_names(std::initializer_list<std::string> patterns, size_t layers) {
   std::set<std::string> names;
   for (const std::string& pattern : patterns) {
@@ -67,13 +73,14 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
       token_type_ids(declared_input(session, {spec.names.token_type_ids})),
       cache_position(declared_input(session, {kCachePosition})),
       use_cache_branch(declared_input(session, {kUseCacheBranch})),
-      logits_to_keep(declared_input(session, {kLogitsToKeep, kNumLogitsToKeep})),
+      logits_to_keep(logits_to_keep_input(session)),
       logit_rows(declared_input(session, {kLogitRows})) {
   if (spec.conditioning) {
     features = declared_input(session, {spec.conditioning->input});
     for (const TensorLink& link : spec.conditioning->links) read_link(session, link, spec.layers, *this);
   }
-  const std::set<std::string> managed = managed_inputs(spec);
+  std::set<std::string> managed = managed_inputs(spec);
+  if (logits_to_keep) managed.insert(logits_to_keep->name);
   for (const TensorInfo& input : session.inputs()) {
     if (!managed.contains(input.name) && !input.name.starts_with(kOwnPrefix)) unknown_inputs.push_back(input);
   }
@@ -91,6 +98,11 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
       other_outputs.push_back(output.name);
     }
   }
+}
+
+bool is_unnamed_logits_to_keep(const TensorInfo& input) {
+  const bool is_integer = input.type == ElementType::kInt64 || input.type == ElementType::kInt32;
+  return input.name.starts_with("onnx::Neg_") && is_integer && (input.shape.empty() || input.shape == Shape{1});
 }
 
 bool is_managed_input(const std::string& name, const ModelSpec& spec) {

@@ -36,6 +36,9 @@ struct GraphContract {
   std::vector<std::string> other_outputs;  // All but those and the cache.
 };
 
+// PyTorch names an argument that it was given no name for after its first use, which here is `[:, -logits_to_keep:]`.
+bool is_unnamed_logits_to_keep(const TensorInfo& input);
+
 // Whether a decoder feeds an input of this name itself.
 bool is_managed_input(const std::string& name, const ModelSpec& spec);
 

@@ -45,9 +45,21 @@ void RunContext::set_terminated(bool terminated) {
   terminated ? run_options_->SetTerminate() : run_options_->UnsetTerminate();
 }
 
+void RunContext::check_running() const {
+  if (!terminated_) return;
+  throw ArgumentError(
+      "Session in Terminated state, exiting! It stays terminated until terminate_session is set to '0'");
+}
+
 void RunContext::set_runtime_option(const std::string& key, const std::string& value) {
+  // ONNX Runtime takes any key, so a misspelt one is caught by its form: all its own but these two are dotted.
+  if (key.find('.') != std::string::npos || key == "gpu_graph_id" || key == "disable_synchronize_execution_providers") {
+    run_options_->AddConfigEntry(key.c_str(), value.c_str());
+    return;
+  }
   if (key != "terminate_session") {
-    throw ArgumentError("unknown runtime option '", key, "'; the only one is terminate_session");
+    throw ArgumentError("unknown runtime option '", key,
+                        "': it is neither terminate_session nor a run option of ONNX Runtime");
   }
   if (value != "0" && value != "1") throw ArgumentError("terminate_session must be '0' or '1', not '", value, "'");
   set_terminated(value == "1");

@@ -30,7 +30,8 @@ class RunContext {
   // While set, forward passes throw, including one that is under way.
   void set_terminated(bool terminated);
   bool terminated() const { return terminated_; }
-  // "terminate_session", to "0" or "1". Throws ArgumentError for anything else.
+  void check_running() const;
+  // "terminate_session", to "0" or "1", or one of ONNX Runtime's run options. Throws ArgumentError for anything else.
   void set_runtime_option(const std::string& key, const std::string& value);
 
   // Feeds this to every later pass. Throws ArgumentError if the graph has no such input, or ortgen feeds it itself.

@@ -31,19 +31,24 @@ from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.log import set_log_callback, set_log_options
 from ortgen.api.model import Model, ModelInfo
-from ortgen.api.processor import Audios, MultiModalProcessor, NamedTensors
+from ortgen.api.named_tensors import NamedTensors
+from ortgen.api.processor import Audios, MultiModalProcessor
 from ortgen.api.request import Request
 from ortgen.api.scoring import position_logits, score
 from ortgen.api.telemetry import disable_telemetry_events, enable_telemetry_events
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
+from ortgen.api.unsupported import Images, MtpGenerator, StreamingProcessor
 from ortgen.model.engine import EngineStats, FinishReason, TokenLogprobs
 from ortgen.tasks.encoding.encoder import Classification, Encoder
 from ortgen.tasks.encoding.router import Decision, Router
 from ortgen.tasks.speech.transcript import Segment, Transcript
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.stream import CompletionStream
+
+# onnxruntime-genai's benchmarks print these. A build of ortgen does not record its commit.
+__id__, __commit__ = "ortgen", ""
 
 __all__ = [
     "Adapters",
@@ -67,9 +72,11 @@ __all__ = [
     "FinishReason",
     "Generator",
     "GeneratorParams",
+    "Images",
     "Model",
     "ModelError",
     "ModelInfo",
+    "MtpGenerator",
     "MultiModalProcessor",
     "NamedTensors",
     "OrtException",
@@ -78,6 +85,7 @@ __all__ = [
     "RequestOptions",
     "Router",
     "Segment",
+    "StreamingProcessor",
     "Tensor",
     "TokenLogprobs",
     "Tokenizer",

@@ -13,7 +13,7 @@ import pytest
 import ortgen
 
 PAGE = Path(__file__).parents[2] / "docs/migrating.md"
-ROW = re.compile(r"^\| (`.+`) \| (works|differs|absent) \|(.*)\|$", re.MULTILINE)
+ROW = re.compile(r"^\| (`.+`) \| (works|differs|raises) \|(.*)\|$", re.MULTILINE)
 
 
 def documented():
@@ -25,7 +25,7 @@ def documented():
 
 
 def public_names():
-    yield "__version__"
+    yield from ("__version__", "__commit__", "__id__")
     for name, value in vars(genai).items():
         if not name.startswith("_") and not inspect.ismodule(value):
             yield name
@@ -55,17 +55,25 @@ def test_each_public_name_is_listed_once():
     assert sorted(name for name, _, _ in documented()) == sorted(public_names())
 
 
-def test_only_the_absent_are_missing():
-    missing = {name for name in public_names() if find(ortgen, name) is None}
-    assert missing == {name for name, status, _ in documented() if status == "absent"}
+def test_every_public_name_exists():
+    assert [name for name in public_names() if find(ortgen, name) is None] == []
+
+
+def test_what_is_said_not_to_work_says_why():
+    names = [name for name, status, _ in documented() if status == "raises"]
+    assert "Images.open" in names
+    for name in names:
+        call = find(ortgen, name)
+        with pytest.raises(ortgen.ModelError, match="ortgen does not"):
+            call(*[None] * len(inspect.signature(call).parameters))
 
 
 def test_each_difference_is_described():
-    assert [name for name, status, note in documented() if status == "differs" and not note] == []
+    assert [name for name, status, note in documented() if status != "works" and not note] == []
 
 
 def test_keywords_and_enum_values_are_upstreams():
-    for name in (name for name, status, _ in documented() if status != "absent"):
+    for name in public_names():
         theirs, ours = find(genai, name), find(ortgen, name)
         if isinstance(ours, enum.Enum):
             assert ours.value == theirs.value, name
@@ -81,11 +89,11 @@ def start(og, model, **options):
 
 
 STRICTER = {
-    "float ids": lambda og, model: start(og, model).append_tokens(np.array([5.0, 6.0])),
-    "a full prompt": lambda og, model: start(og, model, max_length=2).append_tokens([5, 6]),
-    "diversity": lambda og, model: start(og, model, num_beams=2, diversity_penalty=1.0),
-    "blank penalty": lambda og, model: start(og, model, blank_penalty=1.0),
-    "profiling": lambda og, model: start(og, model).set_runtime_option("enable_profiling", "0"),
+    "a fractional id": lambda og, model: start(og, model).append_tokens(np.array([5.5, 6.0])),
+    "a value out of range": lambda og, model: start(og, model, repetition_penalty=0.0),
+    "a misspelt input": lambda og, model: start(og, model).set_model_input("bais", np.zeros(1)),
+    "a misspelt option": lambda og, model: start(og, model).set_runtime_option("terminate", "1"),
+    "two rows as one text": lambda og, model: og.Tokenizer(model).decode([[70], [71]]),
     "an unknown id": lambda og, model: og.Tokenizer(model).decode([70, 9999]),
     "no messages": lambda og, model: og.Tokenizer(model).apply_chat_template("[]"),
 }

@@ -59,8 +59,6 @@ def test_a_bad_option_is_named_and_changes_nothing(model, name, value, message):
         ({"max_length": CONTEXT_LENGTH + 1}, "512; got 513"),
         ({"num_beams": 2, "do_sample": True}, "cannot sample"),
         ({"num_beams": 2, "num_return_sequences": 3}, "at most num_beams"),
-        ({"num_beams": 2, "diversity_penalty": 1}, "not supported"),
-        ({"blank_penalty": 1}, "not supported"),
         ({"num_beams": 2, "guidance": ("regex", "a")}, "guidance needs num_beams=1"),
         ({"num_beams": 2, "speculation": {"ngram_size": 2}}, "speculation needs num_beams=1"),
     ],

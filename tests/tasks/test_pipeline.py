@@ -111,7 +111,7 @@ def test_speculation_changes_nothing(tiny_fp32, tiny_int8):
         og.Pipeline(tiny_fp32, threads=1, lookup=False, draft=tiny_int8),
     ):
         assert guessing.complete(PROMPT, **options).tokens == plain
-        assert any(batcher_of(guessing).engine.speculative_stats().values())
+        assert batcher_of(guessing).engine.speculative_stats()["draft_tokens_proposed"]
 
 
 @pytest.mark.parametrize(

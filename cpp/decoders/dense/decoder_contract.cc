@@ -121,7 +121,7 @@ DecoderContract::DecoderContract(const Model& model)
   last_logits_only = gives_last_logits_only(*this);
   // Each of these takes a sequence's first tokens apart from the rest.
   const bool prefills_apart = use_cache_branch || model.find_graph(kPrefillGraph);
-  batches = ids.size() < 3 && (ids.empty() || ids[0] < 0);
+  batches = ids.size() < 3 && (ids.empty() || ids[0] < 0) && !traits.scales_per_run;
   if (model.spec().conditioning) batches = batches && traits.shares_conditioning && !prefills_apart;
   if (cache.empty()) {
     // A causal model cannot see pads on the right, so it needs neither a mask nor positions.

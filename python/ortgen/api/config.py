@@ -4,9 +4,9 @@ import copy
 import dataclasses
 import json
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.genai_config import check_config, merge, provider_options
 from ortgen.config.model_files import ModelFiles
 from ortgen.loading import ModelSource, resolve
@@ -27,6 +27,11 @@ class Config:
         self._provider_options: dict[str, dict[str, Any]] = {}
         self._providers: list[str] = []
         self._take_providers(self._files.config)
+
+    @staticmethod
+    def from_package_ep(config_path: ModelSource, ep: str) -> NoReturn:
+        """Not supported: raises `ModelError`."""
+        raise ModelError(f"ortgen does not read model packages: give Config the folder of one variant in {config_path}")
 
     def overlay(self, overlay: str | dict[str, Any]) -> None:
         """Merge JSON in the form of genai_config.json, or a dict, into this config."""
@@ -57,8 +62,12 @@ class Config:
         self._provider_options[self._name(provider)][key] = value
 
     def add_model_data(self, filename: str, data: bytes | bytearray | memoryview) -> None:
-        """Load the graph or external data file of this name from `data`, not from disk."""
-        if not isinstance(data, bytes | bytearray | memoryview) or not data:
+        """Load the graph or external data file of this name from `data`, not from disk. Any buffer will do."""
+        try:
+            size = memoryview(data).nbytes
+        except TypeError:
+            size = 0
+        if not size:
             raise ArgumentError(f"the data for {filename} must be bytes and not empty, not {data!r:.50}")
         if filename in self._model_data:
             raise ArgumentError(f"there is already data for {filename}: remove it first")

@@ -25,23 +25,34 @@ class EngineCapabilities:
 
 
 class Engine(Handle[EngineState]):
-    """Runs the turns of many requests together. Call `run` in a loop; other threads may add and cancel meanwhile."""
+    """Runs the turns of many requests together. Call `run` in a loop; other threads may add and cancel meanwhile.
+
+    A limit that is None comes from the config's `engine` section, or else is the default.
+    """
 
     def __init__(
         self,
         model: Model,
         *,
-        max_batch_size: int = MAX_BATCH_SIZE,
-        max_scheduled_tokens: int = MAX_SCHEDULED_TOKENS,
+        max_batch_size: int | None = None,
+        max_scheduled_tokens: int | None = None,
         kv_cache_bytes: int = KV_CACHE_BYTES,
-        prefix_cache: bool = True,
+        prefix_cache: bool | None = None,
     ) -> None:
         loaded = loaded_model(model)
+        configured = loaded.spec.engine
+        if max_batch_size is None:
+            max_batch_size = configured.max_batch_size or MAX_BATCH_SIZE
+        if max_scheduled_tokens is None:
+            max_scheduled_tokens = configured.max_scheduled_tokens or MAX_SCHEDULED_TOKENS
+        if prefix_cache is None:
+            prefix_cache = configured.prefix_caching
         batch = count("max_batch_size", max_batch_size, 1)
         tokens = count("max_scheduled_tokens", max_scheduled_tokens, 1)
         core = _core.Engine(loaded.core, batch, tokens, count("kv_cache_bytes", kv_cache_bytes), bool(prefix_cache))
         self._capabilities = EngineCapabilities(batch, tokens, core.max_request_length())
         self._speculation = GeneratorParams(model)
+        core.set_speculation(unwrap(self._speculation))
         super().__init__(EngineState(loaded, core))
 
     def create_request(self, *, options: RequestOptions | None = None) -> Request:
@@ -80,7 +91,7 @@ class Engine(Handle[EngineState]):
         self._speculation.set_speculative_options(**options)
         unwrap(self).core.set_speculation(unwrap(self._speculation))
 
-    def get_speculative_stats(self) -> dict[str, float]:
+    def get_speculative_stats(self) -> dict[str, Any]:
         """Counts of the tokens that were drafted and accepted."""
         return unwrap(self).core.speculative_stats()
 

@@ -22,6 +22,8 @@ class EngineEventFlags(enum.IntFlag):
     FAILED = 8
     RETRYABLE = 16
 
+    __str__ = enum.Flag.__str__
+
 
 class EngineErrorCode(enum.IntEnum):
     """The kind of a failure. A failed turn is always `REQUEST_UNSERVICEABLE`: the engine itself goes on."""
@@ -33,6 +35,8 @@ class EngineErrorCode(enum.IntEnum):
     REQUEST_UNSERVICEABLE = 4
     ENGINE_CONTRACT_FAILURE = 5
     ENGINE_EXECUTION_FAILURE = 6
+
+    __str__ = enum.Enum.__str__
 
 
 class TurnUsage(NamedTuple):

@@ -1,17 +1,19 @@
 """Generating a token at a time."""
 
+import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._arguments import instance
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.adapters import Adapters
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
+from ortgen.api.unsupported import NO_MTP
 from ortgen.model.audio_features import FEATURES, conditionings, mels_of
 
 
@@ -23,7 +25,8 @@ class Generator(Handle[_core.Generator]):
 
     def __init__(self, model: ModelHandle, params: GeneratorParams) -> None:
         self._model = loaded_model(model)
-        super().__init__(_core.Generator(self._model.core, unwrap(instance("params", params, GeneratorParams))))
+        settings = _without_idle_penalties(unwrap(instance("params", params, GeneratorParams)))
+        super().__init__(_core.Generator(self._model.core, settings))
         if params.whisper_input_features is not None:
             unwrap(self).set_conditionings(conditionings(self._model, params.whisper_input_features))
 
@@ -50,6 +53,14 @@ class Generator(Handle[_core.Generator]):
     def rewind_to(self, new_length: int) -> None:
         """Keeps the first `new_length` tokens."""
         unwrap(self).rewind_to(new_length)
+
+    def snapshot_state(self) -> None:
+        """Does nothing: `rewind_to` reaches any length without a snapshot."""
+        unwrap(self)
+
+    def set_hidden_states(self, hidden_states: npt.ArrayLike) -> NoReturn:
+        """Not supported: raises `ModelError`."""
+        raise ModelError(NO_MTP)
 
     def get_next_tokens(self) -> npt.NDArray[np.int32]:
         """The latest token of each row, `[batch * beams]`."""
@@ -84,14 +95,21 @@ class Generator(Handle[_core.Generator]):
         return unwrap(self).get_output(name)
 
     def set_runtime_option(self, key: str, value: str) -> None:
-        """`terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`."""
-        unwrap(self).set_runtime_option(key, value)
+        """`terminate_session` set to `1`, from any thread, aborts the pass under way and all later ones until `0`.
+
+        Other keys are ONNX Runtime's run options.
+        """
+        if key != "enable_profiling":
+            unwrap(self).set_runtime_option(key, value)
+        elif value != "0":
+            remedy = "set model.decoder.session_options.enable_profiling through Config.overlay"
+            warnings.warn(f"ignoring enable_profiling, which ortgen cannot turn on midway: {remedy}", stacklevel=2)
 
     def set_active_adapter(self, adapters: Adapters, name: str) -> None:
         """Applies a loaded LoRA adapter."""
         unwrap(self).set_active_adapter(unwrap(adapters) if isinstance(adapters, Adapters) else adapters, name)
 
-    def get_speculative_stats(self) -> dict[str, float]:
+    def get_speculative_stats(self) -> dict[str, Any]:
         """Counts of the tokens that were drafted and accepted."""
         return unwrap(self).speculative_stats()
 
@@ -111,6 +129,16 @@ class Generator(Handle[_core.Generator]):
             unwrap(self).set_conditionings(conditionings(self._model, value))
         else:
             unwrap(self).set_model_input(name, value)
+
+
+def _without_idle_penalties(params: _core.GeneratorParams) -> _core.GeneratorParams:
+    """onnxruntime-genai takes these two and applies neither to a text model. The core would refuse them."""
+    options, usable = dict(params.search()), params.copy()
+    for name in ("blank_penalty", "diversity_penalty") if options["num_beams"] > 1 else ("blank_penalty",):
+        if options[name]:
+            warnings.warn(f"ignoring {name}, which is not supported", stacklevel=3)
+            usable.set_search([(name, 0)], None)
+    return usable
 
 
 def generate(model: ModelHandle, params: GeneratorParams) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """The settings of a generation."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._arguments import count, option_values
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
 from ortgen.model.audio_features import checked_features
 from ortgen.model.search import set_search_options
@@ -21,6 +23,7 @@ class GeneratorParams(Handle[_core.GeneratorParams]):
         self._draft_model: _core.Model | None = None
         self._features: npt.NDArray[np.float32] | None = None
         super().__init__(self._model.new_params())
+        self._configure_speculation()
 
     @property
     def input_ids(self) -> npt.NDArray[np.int32]:
@@ -97,6 +100,15 @@ class GeneratorParams(Handle[_core.GeneratorParams]):
         unwrap(self).capture_batch_size = count("max_batch_size", max_batch_size, 1)
 
     try_graph_capture_with_max_batch_size = try_use_cuda_graph_with_max_batch_size
+
+    def _configure_speculation(self) -> None:
+        configured, known = self._model.spec.speculative, self.get_speculative_options()
+        for name in sorted(configured.keys() - known.keys()):
+            warnings.warn(f"ignoring speculative.{name} in the model's config: ortgen has no such option", stacklevel=3)
+        try:
+            self.set_speculative_options(**{name: value for name, value in configured.items() if name in known})
+        except ArgumentError as error:
+            raise ModelError(f"in the speculative section of the model's config, {error}") from None
 
 
 def _as_floats(options: list[tuple[str, bool | int | float]]) -> dict[str, bool | float]:

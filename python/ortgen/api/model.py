@@ -2,13 +2,15 @@
 
 import dataclasses
 from pathlib import Path
+from typing import NoReturn
 
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.config import Config, edited_files
 from ortgen.api.generator import generate
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.handle import Handle, unwrap
 from ortgen.api.processor import MultiModalProcessor
+from ortgen.api.unsupported import NO_STREAMING
 from ortgen.config.spec import DECODER
 from ortgen.loading import ModelSource
 from ortgen.model.loaded import LoadedModel
@@ -132,3 +134,7 @@ class Model(Handle[LoadedModel]):
     def create_multimodal_processor(self) -> MultiModalProcessor:
         """What turns audio and prompts into a Whisper model's inputs."""
         return MultiModalProcessor(self)
+
+    def create_streaming_processor(self) -> NoReturn:
+        """Not supported: raises `ModelError`."""
+        raise ModelError(NO_STREAMING)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy.typing as npt
 from ortgen._arguments import instance
 from ortgen._errors import ArgumentError
 from ortgen.api.handle import ModelHandle, loaded_model
-from ortgen.api.tensor import Tensor
+from ortgen.api.named_tensors import NamedTensors
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.media.audio import Audio, Samples, open_audio
 from ortgen.media.log_mel import WINDOW_SAMPLES, log_mel
@@ -42,28 +42,6 @@ class Audios:
         return cls([_first_window(source) for source in sources])
 
 
-class NamedTensors(MutableMapping[str, Tensor]):
-    """Tensors by name, for `Generator.set_inputs`."""
-
-    def __init__(self, tensors: Mapping[str, npt.ArrayLike] | None = None) -> None:
-        self._tensors = {name: Tensor(values) for name, values in (tensors or {}).items()}
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._tensors[name]
-
-    def __setitem__(self, name: str, values: npt.ArrayLike) -> None:
-        self._tensors[name] = Tensor(values)
-
-    def __delitem__(self, name: str) -> None:
-        del self._tensors[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def __len__(self) -> int:
-        return len(self._tensors)
-
-
 class MultiModalProcessor:
     """What `Model.create_multimodal_processor` returns."""
 
@@ -72,11 +50,13 @@ class MultiModalProcessor:
         self._tokenizer = Tokenizer(model)
 
     def __call__(
-        self, prompt: str | Iterable[str], *, audios: Audios | None = None, images: None = None
+        self, prompt: str | Iterable[str] | None = None, *, audios: Audios | None = None, images: None = None
     ) -> NamedTensors:
         """`audio_features` and `input_ids`, from one prompt for each audio or one for all."""
         if images is not None:
             raise ArgumentError("a Whisper model takes audios, not images")
+        if prompt is None:
+            raise ArgumentError("a Whisper model needs a prompt, such as <|startoftranscript|><|en|><|transcribe|>")
         clips = instance("audios", audios, Audios)._clips
         ids = self._tokenizer.encode_batch([prompt] * len(clips) if isinstance(prompt, str) else prompt)
         if len(ids) != len(clips):

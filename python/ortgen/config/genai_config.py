@@ -12,7 +12,7 @@ from ortgen.sources.layouts import GENAI_CONFIG
 
 _CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
 _KNOWN_KEYS = {
-    "": {"model", "search", "engine"},
+    "": {"model", "search", "engine", "speculative"},
     "model": {
         *("type", "vocab_size", "context_length", "decoder"),
         *("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id", "decoder_start_token_id"),

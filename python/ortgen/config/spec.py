@@ -69,6 +69,15 @@ class SessionSpec:
 
 
 @dataclass(frozen=True)
+class EngineSpec:
+    """Defaults for an `Engine`. A limit is 0 if the config gives none."""
+
+    max_batch_size: int = 0
+    max_scheduled_tokens: int = 0
+    prefix_caching: bool = True
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """A size that does not apply, such as `layers` for a graph with no cache, is 0."""
 
@@ -87,3 +96,6 @@ class ModelSpec:
     run_options: Mapping[str, str] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the search options, which the core checks."""
+    speculative: Mapping[str, Any] = field(default_factory=dict)
+    """The same for the speculative options."""
+    engine: EngineSpec = EngineSpec()

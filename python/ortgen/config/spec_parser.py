@@ -11,6 +11,7 @@ from ortgen.config.spec import (
     ENCODER,
     PREFILL,
     ConditioningSpec,
+    EngineSpec,
     ModelSpec,
     ProviderSpec,
     SessionSpec,
@@ -95,6 +96,8 @@ def parse_spec(config: dict[str, Any]) -> ModelSpec:
         session=_session(decoder["session_options"]),
         run_options=decoder["run_options"].options(),
         search=root["search"].scalars(),
+        speculative=root["speculative"].scalars(),
+        engine=_engine(root["engine"]),
     )
     _warn_of_lost_eos(model, spec)
     return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
@@ -129,6 +132,15 @@ def _warn_of_lost_eos(model: _Value, spec: ModelSpec) -> None:
         rest = f"only {list(spec.tokens.eos)}" if spec.tokens.eos else "only a length limit"
         message = f"ignoring eos_token_id {lost}, outside the vocabulary of {spec.vocab_size}; {rest} can end a text"
         warnings.warn(message, stacklevel=5)
+
+
+def _engine(engine: _Value) -> EngineSpec:
+    batching = engine["dynamic_batching" if engine["dynamic_batching"].members() else "static_batching"]
+    return EngineSpec(
+        batching["max_batch_size"].integer(0, default=0),
+        batching["max_scheduled_tokens"].integer(0, default=0),
+        batching["prefix_caching"].value is not False,
+    )
 
 
 def _tensor_names(inputs: _Value, outputs: _Value) -> TensorNames:

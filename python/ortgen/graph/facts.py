@@ -23,6 +23,7 @@ Shape = tuple[int | None, ...]
 """None where a size is free."""
 
 _LENGTH_ATTENTION = ("GroupQueryAttention", "SparseAttention")
+_DYNAMIC_QUANTISATION = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 # ONNX Runtime folds what follows from a fixed shape into constants as it loads, which can exhaust the memory.
 _MOST_FIXED_ELEMENTS = 2**26
 # Which input is the table of cosines, with a row for each position.
@@ -33,7 +34,7 @@ _LEARNED_TABLE = re.compile(r"(^|\.)(wpe|positions|embed_positions)\.weight(_Q\d
 
 @dataclass(frozen=True)
 class GraphFacts:
-    """What loading needs to know about a graph. The last three are described in the core's GraphTraits."""
+    """What loading needs to know about a graph. The last four are described in the core's GraphTraits."""
 
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
@@ -43,6 +44,7 @@ class GraphFacts:
     """The rows of its longest rotary or learned table of positions; 0 if it has none that tells."""
     attends_by_length: bool
     cache_in_place: bool
+    scales_per_run: bool
     rotary_switch_length: int
 
 
@@ -53,7 +55,7 @@ def describe(model: ModelProto, graph: Graph, path: Path) -> GraphFacts:
     for name, shape in inputs.items():
         if math.prod(size or 1 for size in shape) > _MOST_FIXED_ELEMENTS:
             raise ModelError(f"{path} is damaged: its input {name!r} has the impossible shape {shape}")
-    constants, attends_by_length = list(tensors(model)), _attends_by_length(graph.nodes)
+    constants, attends_by_length = list(tensors(model)), _has_operator(graph.nodes, _LENGTH_ATTENTION)
     return GraphFacts(
         inputs=inputs,
         outputs={value.name: declared_shape(value) for value in graph.proto.output},
@@ -61,6 +63,7 @@ def describe(model: ModelProto, graph: Graph, path: Path) -> GraphFacts:
         positions=_positions(graph, constants),
         attends_by_length=attends_by_length,
         cache_in_place=attends_by_length and _cache_is_in_place(graph, inputs),
+        scales_per_run=_has_operator(graph.nodes, _DYNAMIC_QUANTISATION),
         rotary_switch_length=_rotary_switch_length(graph),
     )
 
@@ -119,9 +122,9 @@ def _positions(graph: Graph, constants: list[TensorProto]) -> int:
     return max([0, *(table.dims[0] for table in tables if len(table.dims) > 1)])
 
 
-def _attends_by_length(nodes: Iterable[NodeProto]) -> bool:
+def _has_operator(nodes: Iterable[NodeProto], op_types: tuple[str, ...]) -> bool:
     return any(
-        node.op_type in _LENGTH_ATTENTION or any(_attends_by_length(part.node) for part in subgraphs(node))
+        node.op_type in op_types or any(_has_operator(part.node, op_types) for part in subgraphs(node))
         for node in nodes
     )
 

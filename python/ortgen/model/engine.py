@@ -22,6 +22,8 @@ class FinishReason(enum.IntEnum):
     CANCELLED = 5
     FAILED = 6
 
+    __str__ = enum.Enum.__str__
+
 
 class TokenLogprobs(NamedTuple):
     """The model's own log-probabilities at one position, before penalties, guidance and temperature."""

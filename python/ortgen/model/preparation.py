@@ -32,6 +32,7 @@ class PreparedGraph:
     program: _core.TunedProgram | None
     attends_by_length: bool
     cache_in_place: bool
+    scales_per_run: bool
     shares_conditioning: bool
     rotary_switch_length: int
     position_limit: PositionLimit | None
@@ -99,6 +100,7 @@ def _prepare_graph(
         program=tuning.program,
         attends_by_length=facts.attends_by_length,
         cache_in_place=facts.cache_in_place,
+        scales_per_run=facts.scales_per_run,
         shares_conditioning=tuning.shares_cross_cache,
         rotary_switch_length=facts.rotary_switch_length,
         position_limit=limit,
