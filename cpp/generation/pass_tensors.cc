@@ -112,7 +112,15 @@ HostTensor PassTensors::other_output(const std::string& name) {
     if (row.length() > 0) works.push_back({&row, row.unfed().size()});
   }
   if (!works.empty()) run_pass(model_, context_, works);
-  return context_.output(name).value();
+  HostTensor output = context_.output(name).value();
+  if (works.empty() || output.shape.empty() || std::cmp_not_equal(output.shape[0], works.size())) return output;
+  // A row that has finished was not fed, and gets zeros, so that the others keep their places.
+  const size_t row_bytes = output.bytes.size() / works.size();
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].length() == 0) output.bytes.insert(output.bytes.begin() + i * row_bytes, row_bytes, std::byte{0});
+  }
+  output.shape[0] = static_cast<int64_t>(rows.size());
+  return output;
 }
 
 std::optional<HostTensor> PassTensors::named_cache(const std::string& name, bool present) {

@@ -27,6 +27,18 @@ HostTensor join(const std::string& name, const std::vector<HostTensor>& pieces, 
   return joined;
 }
 
+// Adds zeros along axis 1 of rows that are [1, tokens, ...], up to the longest.
+void pad_rows(std::vector<HostTensor>& rows) {
+  if (!std::ranges::all_of(rows, [](const HostTensor& row) { return row.shape.size() > 1 && row.shape[0] == 1; }))
+    return;
+  int64_t longest = 0;
+  for (const HostTensor& row : rows) longest = std::max(longest, row.shape[1]);
+  for (HostTensor& row : rows) {
+    row.shape[1] = longest;
+    row.bytes.resize(element_count(row.shape) * element_size(row.type), std::byte{0});
+  }
+}
+
 bool fits(const Shape& shape, const Shape& declared) {
   return declared.empty() ||
          std::ranges::equal(shape, declared, [](int64_t size, int64_t fixed) { return fixed < 0 || size == fixed; });
@@ -83,6 +95,7 @@ std::optional<HostTensor> RunContext::output(const std::string& name) const {
   if (found == outputs_.end()) return std::nullopt;
   std::vector<HostTensor> rows;
   for (const auto& [feed, pieces] : found->second) rows.push_back(join(name, pieces, 1));
+  pad_rows(rows);
   return join(name, rows, 0);
 }
 

@@ -8,7 +8,7 @@ from onnxruntime.quantization import quantize_dynamic
 import ortgen as og
 from support.checkpoints import VOCAB_SIZE
 from support.exports import reference_greedy, reference_logits, rewire, write_export
-from support.generation import begin, continuation, drain, finish, random_tokens, start
+from support.generation import begin, continuation, drain, finish, force, random_tokens, start
 
 
 def configured(folder, **sections):
@@ -126,6 +126,20 @@ def test_a_logits_to_keep_input_that_the_exporter_named(tmp_path):
     model, prompt = og.Model(tmp_path, threads=1), random_tokens(6)
     assert continuation(model, prompt, 4) == reference_greedy(prompt, 4)
     np.testing.assert_allclose(og.position_logits(model, prompt), reference_logits(prompt), atol=1e-4)
+
+
+def test_an_extra_output_of_a_ragged_batch_has_a_row_for_each_prompt(tmp_path):
+    model, prompts = og.Model(write_export(tmp_path, "extra_tensors"), threads=1), [[5, 6], [7, 8, 9]]
+    generator = og.Generator(model, og.GeneratorParams(model))
+    generator.set_model_input("bias", np.zeros((1, 1, VOCAB_SIZE), np.float32))
+    generator.append_tokens(prompts)
+    expected = [[*reference_logits(prompts[0]).max(-1), 0], reference_logits(prompts[1]).max(-1)]
+    np.testing.assert_allclose(generator.get_output("peak"), expected, atol=1e-4)
+    force(generator, model.eos_token_ids[0], 10)
+    force(generator, 0, 11)
+    generator.compute_logits()
+    expected = [[0], [reference_logits([7, 8, 9, 10, 11])[-1].max()]]
+    np.testing.assert_allclose(generator.get_output("peak"), expected, atol=1e-4)
 
 
 def test_the_caller_may_still_feed_such_an_input(tmp_path):

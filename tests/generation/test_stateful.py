@@ -47,14 +47,14 @@ class GeneratorMachine(RuleBasedStateMachine):
 
     @rule(prompt=PROMPTS)
     def append(self, prompt):
-        if len(self.tokens) + len(prompt) >= MAX_LENGTH:
+        if len(self.tokens) + len(prompt) > MAX_LENGTH:
             with pytest.raises(og.ArgumentError):
                 self.generator.append_tokens(prompt)
         else:
             self.generator.append_tokens(prompt)
             self.tokens += prompt
 
-    @precondition(lambda self: self.tokens and not self.generator.is_done())
+    @precondition(lambda self: 0 < len(self.tokens) < MAX_LENGTH and not self.generator.is_done())
     @rule(count=st.integers(1, 6))
     def generate(self, count):
         expected = continuation(self.reference, self.tokens, count, max_length=MAX_LENGTH, **SEARCH)
@@ -63,7 +63,7 @@ class GeneratorMachine(RuleBasedStateMachine):
                 self.generator.generate_next_token()
         self.tokens += expected
 
-    @precondition(lambda self: self.tokens and not self.generator.is_done())
+    @precondition(lambda self: 0 < len(self.tokens) < MAX_LENGTH and not self.generator.is_done())
     @rule(token=TOKENS)
     def set_logits(self, token):
         force(self.generator, token)

@@ -1,5 +1,6 @@
 """The settings of an `Engine`'s requests and turns."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -87,8 +88,8 @@ class TurnOptions:
 
     def set_seed(self, value: int) -> None:
         """Seeds this turn and the request's later ones."""
-        fits_64_bits = isinstance(value, int) and 0 <= value < 2**64
-        self.set_search_options(random_seed=value % 2**63 if fits_64_bits else count("seed", value))
+        fits_64_bits = isinstance(value, numbers.Integral) and 0 <= int(value) < 2**64
+        self.set_search_options(random_seed=int(value) % 2**63 if fits_64_bits else count("seed", value))
 
     def clear_seed(self) -> None:
         """Leaves the request's seed as it is."""
