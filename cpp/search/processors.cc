@@ -39,6 +39,24 @@ void SuppressTokens::apply(std::span<float> logits, History) const {
   for (const size_t token : tokens_) logits[token] = kBanned;
 }
 
+void SequenceBias::check(size_t vocab_size) const {
+  for (const auto& [tokens, bias] : biases_) {
+    if (tokens.empty() || static_cast<size_t>(tokens.back()) >= vocab_size) {
+      throw ArgumentError("a biased sequence must end with a token of the vocabulary of ", vocab_size);
+    }
+  }
+}
+
+void SequenceBias::apply(std::span<float> logits, History history) const {
+  if (first_only_ && !history.generated().empty()) return;
+  for (const auto& [tokens, bias] : biases_) {
+    const auto before = std::span(tokens).first(tokens.size() - 1);
+    if (before.size() <= history.tokens.size() && std::ranges::equal(before, history.tokens.last(before.size()))) {
+      logits[tokens.back()] += bias;
+    }
+  }
+}
+
 void apply_penalties(std::span<float> logits, const SearchOptions& options, History history) {
   for (const auto& [token, bias] : options.logit_bias) logits[token] += bias;
   if (const float penalty = options.repetition_penalty; penalty != 1) {

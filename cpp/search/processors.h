@@ -39,6 +39,20 @@ class SuppressTokens final : public LogitsProcessor {
   std::vector<size_t> tokens_;
 };
 
+// Adds each bias to the last token of its sequence, wherever the history ends with the others. -infinity bans it.
+class SequenceBias final : public LogitsProcessor {
+ public:
+  using Biases = std::vector<std::pair<std::vector<int32_t>, float>>;
+  // With `first_only`, it applies to the first generated token alone.
+  SequenceBias(Biases biases, bool first_only) : biases_(std::move(biases)), first_only_(first_only) {}
+  void check(size_t vocab_size) const override;
+  void apply(std::span<float> logits, History history) const override;
+
+ private:
+  Biases biases_;
+  bool first_only_;
+};
+
 // The three penalties, the logit bias and the n-gram ban.
 void apply_penalties(std::span<float> logits, const SearchOptions& options, History history);
 

@@ -6,6 +6,11 @@
 #include "runtime/errors.h"
 
 namespace ortgen {
+namespace {
+
+constexpr size_t kNowhere = std::string::npos;
+
+}  // namespace
 
 StopStrings::StopStrings(std::vector<std::string> strings) : strings_(std::move(strings)) {
   for (size_t i = 0; i < strings_.size(); ++i) {
@@ -15,37 +20,65 @@ StopStrings::StopStrings(std::vector<std::string> strings) : strings_(std::move(
 
 std::string StopStrings::push(std::string_view piece) {
   if (match_) return {};
+  for (Tail* tail : {&shown_, &spelled_}) {
+    tail->bytes += piece;
+    for (size_t i = 0; i < piece.size(); ++i) tail->cuts.push_back(length() + i);
+  }
   held_ += piece;
-  size_t safe = find_match();
-  if (!match_) safe = find_partial_match();
-  std::string released = held_.substr(0, safe);
-  held_.erase(0, match_ ? held_.size() : safe);
-  return released;
+  return release();
 }
 
-std::string StopStrings::flush() { return std::exchange(held_, {}); }
+std::string StopStrings::push_hidden(std::string_view spelling) {
+  if (match_) return {};
+  spelled_.bytes += spelling;
+  for (size_t i = 0; i < spelling.size(); ++i) spelled_.cuts.push_back(i == 0 ? length() : kNowhere);
+  return release();
+}
 
-// Sets match_ and returns where the match starts in held_.
+std::string StopStrings::flush() {
+  shown_ = spelled_ = {};
+  released_ = length();
+  return std::exchange(held_, {});
+}
+
+std::string StopStrings::release() {
+  size_t cut = find_match();
+  if (!match_) cut = std::min(trim(shown_), trim(spelled_));
+  std::string text = held_.substr(0, cut - released_);
+  held_.erase(0, match_ ? held_.size() : text.size());
+  released_ = cut;
+  return text;
+}
+
+// Sets match_ and returns where the text ends. A match ends in the latest piece, and so do the tails.
 size_t StopStrings::find_match() {
-  std::pair best{std::string::npos, std::string::npos};  // end, start
+  std::pair<ptrdiff_t, size_t> best{1, kNowhere};  // the match's end less the tail's, and the cut
   for (size_t i = 0; i < strings_.size(); ++i) {
-    const size_t start = held_.find(strings_[i]);
-    if (start == std::string::npos) continue;
-    if (const std::pair found{start + strings_[i].size(), start}; found < best) {
-      best = found;
-      match_ = i;
+    for (const Tail* tail : {&shown_, &spelled_}) {
+      size_t start = tail->bytes.find(strings_[i]);
+      while (start != kNowhere && tail->cuts[start] == kNowhere) start = tail->bytes.find(strings_[i], start + 1);
+      if (start == kNowhere) continue;
+      const ptrdiff_t end = static_cast<ptrdiff_t>(start + strings_[i].size()) - std::ssize(tail->bytes);
+      if (const std::pair found{end, tail->cuts[start]}; found < best) {
+        best = found;
+        match_ = i;
+      }
     }
   }
   return best.second;
 }
 
-// Returns where the longest tail of held_ that begins a stop string starts. UTF-8 makes that a character boundary.
-size_t StopStrings::find_partial_match() const {
-  for (size_t start = 0; start < held_.size(); ++start) {
-    const auto tail = std::string_view(held_).substr(start);
-    if (std::ranges::any_of(strings_, [&](const std::string& stop) { return stop.starts_with(tail); })) return start;
+// Keeps the longest end of `tail` that begins a stop string, and returns its cut. UTF-8 puts that between characters.
+size_t StopStrings::trim(Tail& tail) const {
+  size_t start = 0;
+  for (; start < tail.bytes.size(); ++start) {
+    const auto rest = std::string_view(tail.bytes).substr(start);
+    const auto begins = [&](const std::string& stop) { return stop.starts_with(rest); };
+    if (tail.cuts[start] != kNowhere && std::ranges::any_of(strings_, begins)) break;
   }
-  return held_.size();
+  tail.bytes.erase(0, start);
+  tail.cuts.erase(tail.cuts.begin(), tail.cuts.begin() + start);
+  return tail.cuts.empty() ? length() : tail.cuts.front();
 }
 
 }  // namespace ortgen

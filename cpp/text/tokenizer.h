@@ -38,6 +38,8 @@ class Tokenizer {
   std::string decode(std::span<const int32_t> tokens) const;
   // Whether decode() makes anything of this token. Both throw ArgumentError for an id outside the vocabulary.
   bool has_text(int32_t token) const;
+  // The text of one token, even if decode() skips it.
+  std::string spell(int32_t token) const { return codec_->decode({&token, 1}, false); }
 
  private:
   void check(int32_t token) const;

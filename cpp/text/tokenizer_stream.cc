@@ -27,7 +27,9 @@ TokenizerStream::TokenizerStream(Tokenizer tokenizer, std::vector<std::string> s
 }
 
 std::string TokenizerStream::decode(int32_t token) {
-  if (!tokenizer_.has_text(token) || stop_index()) return {};
+  if (!tokenizer_.has_text(token))
+    return stop_strings_.empty() ? "" : stop_strings_.push_hidden(tokenizer_.spell(token));
+  if (stop_index()) return {};
   if (window_.size() >= 2 * kContextTokens) restart_window();
   window_.push_back(token);
   const std::string text = tokenizer_.decode(window_);

@@ -171,6 +171,16 @@ class SuppressTokens(LogitsProcessor):
     """
     def __init__(self, tokens: collections.abc.Sequence[typing.SupportsInt]) -> None: ...
 
+class SequenceBias(LogitsProcessor):
+    """
+    Biases the last token of some sequences.
+    """
+    def __init__(
+        self,
+        biases: collections.abc.Sequence[tuple[collections.abc.Sequence[typing.SupportsInt], typing.SupportsFloat]],
+        first_only: bool,
+    ) -> None: ...
+
 class WhisperTimestamps(LogitsProcessor):
     """
     The grammar of Whisper's timestamps.

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import ortgen as og
+from ortgen.config.genai_config import merge
 from support.generation import greedy
 
 PROMPT = [11, 50, 123]
@@ -130,3 +131,32 @@ def test_an_overlay_may_name_a_graph_outside_the_folder(tiny_fp32, tiny_oracle, 
     onnx.save(onnx.load(tiny_fp32 / "model.onnx"), tmp_path / "other.onnx")
     model = load(tiny_fp32, decoder(filename=str(tmp_path / "other.onnx")))
     assert greedy(model, PROMPT, 3) == tiny_oracle.greedy(PROMPT, 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("older", "pad"),
+    [
+        ({"model": {"pad_token_id": [7, 9], "bos_token_id": [1], "sep_token_id": [3, 4]}}, 7),
+        ({"model": {"pad_token_id": None, "bos_token_id": None, "decoder_start_token_id": None}}, 2),
+        ({"model": {"pad_token_id": -100, "bos_token_id": []}}, 2),
+        ({"model": {"pad_token_id": 7.0, "vocab_size": 384.0}, "search": {"top_k": 5.0, "top_p": None}}, 7),
+        (decoder(session_options={"provider_options": None, "log_severity_level": 3.0}), 0),
+        (decoder(session_options={"use_env_allocators": False, "disable_quant_qdq": True}), 0),
+        (decoder(session_options={"config_entries": {"session.disable_prepacking": "1"}}), 0),
+    ],
+)
+def test_a_config_of_an_older_builder_loads(tiny_fp32, tiny_oracle, tmp_path, older, pad):
+    file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
+    file.write_text(json.dumps(merge(json.loads(file.read_text()), older)))
+    model = og.Model(file.parent, threads=1)
+    assert model.pad_token_id == pad
+    assert greedy(model, PROMPT, 3) == tiny_oracle.greedy(PROMPT, 3)
+
+
+def test_nesting_an_option_does_not_let_a_folder_set_it(tiny_fp32, tmp_path):
+    file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
+    nested = decoder(session_options={"config_entries": {"enable_profiling": str(tmp_path / "profile")}})
+    file.write_text(json.dumps(merge(json.loads(file.read_text()), nested)))
+    with pytest.warns(UserWarning, match="ignoring the option enable_profiling"):
+        og.Config(file.parent)

@@ -61,3 +61,27 @@ def test_chat_templates(tokenizers, template, tools, add_generation_prompt):
     options = {"tools": tools, "add_generation_prompt": add_generation_prompt}
     expected = theirs.apply_chat_template(CONVERSATION, chat_template=template, tokenize=False, **options)
     assert ours.apply_chat_template(json.dumps(CONVERSATION), template_str=template, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "last", "field"),
+    [
+        (None, {"content": "It is "}, True),
+        (None, {"content": ""}, True),
+        ("{% for m in messages %}[{{ m.content | trim }}] {% endfor %}", {"content": "Weather "}, True),
+        ("{% for p in messages[-1].content %}({{ p.text }}){% endfor %}", {"content": [{"text": "a"}] * 2}, True),
+        ("{{ messages[-1].plan }}|{{ messages[-1].content }}", {"content": "", "plan": "First,"}, "plan"),
+        ("{{ messages[-1].reasoning_content }}|", {"content": "", "reasoning": "First,"}, "reasoning"),
+    ],
+)
+def test_the_last_message_can_stay_open(tokenizers, template, last, field):
+    ours, theirs = tokenizers
+    messages = [CONVERSATION[0], {"role": "assistant", **json.loads(json.dumps(last))}]
+    options = {"chat_template": template, "continue_final_message": field, "tokenize": False}
+    assert ours.apply_chat_template(messages, **options) == theirs.apply_chat_template(messages, **options)
+
+
+def test_documents_reach_the_template(tokenizers):
+    ours, theirs = tokenizers
+    options = {"chat_template": "{{ documents[0].title }}", "documents": [{"title": "Sky"}], "tokenize": False}
+    assert ours.apply_chat_template(CONVERSATION, **options) == theirs.apply_chat_template(CONVERSATION, **options)

@@ -86,3 +86,20 @@ def test_a_cut_template_names_its_file(folder):
     (folder / "chat_template.jinja").write_text(TEMPLATE[:30])
     with pytest.raises(og.ArgumentError, match=r"line 2.*chat_template\.jinja may be truncated"):
         og.Tokenizer(folder).apply_chat_template(MESSAGES)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokenize": True}, "tokenize is not supported"),
+        ({"return_tensors": "np"}, "return_tensors is not supported"),
+        ({"truncation": True, "max_length": 3}, "truncation is not supported"),
+        ({"chat_template": "other"}, "not both"),
+        ({"continue_final_message": True, "add_generation_prompt": True}, "add_generation_prompt cannot"),
+        ({"continue_final_message": True}, "drops or alters"),
+        ({"continue_final_message": "plan"}, "needs text"),
+    ],
+)
+def test_a_keyword_of_transformers_that_cannot_work_is_refused(folder, options, message):
+    with pytest.raises(og.ArgumentError, match=message):
+        og.Tokenizer(folder).apply_chat_template([{"role": "user", "content": "Hi"}], template_str="fixed", **options)

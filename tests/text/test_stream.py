@@ -84,3 +84,25 @@ def test_bad_input_leaves_the_stream_usable(folder):
         with pytest.raises(RuntimeError, match=message):
             stream.decode(bad)
     assert stream.decode(tokens[-1:]) == "\U0010fffd"
+
+
+@pytest.mark.parametrize(
+    ("stop", "expected"),
+    [
+        ("<s>", "the fox."),
+        ("<s>\n", "the fox."),
+        ("fox.<s>", "the "),
+        (".<s>\nd", "the fox"),
+        ("<s", "the fox."),
+        (".\nd", "the fox"),  # over the token, as the text reads
+        ("<s>x", None),
+        ("s>", None),  # from inside the token, which is not text
+    ],
+)
+def test_a_stop_string_may_spell_a_special_token(folder, backend, stop, expected):
+    tokenizer = og.Tokenizer(folder)
+    tokens = tokenizer.encode("the fox.\ndog").tolist()
+    place = next(n for n in range(len(tokens)) if backend.decode(tokens[:n]) == "the fox.")
+    stream = tokenizer.create_stream(stop=["never", stop])
+    text = "".join(pieces_of(stream, [*tokens[:place], 1, *tokens[place:]]))
+    assert (text, stream.stop_index) == (("the fox.\ndog", None) if expected is None else (expected, 1))

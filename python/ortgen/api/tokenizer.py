@@ -27,6 +27,11 @@ TokenizerStream = _core.TokenizerStream
 
 _OPTIONS = ("add_special_tokens", "skip_special_tokens")
 _VARIABLES = "chat_template_kwargs"
+# transformers tokenizes unless told not to, and only then reads the rest of these.
+_TOKENIZING_KEYWORDS = (
+    *("tokenize", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
+    *("padding", "truncation", "max_length", "tokenizer_kwargs"),
+)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -43,7 +48,7 @@ class Tokenizer(Handle[LoadedTokenizer]):
 
     @property
     def bos_token_id(self) -> int | None:
-        """The id that begins a sequence, if the model has one."""
+        """The id that begins a sequence, as `Model` gives it. A tokenizer with no model may have none."""
         return unwrap(self).bos_token_id
 
     @property
@@ -121,16 +126,36 @@ class Tokenizer(Handle[LoadedTokenizer]):
         *,
         template_str: str | None = None,
         tools: Records | None = None,
-        add_generation_prompt: bool = True,
+        documents: Records | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
         **variables: Any,
     ) -> str:
         """The prompt for a conversation, as transformers renders it.
 
-        `messages` and `tools` are lists of dicts, or the same as JSON. `template_str`, unless empty, replaces the
-        model's template. Other keywords, such as Qwen's `enable_thinking`, become variables of the template.
+        `messages`, `tools` and `documents` are lists of dicts, or the same as JSON. `template_str` or `chat_template`,
+        unless empty, replaces the model's template; the latter may also name one of the model's. The prompt ends with
+        the start of a reply, unless `add_generation_prompt` is false or `continue_final_message` leaves the last
+        message open. Other keywords, such as Qwen's `enable_thinking`, become variables of the template.
         """
+        asked = [name for name in _TOKENIZING_KEYWORDS if variables.get(name)]
+        if asked and variables.get("tokenize") is not False:
+            raise ArgumentError(f"{asked[0]} is not supported: apply_chat_template returns text, to pass to encode")
+        if variables.get("sanitize_control_tokens"):
+            raise ArgumentError("sanitize_control_tokens is not supported: apply_chat_template returns text")
+        if template_str and chat_template:
+            raise ArgumentError("give one of template_str and chat_template, not both")
+        if chat_template:
+            template_str = unwrap(self).files.chat_templates.get(chat_template, chat_template)
         return unwrap(self).apply_chat_template(
-            messages, template_str=template_str, tools=tools, add_generation_prompt=add_generation_prompt, **variables
+            messages,
+            template_str=template_str,
+            tools=tools,
+            documents=documents,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            **variables,
         )
 
     def _marker(self, name: str, *spellings: str) -> int:

@@ -53,7 +53,13 @@ _HARMLESS_SESSION_OPTIONS = {
     *("session.disable_prepacking", "session.set_denormal_as_zero", "session.use_device_allocator_for_initializers"),
     *("session.disable_cpu_ep_fallback", "session.disable_quant_qdq", "session.enable_quant_qdq_cleanup"),
     *("session.qdq_matmulnbits_accuracy_level", "optimization.disable_specified_optimizers"),
-    "ep.cuda.fpa_intb_gemm",
+    *("session.use_env_allocators", "ep.cuda.fpa_intb_gemm"),
+}
+_FORMER_SESSION_FLAGS = {
+    "disable_cpu_ep_fallback",
+    "disable_quant_qdq",
+    "enable_quant_qdq_cleanup",
+    "use_env_allocators",
 }
 _HARMLESS_PROVIDER_OPTIONS = {
     *("device_id", "device_type", "device_filtering_options", "performance_preference", "htp_performance_mode"),
@@ -88,6 +94,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")
             warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
     _check_sliding_window(config, origin)
+    _update_session_options(config, origin)
     filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
     if not is_file_name(filename):
         raise ModelError(f"{origin}: model.decoder.filename must be a file name, not {filename!r}")
@@ -107,7 +114,10 @@ def section(config: dict[str, Any], path: str, origin: str = "the config") -> di
 
 def provider_options(config: dict[str, Any], origin: str = "the config") -> list[dict[str, dict[str, Any]]]:
     """The config's list of providers, to read or edit."""
-    entries = section(config, "model.decoder.session_options", origin).setdefault("provider_options", [])
+    session = section(config, "model.decoder.session_options", origin)
+    if session.get("provider_options") is None:
+        session["provider_options"] = []
+    entries = session["provider_options"]
     if not isinstance(entries, list) or not all(
         isinstance(entry, dict) and all(isinstance(options, dict) for options in entry.values()) for entry in entries
     ):
@@ -133,6 +143,15 @@ def _check_sliding_window(config: dict[str, Any], origin: str) -> None:
                 f"{origin} has model.decoder.sliding_window, which describes inputs or a cache of fixed size: "
                 "Model does not support that"
             )
+
+
+def _update_session_options(config: dict[str, Any], origin: str) -> None:
+    """Early versions of onnxruntime-genai had their own names for some of ONNX Runtime's, and nested the others."""
+    session = section(config, "model.decoder.session_options", origin)
+    session |= section(session, "config_entries", origin)
+    del session["config_entries"]
+    for name in session.keys() & _FORMER_SESSION_FLAGS:
+        session.setdefault(f"session.{name}", "1" if session.pop(name) in (True, "1") else "0")
 
 
 def _keep_only(options: dict[str, Any], harmless: set[str], path: Path) -> None:

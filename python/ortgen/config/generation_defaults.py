@@ -6,7 +6,7 @@ from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.settings import Settings
-from ortgen.config.tokenizer_files import read_tokenizer_settings, special_token_names
+from ortgen.config.tokenizer_files import listed_tokens, read_tokenizer_settings, special_token_names
 from ortgen.sources.folder import ModelFolder
 
 _USUAL_TOKENS = {
@@ -42,8 +42,12 @@ class GenerationDefaults:
     def __init__(self, folder: ModelFolder, config: Settings, tokenizer_folder: ModelFolder) -> None:
         self._generation = Settings.read(folder, "generation_config.json", optional=True)
         self._config = config
-        self._names = special_token_names(read_tokenizer_settings(tokenizer_folder))
-        self.vocabulary = _vocabulary(tokenizer_folder)
+        settings = read_tokenizer_settings(tokenizer_folder)
+        self._names = special_token_names(settings)
+        listed = listed_tokens(tokenizer_folder, settings).items()
+        added = {str(saved.get("content") if isinstance(saved, dict) else saved): token for token, saved in listed}
+        pieces = _vocabulary(tokenizer_folder)
+        self.vocabulary = added | pieces if pieces else {}
 
     def search(self, keys: Iterable[str]) -> dict[str, Any]:
         """Those of the search options `keys` that are set."""

@@ -6,6 +6,7 @@ from typing import Any
 
 DECODER, ENCODER, PREFILL = "decoder", "encoder", "prefill"
 """The names of a model's graphs. A prefill graph stands in for the decoder while a sequence has no cache."""
+NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class TokenIds:
 
     vocab_size: int = 0
     bos: int = 0
+    """NO_TOKEN for a tokenizer that has neither one nor a model."""
     pad: int = 0
     eos: tuple[int, ...] = ()
     named: Mapping[str, int] = field(default_factory=dict)

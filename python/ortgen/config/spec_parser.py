@@ -9,6 +9,7 @@ from ortgen._errors import ModelError
 from ortgen.config.spec import (
     DECODER,
     ENCODER,
+    NO_TOKEN,
     PREFILL,
     ConditioningSpec,
     EngineSpec,
@@ -50,6 +51,14 @@ class _Value:
         self._expect(is_number and low <= value <= high and value % 1 == 0, f"an integer from {low} to {high}")
         return int(value)
 
+    def one_or_more(self) -> list["_Value"]:
+        """Older builders copied a list of EOS ids to where one id belongs."""
+        return self.elements() if isinstance(self.value, list | None) else [self]
+
+    def token_id(self) -> int:
+        """Negative for none."""
+        return self.integer(-_INT32_MAX, default=NO_TOKEN)
+
     def text(self, default: str) -> str:
         self._expect(isinstance(self.value, str | None), "a string")
         return default if self.value is None else str(self.value)
@@ -64,7 +73,8 @@ class _Value:
     def options(self, *but: str) -> dict[str, str]:
         """The same as text, which is how ONNX Runtime takes them."""
         return {
-            key: value if isinstance(value, str) else json.dumps(value) for key, value in self.scalars(*but).items()
+            key: value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
+            for key, value in self.scalars(*but).items()
         }
 
     def _expect(self, holds: bool, what: str) -> None:
@@ -110,25 +120,23 @@ def parse_token_ids(config: dict[str, Any], default_vocab_size: int) -> TokenIds
 
     def usable(values: list[_Value]) -> list[int]:
         # Published files hold -1, or an id past the vocabulary, for a token that the model lacks.
-        return [token for value in values if 0 <= (token := value.integer(-1, default=-1)) < vocab_size]
+        return [token for value in values if 0 <= (token := value.token_id()) < vocab_size]
 
     eos = usable(_eos_values(model))
-    bos, pad = (next(iter(usable([model[key]]) + eos), 0) for key in ("bos_token_id", "pad_token_id"))
-    ids = {key: item.value for key, item in model.members().items() if key.endswith("_token_id")}
-    return TokenIds(
-        vocab_size, bos, pad, tuple(eos), {key: token for key, token in ids.items() if isinstance(token, int)}
-    )
+    bos, pad = (next(iter(usable(model[key].one_or_more()) + eos), 0) for key in ("bos_token_id", "pad_token_id"))
+    ids = {key: item.one_or_more() for key, item in model.members().items() if key.endswith("_token_id")}
+    named = {key: items[0].token_id() for key, items in ids.items() if items}
+    return TokenIds(vocab_size, bos, pad, tuple(eos), named)
 
 
 def _eos_values(model: _Value) -> list[_Value]:
     """As in onnxruntime-genai, the pad token ends a text if no other is named."""
-    eos = model["eos_token_id"]
-    return eos.elements() if isinstance(eos.value, list) else [model["pad_token_id"] if eos.value is None else eos]
+    return model["pad_token_id" if model["eos_token_id"].value is None else "eos_token_id"].one_or_more()
 
 
 def _warn_of_lost_eos(model: _Value, spec: ModelSpec) -> None:
     named = [] if model["eos_token_id"].value is None else _eos_values(model)
-    if lost := [item.value for item in named if item.integer(-1, default=-1) >= spec.vocab_size]:
+    if lost := [item.value for item in named if item.token_id() >= spec.vocab_size]:
         rest = f"only {list(spec.tokens.eos)}" if spec.tokens.eos else "only a length limit"
         message = f"ignoring eos_token_id {lost}, outside the vocabulary of {spec.vocab_size}; {rest} can end a text"
         warnings.warn(message, stacklevel=5)

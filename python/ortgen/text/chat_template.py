@@ -17,6 +17,9 @@ from ortgen._errors import ArgumentError
 Records = str | Sequence[Mapping[str, Any]]
 """Messages or tools: a list of dicts, or the same as JSON."""
 
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+_OPEN_END = "ORTGEN_MESSAGE_GOES_ON"
+
 
 class _GenerationTag(jinja2.ext.Extension):
     """`{% generation %}` marks the assistant's words for training; here it only encloses them."""
@@ -67,7 +70,28 @@ def read_messages(messages: Records) -> list[dict[str, Any]]:
     for index, message in enumerate(plain):
         if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
             raise ArgumentError(f'message {index} needs a "role" and a "content", but is {message!r:.80}')
+        # Clients and templates each use one of these names, and transformers lets them meet.
+        names = [name for name in _REASONING if message.get(name) is not None]
+        if names:
+            message.setdefault("thinking", message[names[0]])
+            message["reasoning_content"] = message[names[0]]
     return plain
+
+
+def render_open(source: str, variables: Mapping[str, Any], field: str, file: Path | None = None) -> str:
+    """Like `render`, but ends with the last message's `field`, before whatever would close that message."""
+    last = variables["messages"][-1]
+    value = last.get(field)
+    parts = [part for part in value if isinstance(part, dict) and "text" in part] if isinstance(value, list) else []
+    holder, key = (parts[-1], "text") if parts else (last, field)
+    if not isinstance(text := holder.get(key), str):
+        raise ArgumentError(f"continue_final_message needs text in the last message's {field!r}, not {value!r:.80}")
+    aliases = [name for name in _REASONING if key in _REASONING and holder.get(name) == text]
+    holder.update(dict.fromkeys([key, *aliases], f"{text}{_OPEN_END} "))
+    start, found, rest = render(source, variables, file).rpartition(_OPEN_END)
+    if not found or text.strip() not in start:
+        raise ArgumentError(f"continue_final_message cannot work: the chat template drops or alters the last {field}")
+    return start if rest.startswith(" ") else start.rstrip()  # A template that trims the mark would trim the text.
 
 
 def render(source: str, variables: Mapping[str, Any], file: Path | None = None) -> str:

@@ -11,10 +11,10 @@ from ortgen._errors import ArgumentError
 from ortgen.sources.folder import ModelFolder
 from ortgen.text.grammar_matcher import GrammarMatcher, call_llguidance
 from ortgen.text.grammar_trial import find_danger
+from ortgen.text.grammar_vocabulary import GrammarVocabulary
 from ortgen.text.tokenizer_files import load_tokenizer
 
 if TYPE_CHECKING:
-    import llguidance
     from llguidance._lib import JsonCompileOptions
 
 KINDS = ("json_schema", "regex", "lark_grammar")
@@ -27,8 +27,6 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
     "key_separator": ": ",
 }
 
-_Index = tuple["llguidance.LLTokenizer", tuple[str, ...]]  # with the names of its added tokens
-
 
 class GrammarCompiler:
     """Compiles for one model. Indexing its vocabulary takes tenths of a second, so that is done once, when needed."""
@@ -36,7 +34,7 @@ class GrammarCompiler:
     def __init__(self, tokenizer_folder: ModelFolder, vocab_size: int, eos_tokens: Sequence[int]) -> None:
         self._folder, self._vocab_size, self._eos_tokens = tokenizer_folder, vocab_size, list(eos_tokens)
         self._fork_guard, self._lock = _core.ForkGuard(), threading.Lock()
-        self._index: _Index | None = None
+        self._vocabulary: GrammarVocabulary | None = None
 
     def compile(self, kind: str, data: str | Mapping[str, Any]) -> GrammarMatcher:
         """A matcher at the start of the grammar. Raises `ArgumentError` if the grammar is not valid."""
@@ -44,16 +42,15 @@ class GrammarCompiler:
 
         if kind not in KINDS:
             raise ArgumentError(f"the guidance type must be one of {', '.join(KINDS)}; got {kind!r}")
+        vocabulary = self._indexed_vocabulary()
         try:
-            grammar = _grammar(kind, data)
+            grammar = _grammar(kind, data, vocabulary)
         except (ValueError, TypeError, RecursionError) as error:
             raise ArgumentError(f"the {kind} is not valid: {error}") from None
-        with self._fork_guard, self._lock:
-            vocabulary, token_names = self._index = self._index or self._index_vocabulary()
-        if danger := find_danger(grammar, token_names, vocabulary.vocab_size):
+        if danger := find_danger(grammar, vocabulary.names, vocabulary.index.vocab_size):
             raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        compiled = call_llguidance(llguidance.LLMatcher, vocabulary, grammar, log_level=0, limits=limits)
+        compiled = call_llguidance(llguidance.LLMatcher, vocabulary.index, grammar, log_level=0, limits=limits)
         matcher = GrammarMatcher(compiled)
         if matcher.is_error():
             raise ArgumentError(f"the {kind} is not valid: {_error_of(matcher)}")
@@ -63,20 +60,17 @@ class GrammarCompiler:
             raise ArgumentError(f"the {kind} allows no text, or is too complex to follow: {_error_of(started)}")
         return matcher
 
-    def _index_vocabulary(self) -> _Index:
-        import llguidance
-
+    def _indexed_vocabulary(self) -> GrammarVocabulary:
         if not self._eos_tokens:
             raise ArgumentError("guidance needs an EOS token to end on, and this model has none")
-        vocabulary = load_tokenizer(self._folder).vocabulary
-        size = max(self._vocab_size, vocabulary.size)
-        try:
-            indexed = call_llguidance(
-                llguidance.LLTokenizer, vocabulary.backend.to_str(), n_vocab=size, eos_token=self._eos_tokens
-            )
-        except ValueError as error:
-            raise ArgumentError(f"guidance cannot use this model's tokenizer: {error}") from None
-        return indexed, tuple(token.content for token in vocabulary.backend.get_added_tokens_decoder().values())
+        with self._fork_guard, self._lock:
+            if self._vocabulary is None:
+                vocabulary = load_tokenizer(self._folder).vocabulary
+                try:
+                    self._vocabulary = GrammarVocabulary(vocabulary, self._vocab_size, self._eos_tokens)
+                except ValueError as error:
+                    raise ArgumentError(f"guidance cannot use this model's tokenizer: {error}") from None
+            return self._vocabulary
 
 
 def _error_of(matcher: GrammarMatcher) -> str:
@@ -84,7 +78,7 @@ def _error_of(matcher: GrammarMatcher) -> str:
     return _LONG_LINE.sub(r"\1 ... \2", matcher.get_error().removesuffix("<non-verbose/>").strip())
 
 
-def _grammar(kind: str, data: str | Mapping[str, Any]) -> str:
+def _grammar(kind: str, data: str | Mapping[str, Any], vocabulary: GrammarVocabulary) -> str:
     from llguidance import LLMatcher
 
     is_schema = kind == "json_schema"
@@ -94,4 +88,6 @@ def _grammar(kind: str, data: str | Mapping[str, Any]) -> str:
         raise TypeError(f"it must be {'a dict or ' if is_schema else ''}a string, not {type(data).__name__}")
     if is_schema:
         return LLMatcher.grammar_from_json_schema(data, defaults=_JSON_LAYOUT)
-    return LLMatcher.grammar_from_regex(data) if kind == "regex" else LLMatcher.grammar_from_lark(data)
+    if kind == "regex":
+        return LLMatcher.grammar_from_regex(data)
+    return LLMatcher.grammar_from_lark(vocabulary.number_tokens(data))

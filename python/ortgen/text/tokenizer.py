@@ -1,5 +1,6 @@
 """A loaded tokenizer: its files, the ids that its model gives a role, and its options."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,10 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._arguments import check_text, check_texts
 from ortgen._errors import ArgumentError
-from ortgen.config.spec import TokenIds
+from ortgen.config.generation_defaults import GenerationDefaults
+from ortgen.config.settings import Settings
+from ortgen.config.spec import NO_TOKEN, TokenIds
+from ortgen.config.spec_parser import parse_token_ids
 from ortgen.sources.folder import ModelFolder
 from ortgen.text import chat_template
 from ortgen.text.chat_template import Records
@@ -20,7 +24,9 @@ class LoadedTokenizer:
 
     def __init__(self, files: TokenizerFiles, ids: TokenIds) -> None:
         self.files, self.vocabulary, self.ids = files, files.vocabulary, ids
-        self.bos_token_id = ids.named.get("bos_token_id", files.special_id("bos_token"))
+        self.bos_token_id = None if ids.bos == NO_TOKEN else ids.bos
+        if files.cleans_up_spaces:
+            warnings.warn("ignoring the tokenizer's clean_up_tokenization_spaces: text keeps its spaces", stacklevel=2)
         self.core = _core.Tokenizer(files.vocabulary, max(files.vocabulary.size, ids.vocab_size), ids.pad)
         self.template_variables: dict[str, Any] = {}
 
@@ -43,38 +49,48 @@ class LoadedTokenizer:
         *,
         template_str: str | None = None,
         tools: Records | None = None,
-        add_generation_prompt: bool = True,
+        documents: Records | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | str = False,
         **variables: Any,
     ) -> str:
         """See `Tokenizer.apply_chat_template`."""
+        if continue_final_message and add_generation_prompt:
+            raise ArgumentError(
+                "continue_final_message leaves the last message open, so add_generation_prompt cannot start another"
+            )
         tool_list = chat_template.read_records(tools, "tools") if tools else None
         given = {
             "messages": chat_template.read_messages(messages),
             "tools": tool_list,
-            "documents": None,
-            "add_generation_prompt": add_generation_prompt,
+            "documents": None if documents is None else chat_template.read_records(documents, "documents"),
+            "add_generation_prompt": not continue_final_message
+            if add_generation_prompt is None
+            else add_generation_prompt,
         }
         source = template_str or self.chat_template(with_tools=bool(tool_list))
         if source is None:
             raise ArgumentError("this model has no chat template: pass template_str=, or prompt it with plain text")
         file = None if template_str else self.files.template_files[self._template_name(bool(tool_list))]
-        known = self.files.special_tokens | self.template_variables
-        return chat_template.render(source, known | given | variables, file)
+        variables = self.files.special_tokens | self.template_variables | given | variables
+        if not continue_final_message:
+            return chat_template.render(source, variables, file)
+        field = continue_final_message if isinstance(continue_final_message, str) else "content"
+        return chat_template.render_open(source, variables, field, file)
 
     def _template_name(self, with_tools: bool) -> str:
         return "tool_use" if with_tools and "tool_use" in self.files.chat_templates else "default"
 
 
 def saved_token_ids(files: TokenizerFiles, folder: ModelFolder | None) -> TokenIds:
-    """For a tokenizer with no model: the ids in the Hugging Face configs of `folder`, or else its own."""
-    configs = [folder.read_json(name, optional=True) for name in ("generation_config.json", "config.json") if folder]
-
-    def usable(role: str) -> list[int]:
-        for candidate in (*(config.get(f"{role}_id") for config in configs), files.special_id(role)):
-            listed = candidate if isinstance(candidate, list) else [candidate]
-            if ids := [token for token in listed if type(token) is int and 0 <= token < files.vocabulary.size]:
-                return ids
-        return []
-
-    eos = usable("eos_token")
-    return TokenIds(pad=next(iter(usable("pad_token") + eos), 0), eos=tuple(eos))
+    """For a tokenizer with no model: the ids that a model made of `folder` would have, or else its own."""
+    if folder and folder.matching("config.json", "generation_config.json"):
+        config = Settings.read(folder, "config.json", optional=True)
+        config = config.section("text_config").with_defaults(config.values)
+        size = config.count("vocab_size", files.vocabulary.size)
+        ids = GenerationDefaults(folder, config, folder).token_ids(size)
+        return parse_token_ids({"model": {"eos_token_id": [], **ids}}, size)
+    bos, eos, pad = (files.special_id(f"{role}_token") for role in ("bos", "eos", "pad"))
+    return TokenIds(
+        bos=NO_TOKEN if bos is None else bos, pad=(eos or 0) if pad is None else pad, eos=() if eos is None else (eos,)
+    )

@@ -9,6 +9,7 @@ import tokenizers
 from ortgen._errors import ModelError
 from ortgen.config.tokenizer_files import NAMED_TEMPLATES, read_tokenizer_settings, special_token_names
 from ortgen.sources.folder import ModelFolder
+from ortgen.text.tokenizer_settings import add_tokens, apply_options, frame_texts
 from ortgen.text.vocabulary import Vocabulary
 
 _MOST_TOKENS = 1 << 24
@@ -22,6 +23,7 @@ class TokenizerFiles:
     special_tokens: dict[str, str]  # by role, such as {"eos_token": "</s>"}
     chat_templates: dict[str, str]  # by name; a lone template is "default"
     template_files: dict[str, Path]  # by the same names
+    cleans_up_spaces: bool  # transformers would decode "a ." as "a."
 
     def special_id(self, role: str) -> int | None:
         """The id of the token that has a role such as "bos_token", if there is one."""
@@ -29,23 +31,28 @@ class TokenizerFiles:
         return None if name is None else self.vocabulary.backend.token_to_id(name)
 
 
-def load_tokenizer(folder: ModelFolder, filename: str = "tokenizer.json") -> TokenizerFiles:
-    """Read a tokenizer.json, with the files beside it."""
+def load_tokenizer(folder: ModelFolder, filename: str = "tokenizer.json", *, add_roles: bool = True) -> TokenizerFiles:
+    """Read a tokenizer.json, with the files beside it.
+
+    With `add_roles`, a "pad_token" or its like that no file numbers gets a new id, which a model has no embedding for.
+    """
     settings = read_tokenizer_settings(folder)
     special_tokens = special_token_names(settings)
-    if not folder.has(filename) and _has_gpt2_files(folder, settings):
+    if from_gpt2_files := not folder.has(filename) and _has_gpt2_files(folder, settings):
         backend = _load_gpt2_backend(folder)
         special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
+        settings = {"tokenizer_class": "GPT2Tokenizer"} | settings
     else:
         backend = _load_backend(folder, filename)
-    # transformers treats the named tokens as special even where tokenizer.json has them as ordinary ones.
-    added = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
-    backend.add_special_tokens(
-        [name for name in special_tokens.values() if name not in added and backend.token_to_id(name) is not None]
-    )
+    apply_options(backend, settings)
+    add_tokens(backend, folder, settings, special_tokens, add_roles=add_roles)
+    if from_gpt2_files:
+        frame_texts(backend, settings, special_tokens)
     templates = _chat_templates(folder, settings)
     texts = {name: text for name, (_, text) in templates.items()}
-    return TokenizerFiles(Vocabulary(backend), special_tokens, texts, {name: templates[name][0] for name in templates})
+    files = {name: file for name, (file, _) in templates.items()}
+    cleans = bool(settings.get("clean_up_tokenization_spaces")) and not isinstance(backend.model, tokenizers.models.BPE)
+    return TokenizerFiles(Vocabulary(backend), special_tokens, texts, files, cleans)
 
 
 def _load_backend(folder: ModelFolder, filename: str) -> tokenizers.Tokenizer:
@@ -68,8 +75,7 @@ def _load_backend(folder: ModelFolder, filename: str) -> tokenizers.Tokenizer:
 def _has_gpt2_files(folder: ModelFolder, settings: dict[str, Any]) -> bool:
     """Other tokenizers use the same two files, but split text by rules that the files do not hold."""
     is_gpt2 = str(settings.get("tokenizer_class", "GPT2Tokenizer")).startswith("GPT2Tokenizer")
-    is_plain = not settings.get("add_prefix_space") and not folder.read_json("added_tokens.json", optional=True)
-    return is_gpt2 and is_plain and (folder.has("vocab.json") or folder.has("merges.txt"))
+    return is_gpt2 and (folder.has("vocab.json") or folder.has("merges.txt"))
 
 
 def _load_gpt2_backend(folder: ModelFolder) -> tokenizers.Tokenizer:

@@ -16,7 +16,7 @@ class EncoderTokenizer:
     """Reads a folder's tokenizer. Raises ModelError if it pads on the left or has no pad token."""
 
     def __init__(self, folder: ModelFolder) -> None:
-        files = load_tokenizer(folder)
+        files = load_tokenizer(folder, add_roles=False)
         self._backend = files.vocabulary.backend
         self.size = files.vocabulary.size
         settings = Settings.read(folder, "tokenizer_config.json", optional=True)
