@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Gemma3Config, Gemma3ForConditionalGeneration
 
 from ortgen.convert import convert
 from support.checkpoints import FAMILY_CONFIGS, LONGROPE, VOCAB_SIZE, make_checkpoint
@@ -74,6 +74,59 @@ def test_logits_match_transformers(case, tmp_path):
         for length, prefill in [(32, 4), (33, 33), (72, 40)]:
             tokens = TOKENS[:length]
             np.testing.assert_allclose(ours.logits(tokens, prefill), expected_logits(model, tokens), atol=5e-4)
+
+
+# Each changes the logits of some family.
+STRAY_KEYS = {
+    "attn_logit_softcapping": 0.5,
+    "final_logit_softcapping": 2.0,
+    "query_pre_attn_scalar": 4,
+    "partial_rotary_factor": 0.5,
+    "sliding_window_pattern": 1,
+    "rope_local_base_freq": 50.0,
+    "no_rope_layers": [0, 1],
+    "no_rope_layer_interval": 1,
+    "scale_attn_weights": False,
+    "scale_attn_by_inverse_layer_idx": True,
+    "hidden_act": "gelu",
+    "hidden_activation": "silu",
+    "activation_function": "silu",
+    "layer_norm_epsilon": 0.1,
+    "rms_norm_eps": 0.2,
+    "is_causal": True,
+    "head_dim": 32,
+    "max_window_layers": 0,
+    "sliding_window": 8,
+    "use_sliding_window": True,
+}
+LAYER_TYPES = {"sliding_window": 8, "use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]}
+LAYER_TYPES |= {"head_dim": 16}  # transformers' Ministral has no default
+PARTIAL = {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5}}
+STRAY_CASES = [(family, keys) for family in FAMILY_CONFIGS for keys in (STRAY_KEYS, LAYER_TYPES)]
+
+
+@pytest.mark.parametrize(("family", "keys"), [*STRAY_CASES, ("llama", PARTIAL)])
+def test_a_key_counts_only_where_transformers_reads_it(family, keys, tmp_path):
+    keys = {key: value for key, value in keys.items() if (family, key) != ("gpt2", "head_dim")}
+    checkpoint = make_checkpoint(tmp_path / "checkpoint", family, **keys)
+    expected = load_transformers(checkpoint)(torch.tensor(TOKENS)[None], use_cache=False).logits[0].numpy()
+    np.testing.assert_allclose(PlainOrt(converted(checkpoint)).logits(TOKENS), expected, atol=5e-4)
+
+
+def test_gemma3s_wrapper_keeps_its_own_keys_from_the_text_model(tmp_path):
+    folder = make_checkpoint(tmp_path / "text", "gemma3_text", final_logit_softcapping=2.0)
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = Gemma3Config(
+        text_config=json.loads((folder / "config.json").read_text()),
+        vision_config=vision | {"image_size": 32},
+        mm_tokens_per_image=4,
+        no_rope_layer_interval=1,
+    )
+    model = Gemma3ForConditionalGeneration(config).eval().requires_grad_(False)
+    model.model.language_model.load_state_dict(load_transformers(folder).model.state_dict())
+    model.save_pretrained(tmp_path / "whole")
+    ours = PlainOrt(converted(tmp_path / "whole"))
+    np.testing.assert_allclose(ours.logits(TOKENS), expected_logits(model, TOKENS), atol=5e-4)
 
 
 def test_gemma3_with_a_vision_tower_converts_as_its_text_model(tmp_path):

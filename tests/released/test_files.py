@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import ortgen as og
+from ortgen.convert import CONVERTER_VERSION
 from support.generation import continuation
 
 RELEASES = sorted((Path(__file__).parents[1] / "fixtures" / "released").iterdir())
@@ -87,7 +88,12 @@ def test_cached_models_load_without_the_hub(home, expected, empty_hub, offline):
     printed = python(home, "-c", COMPLETE, no_proxy="127.0.0.1", **hub).stdout
     texts = [[case["text"] for case in cases] for cases in expected.values()]
     assert [json.loads(line) for line in printed.splitlines()] == texts
-    assert empty_hub.asked == []
+    # Online, an older conversion is due to be made again. It still serves when the hub cannot give the checkpoint.
+    record = json.loads((home / "converted" / "ortgen_conversion.json").read_text())
+    if offline == "0" and record["converter_version"] < CONVERTER_VERSION:
+        assert {path.split("/")[4] for path in empty_hub.asked if "/owner/" in path} == {"checkpoint"}
+    else:
+        assert empty_hub.asked == []
 
 
 def test_a_batch_resumes(home, expected):

@@ -27,6 +27,8 @@ class Generator(Handle[_core.Generator]):
         self._model = loaded_model(model)
         settings = _without_idle_penalties(unwrap(instance("params", params, GeneratorParams)))
         super().__init__(_core.Generator(self._model.core, settings))
+        if self._model.spec.rules.stop_strings:
+            warnings.warn("a Generator ignores the model's stop_strings; Pipeline and Engine apply them", stacklevel=2)
         if params.whisper_input_features is not None:
             unwrap(self).set_conditionings(conditionings(self._model, params.whisper_input_features))
 

@@ -47,6 +47,7 @@ class TurnOptions:
         """Returns every option to its default."""
         self._params = self._engine.model.new_params()
         self._stop_stream: _core.TokenizerStream | None = None
+        self.set_stop_strings(self._engine.model.spec.rules.stop_strings)
         self._top_logprobs: int | None = None
         self._prompt_logprobs = False
 

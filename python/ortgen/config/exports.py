@@ -6,6 +6,7 @@ from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.generation_defaults import GenerationDefaults
+from ortgen.config.generation_extras import find_extras, usable_extras
 from ortgen.config.settings import Settings
 from ortgen.config.whisper import infer_whisper_config
 from ortgen.graph.facts import GraphFacts, Shape
@@ -15,7 +16,11 @@ from ortgen.sources.folder import ModelFolder
 _DEFAULT_CONTEXT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
 _HEADS_KEYS = ("num_attention_heads", "n_head")
-_SEARCH_KEYS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")
+_SEARCH_KEYS = (
+    *("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size", "min_length"),
+    *("length_penalty", "early_stopping"),
+)
+_BEAM_KEYS = ("num_beams", "num_return_sequences")  # They change the shape of a result, so they are the caller's.
 
 
 def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFolder) -> dict[str, Any]:
@@ -35,16 +40,20 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
 
     decoder: dict[str, Any] = _decoder(facts, settings, graph) | {"filename": filename}
     vocab_size = _vocab_size(facts, decoder["outputs"]["logits"], settings, len(defaults.vocabulary), graph)
+    context_length = _context_length(settings, tokenizer_folder)
     model = {
         "type": settings.word("model_type", "decoder"),
         "vocab_size": vocab_size,
-        "context_length": _context_length(settings, tokenizer_folder),
+        "context_length": context_length,
         "eos_token_id": [],  # If it were absent, the pad token would end a sequence.
         **defaults.token_ids(vocab_size),
         "decoder": decoder,
     }
+    extras = find_extras(defaults.generation, context_length)
+    extras |= {key: value for key, value in defaults.search(_BEAM_KEYS).items() if value != 1}
+    search = defaults.search(_SEARCH_KEYS) | usable_extras(Settings(extras, defaults.generation.path))
     # transformers' default. With onnxruntime-genai's, which is 0, top_k=0 would turn sampling off.
-    return {"model": model, "search": {"top_p": 1.0} | defaults.search(_SEARCH_KEYS)}
+    return {"model": model, "search": {"top_p": 1.0} | search}
 
 
 def _decoder(facts: GraphFacts, settings: Settings, graph: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.generation_extras import saved_extras
 from ortgen.config.whisper import WHISPER_KEYS, is_whisper
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
@@ -81,6 +82,8 @@ def read_genai_config(folder: ModelFolder) -> dict[str, Any]:
     for entry in provider_options(config, str(path)):
         for options in entry.values():
             _keep_only(options, _HARMLESS_PROVIDER_OPTIONS, path)
+    if extras := saved_extras(folder):
+        config["search"] = extras | section(config, "search", str(path))
     return config
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.generation_extras import GENERATION_CONFIG
 from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import listed_tokens, read_tokenizer_settings, special_token_names
 from ortgen.sources.folder import ModelFolder
@@ -21,7 +22,6 @@ _SEARCH_OPTIONS: dict[str, tuple[tuple[type, ...], float, float]] = {
     "early_stopping": (_FLAG, 0, 1),
     "length_penalty": (_NUMBER, -1e9, 1e9),
     "min_length": (_COUNT, 0, 1e9),
-    "min_p": (_NUMBER, 0, 1),
     "no_repeat_ngram_size": (_COUNT, 0, 1e9),
     "num_beams": (_COUNT, 1, 1024),
     "num_return_sequences": (_COUNT, 1, 1024),
@@ -40,7 +40,8 @@ class GenerationDefaults:
     """
 
     def __init__(self, folder: ModelFolder, config: Settings, tokenizer_folder: ModelFolder) -> None:
-        self._generation = Settings.read(folder, "generation_config.json", optional=True)
+        # Before there was such a file, config.json held these settings, and transformers still looks there.
+        self.generation = Settings.read(folder, GENERATION_CONFIG) if folder.has(GENERATION_CONFIG) else config
         self._config = config
         settings = read_tokenizer_settings(tokenizer_folder)
         self._names = special_token_names(settings)
@@ -53,13 +54,13 @@ class GenerationDefaults:
         """Those of the search options `keys` that are set."""
         search = {}
         for key in keys:
-            (types, least, most), value = _SEARCH_OPTIONS[key], self._generation.get(key)
+            (types, least, most), value = _SEARCH_OPTIONS[key], self.generation.get(key)
             if key == "top_k" and value == -1:  # vLLM's spelling of "no limit"
                 value = 0
             if type(value) in types and least <= value <= most:
                 search[key] = value
             elif value is not None:
-                _ignore(self._generation, key)
+                _ignore(self.generation, key)
         return search
 
     def token_ids(self, vocab_size: int | None) -> dict[str, Any]:
@@ -74,7 +75,7 @@ class GenerationDefaults:
             return [token for token in tokens if type(token) is int and 0 <= token < vocab_size]
 
         key = f"{role}_token_id"
-        for settings in (self._generation, self._config):
+        for settings in [self._config] if self.generation is self._config else [self.generation, self._config]:
             value = settings.get(key)
             listed = value if isinstance(value, list) else [value]
             if value is not None and any(type(token) is not int for token in listed):

@@ -1,6 +1,6 @@
 """Typed access to config.json and its kin, with errors that name the key."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -84,6 +84,10 @@ class Settings:
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Settings":
         """These settings, with `defaults` for the keys that are not there at all. A null stays a null."""
         return Settings({**defaults, **self.values}, self.path)
+
+    def without(self, keys: Collection[str]) -> "Settings":
+        """These settings, less `keys`."""
+        return Settings({key: value for key, value in self.values.items() if key not in keys}, self.path)
 
     def refuse(self, reason: str) -> NoReturn:
         """Raise a ModelError that names the file."""

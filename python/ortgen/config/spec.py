@@ -7,6 +7,8 @@ from typing import Any
 DECODER, ENCODER, PREFILL = "decoder", "encoder", "prefill"
 """The names of a model's graphs. A prefill graph stands in for the decoder while a sequence has no cache."""
 NO_TOKEN = -1
+SequenceBiases = Sequence[tuple[list[int], float]]
+"""Each bias applies to the last of its tokens, after the others."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,16 @@ class TokenIds:
     eos: tuple[int, ...] = ()
     named: Mapping[str, int] = field(default_factory=dict)
     """Each single id as the config gives it, by a key such as "bot_token_id"."""
+
+
+@dataclass(frozen=True)
+class GenerationRules:
+    """What a model asks of every generation, besides search options."""
+
+    biases: SequenceBiases = ()
+    first_biases: SequenceBiases = ()
+    """For the first generated token only."""
+    stop_strings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,3 +113,4 @@ class ModelSpec:
     speculative: Mapping[str, Any] = field(default_factory=dict)
     """The same for the speculative options."""
     engine: EngineSpec = EngineSpec()
+    rules: GenerationRules = GenerationRules()

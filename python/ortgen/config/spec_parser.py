@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.generation_extras import RULES, parse_rules
 from ortgen.config.spec import (
     DECODER,
     ENCODER,
@@ -13,6 +14,7 @@ from ortgen.config.spec import (
     PREFILL,
     ConditioningSpec,
     EngineSpec,
+    GenerationRules,
     ModelSpec,
     ProviderSpec,
     SessionSpec,
@@ -93,21 +95,23 @@ def parse_spec(config: dict[str, Any]) -> ModelSpec:
     root = _Value(config)
     model, decoder = root["model"], root["model"]["decoder"]
     vocab_size = model["vocab_size"].integer(1)
+    tokens = parse_token_ids(config, vocab_size)
     spec = ModelSpec(
         graphs={DECODER: decoder["filename"].text("model.onnx")},
         type=model["type"].text(""),
         vocab_size=vocab_size,
         context_length=model["context_length"].integer(1),
-        tokens=parse_token_ids(config, vocab_size),
+        tokens=tokens,
         layers=decoder["num_hidden_layers"].integer(0, _MAX_LAYER_SIZE, 0),
         kv_heads=decoder["num_key_value_heads"].integer(0, _MAX_LAYER_SIZE, 0),
         head_size=decoder["head_size"].integer(0, _MAX_LAYER_SIZE, 0),
         names=_tensor_names(decoder["inputs"], decoder["outputs"]),
         session=_session(decoder["session_options"]),
         run_options=decoder["run_options"].options(),
-        search=root["search"].scalars(),
         speculative=root["speculative"].scalars(),
         engine=_engine(root["engine"]),
+        search=root["search"].scalars(*RULES),
+        rules=_rules(root["search"], tokens),
     )
     _warn_of_lost_eos(model, spec)
     return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
@@ -149,6 +153,13 @@ def _engine(engine: _Value) -> EngineSpec:
         batching["max_scheduled_tokens"].integer(0, default=0),
         batching["prefix_caching"].value is not False,
     )
+
+
+def _rules(search: _Value, tokens: TokenIds) -> GenerationRules:
+    for key, is_valid in RULES.items():
+        if search[key].value is not None and not is_valid(search[key].value):
+            raise ModelError(f"the config's search.{key} cannot be {search[key].value!r:.80}")
+    return parse_rules(search.value or {}, tokens.vocab_size, tokens.eos)
 
 
 def _tensor_names(inputs: _Value, outputs: _Value) -> TensorNames:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ortgen.config.settings import Settings
-from ortgen.convert.families import FAMILIES, WRAPPERS, Family, has_rotary
+from ortgen.convert.families import FAMILIES, SPECIFIC_KEYS, WRAPPERS, Family, has_rotary
 from ortgen.convert.rotary import Rotary, read_rotary
 from ortgen.sources.folder import ModelFolder
 
@@ -15,6 +15,8 @@ _ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
 }
+_WRAPPER_KEYS = ("architectures", "is_causal", "quantization_config", "tie_word_embeddings")
+_COMMON_SIZES = ("hidden_size", "max_position_embeddings", "num_attention_heads", "num_hidden_layers")
 # Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
 _MOST_LAYERS = 1024
 _WIDEST_HEAD = 4096
@@ -95,7 +97,7 @@ def read_architecture(folder: ModelFolder) -> Architecture:
 def _read_config(config: Settings) -> tuple[Family, Settings]:
     model_type = str(config.get("model_type"))
     if model_type in WRAPPERS:
-        model_type, config = WRAPPERS[model_type], config.section("text_config").with_defaults(config.values)
+        model_type, config = WRAPPERS[model_type], _text_config(config)
     if model_type not in FAMILIES:
         known = ", ".join(sorted([*FAMILIES, *WRAPPERS, "whisper"]))
         config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
@@ -104,13 +106,26 @@ def _read_config(config: Settings) -> tuple[Family, Settings]:
     for feature in ("add_cross_attention", "use_bidirectional_attention"):
         if config.get(feature):
             config.refuse(f"{feature} is not supported: only causal decoders convert")
+    if config.get("is_causal") not in (None, True):
+        config.refuse("is_causal is false: only causal decoders convert")
+    if config.get("per_layer_config"):
+        config.refuse("per_layer_config is not supported: the layers must share their settings")
     classes = config.get("architectures")
     if isinstance(classes, list) and any(str(name).endswith(("Classification", "Answering")) for name in classes):
         config.refuse(f"{classes[0]} does not generate text: only causal language models convert")
     family = FAMILIES[model_type]
-    config = config.with_defaults(family.defaults)
+    config = config.without(SPECIFIC_KEYS.difference(family.reads)).with_defaults(family.defaults)
     renamed = {ours: config.get(theirs) for theirs, ours in family.aliases.items() if config.get(theirs) is not None}
+    for theirs, ours in family.aliases.items():
+        if ours in _COMMON_SIZES and config.get(ours) not in (None, renamed.get(ours, config.get(ours))):
+            config.refuse(f"{theirs} and {ours} are names for one size, but differ")
     return family, Settings({**config.values, **renamed}, config.path)
+
+
+def _text_config(wrapper: Settings) -> Settings:
+    """As transformers runs it inside the wrapper, whose own head caps no logits."""
+    text = wrapper.section("text_config").without({"final_logit_softcapping"})
+    return text.with_defaults({key: wrapper.get(key) for key in _WRAPPER_KEYS if key in wrapper.values})
 
 
 def _attention(family: Family, config: Settings, head_size: int, layer: int) -> Attention:
@@ -122,7 +137,7 @@ def _attention(family: Family, config: Settings, head_size: int, layer: int) -> 
     sliding = _slides(family, config, layer)
     rotary = None
     if "positions" not in family.modules and has_rotary(config, layer):
-        rotary = read_rotary(config, head_size, sliding=sliding, aliases=family.rotary_aliases)
+        rotary = read_rotary(config, head_size, family, sliding=sliding)
     return Attention(scale, config.count("sliding_window") if sliding else None, rotary)
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ortgen.config.generation_defaults import GenerationDefaults
+from ortgen.config.generation_extras import GENERATION_CONFIG, extras_to_save, find_extras
+from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
@@ -50,9 +52,17 @@ def copy_tokenizer(source: ModelFolder, target: Path) -> None:
         write_json(target / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
-def genai_config(source: ModelFolder, model: Architecture) -> dict[str, Any]:
-    """The contents of genai_config.json."""
-    defaults = GenerationDefaults(source, model.config, source)
+def write_configs(source: ModelFolder, target: Path, model: Architecture) -> dict[str, Any]:
+    """Write and return genai_config.json. The settings that onnxruntime-genai would refuse there go beside it."""
+    config = Settings.read(source, "config.json")
+    defaults = GenerationDefaults(source, config.section("text_config").with_defaults(config.values), source)
+    if extras := find_extras(defaults.generation, model.context_length):
+        write_json(target / GENERATION_CONFIG, extras_to_save(extras))
+    write_json(target / CONFIG_FILE, written := _genai_config(model, defaults))
+    return written
+
+
+def _genai_config(model: Architecture, defaults: GenerationDefaults) -> dict[str, Any]:
     inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
     decoder = {
         "filename": GRAPH_FILE,
@@ -67,7 +77,9 @@ def genai_config(source: ModelFolder, model: Architecture) -> dict[str, Any]:
         "session_options": {"provider_options": []},
     }
     sizes = {"context_length": model.context_length, "vocab_size": model.vocab_size}
-    search = _SEARCH_DEFAULTS | defaults.search(_SEARCH_DEFAULTS)
+    given = defaults.search(_SEARCH_DEFAULTS)
+    # A checkpoint that asks for beams gets transformers' early_stopping, and a caller who does, onnxruntime-genai's.
+    search = _SEARCH_DEFAULTS | {"early_stopping": given.get("num_beams", 1) == 1} | given
     return {
         "model": {"type": model.family.genai_type, **sizes, **defaults.token_ids(model.vocab_size), "decoder": decoder},
         "search": {**search, "max_length": model.context_length, "past_present_share_buffer": True},

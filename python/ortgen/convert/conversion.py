@@ -13,7 +13,7 @@ from rich.progress import Progress
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
-from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, copy_tokenizer, genai_config, write_json
+from ortgen.convert.companions import GRAPH_FILE, copy_tokenizer, write_configs
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
@@ -59,8 +59,7 @@ def run_conversion(
 def _write_decoder(
     source: ModelFolder, folder: Path, model: Architecture, precision: str, progress: Progress, *, calibrated: bool
 ) -> None:
-    writer, config = _Writer(model, Weights(source, model), progress), genai_config(source, model)
-    write_json(folder / CONFIG_FILE, config)
+    writer, config = _Writer(model, Weights(source, model), progress), write_configs(source, folder, model)
     dtype = np.float16 if precision == "fp16" else np.float32
     with TemporaryDirectory(dir=folder) as scratch:
         bos = config["model"].get("bos_token_id")

@@ -1,6 +1,6 @@
 """The model families that convert, as data. A new family is a new entry in FAMILIES."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,17 @@ _GPT2: Modules = {
     "head": ("lm_head",),
 }
 
+# The converter can apply these to any family, but transformers ignores them outside the families that read them.
+SPECIFIC_KEYS = frozenset(
+    {
+        *("attn_logit_softcapping", "final_logit_softcapping", "query_pre_attn_scalar", "partial_rotary_factor"),
+        *("layer_types", "sliding_window_pattern", "rope_local_base_freq", "no_rope_layers", "no_rope_layer_interval"),
+        *("scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
+    }
+)
+_ATTENTION_BIASES = dict.fromkeys(("qkv", "attention_out"), "attention_bias")
+_BIASES = _ATTENTION_BIASES | dict.fromkeys(("mlp_in", "mlp_out"), "mlp_bias")
+
 
 def has_rotary(config: Settings, layer: int) -> bool:
     """Whether a layer rotates its queries and keys; SmolLM3 leaves some layers without positions."""
@@ -73,6 +84,8 @@ class Family:
     modules: Modules
     defaults: Mapping[str, Any] = field(default_factory=dict)  # what transformers assumes for absent keys
     aliases: Mapping[str, str] = field(default_factory=dict)  # this family's config key -> Llama's
+    reads: Collection[str] = ()  # which of SPECIFIC_KEYS transformers reads for this family
+    biases: Mapping[str, str | None] = field(default_factory=dict)  # role -> the key that turns its bias on, if any
     slides: Callable[[Settings, int], bool] | None = None  # which layers have a window, if layer_types is absent
     rotary_aliases: Mapping[str, str] = field(default_factory=dict)  # former names of rotary scalings
     gated: bool = True  # mlp_in holds a gate and an up projection
@@ -94,12 +107,14 @@ _GEMMA_DEFAULTS = {
 }
 
 
-def _gemma(genai_type: str, modules: Modules, **defaults: Any) -> Family:
+def _gemma(genai_type: str, modules: Modules, reads: Collection[str], **defaults: Any) -> Family:
     return Family(
         genai_type,
         modules,
         defaults=_GEMMA_DEFAULTS | defaults,
         aliases={"hidden_activation": "hidden_act"},
+        reads={"final_logit_softcapping", "query_pre_attn_scalar", "layer_types", *reads},
+        biases=_ATTENTION_BIASES,
         slides=_all_but_each_nth,
         norm_offset=1.0,
         scales_embedding=True,
@@ -111,6 +126,7 @@ FAMILIES: Mapping[str, Family] = {
     "gemma2": _gemma(
         "gemma2",
         _GEMMA,
+        {"attn_logit_softcapping"},
         attn_logit_softcapping=50.0,
         final_logit_softcapping=30.0,
         max_position_embeddings=8192,
@@ -120,6 +136,7 @@ FAMILIES: Mapping[str, Family] = {
     "gemma3_text": _gemma(
         "gemma3_text",
         {**_GEMMA, **_HEAD_NORMS},
+        {"sliding_window_pattern", "rope_local_base_freq"},
         max_position_embeddings=131072,
         rope_local_base_freq=1e4,
         rope_theta=1e6,
@@ -139,24 +156,43 @@ FAMILIES: Mapping[str, Family] = {
             "n_layer": "num_hidden_layers",
             "n_positions": "max_position_embeddings",
         },
+        reads={"scale_attn_weights", "scale_attn_by_inverse_layer_idx"},
+        biases=dict.fromkeys(_GPT2.keys() - {"head"}),
         gated=False,
         rms_norm=False,
         transposed=True,
     ),
-    "llama": Family("llama", _LLAMA, defaults={"max_position_embeddings": 2048}),
+    "llama": Family("llama", _LLAMA, defaults={"max_position_embeddings": 2048}, biases=_BIASES),
     "mistral": Family(
-        "mistral", _LLAMA, defaults={"num_key_value_heads": 8, "sliding_window": 4096}, slides=_every_layer
+        "mistral",
+        _LLAMA,
+        defaults={"num_key_value_heads": 8, "sliding_window": 4096},
+        reads={"layer_types"},
+        slides=_every_layer,
     ),
     "phi3": Family(
         "phi3",
         _PHI3,
         defaults={"original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
+        reads={"partial_rotary_factor"},
         slides=_every_layer,
         rotary_aliases={"su": "longrope", "yarn": "longrope"},
     ),
-    "qwen2": Family("qwen2", _LLAMA, defaults={"sliding_window": 4096}, slides=_upper_layers),
+    "qwen2": Family(
+        "qwen2",
+        _LLAMA,
+        defaults={"sliding_window": 4096},
+        reads={"layer_types"},
+        biases={"qkv": None},
+        slides=_upper_layers,
+    ),
     "qwen3": Family(
-        "qwen3", {**_LLAMA, **_HEAD_NORMS}, defaults={"head_dim": 128, "sliding_window": 4096}, slides=_upper_layers
+        "qwen3",
+        {**_LLAMA, **_HEAD_NORMS},
+        defaults={"head_dim": 128, "sliding_window": 4096},
+        reads={"layer_types"},
+        biases=_ATTENTION_BIASES,
+        slides=_upper_layers,
     ),
     "smollm3": Family(
         "smollm3",
@@ -167,6 +203,8 @@ FAMILIES: Mapping[str, Family] = {
             "rope_theta": 2e6,
             "tie_word_embeddings": True,
         },
+        reads={"layer_types", "no_rope_layers", "no_rope_layer_interval"},
+        biases=_BIASES,
         slides=_layers_without_rotary,
     ),
 }

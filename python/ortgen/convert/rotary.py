@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ortgen.config.settings import Settings
 from ortgen.convert.arrays import Floats
+from ortgen.convert.families import Family
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,17 @@ class Rotary:
         return np.cos(angles) * np.float32(self.magnitude), np.sin(angles) * np.float32(self.magnitude)
 
 
-def read_rotary(config: Settings, head_size: int, *, sliding: bool, aliases: Mapping[str, str]) -> Rotary:
+def read_rotary(config: Settings, head_size: int, family: Family, *, sliding: bool) -> Rotary:
     """The rotary embedding of the sliding or the full layers, from a config of transformers 4 or 5."""
     rope = _parameters(config, sliding)
-    width = int(head_size * rope.number("partial_rotary_factor", 1.0))
+    kind = str(rope.get("rope_type") or rope.get("type") or "default")
+    part = rope.number("partial_rotary_factor", 1.0) if "partial_rotary_factor" in family.reads else 1.0
+    width = int(head_size * part)
     if width % 16 or not 0 < width <= head_size or head_size % 16:
         config.refuse(
             f"ONNX Runtime's rotary attention needs multiples of 16, not {width} rotated values in heads of {head_size}"
         )
-    kind = str(rope.get("rope_type") or rope.get("type") or "default")
-    scaling = _SCALINGS.get(aliases.get(kind, kind))
+    scaling = _SCALINGS.get(family.rotary_aliases.get(kind, kind))
     if scaling is None:
         config.refuse(f"the rotary scaling {kind!r} is not supported; these are: {', '.join(_SCALINGS)}")
     exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
@@ -53,6 +55,12 @@ def _parameters(config: Settings, sliding: bool) -> Settings:
     rope = config.section("rope_parameters")
     if "full_attention" in rope.values or "sliding_attention" in rope.values:
         rope = rope.section("sliding_attention" if sliding else "full_attention")
+    elif rope.values and config.get("rope_local_base_freq") is not None:
+        config.refuse("rope_parameters must have a full_attention and a sliding_attention section in this family")
+    elif scaling := config.section("rope_scaling").values:
+        kept, replaced = {"rope_theta": 1e4, **config.values}, {*scaling, "rope_type"}
+        if lost := [key for key in rope.values if key not in replaced and kept.get(key) != rope.get(key)]:
+            config.refuse(f"rope_scaling makes transformers drop {lost[0]} of rope_parameters: keep one of the two")
     if not local:
         rope = config.section("rope_scaling").with_defaults(rope.values)
     context = config.count("max_position_embeddings")

@@ -39,6 +39,11 @@ class Weights:
         """The bias of a matrix or a norm, if it has one."""
         if not self._has(role, layer, "bias"):
             return None
+        model = self._architecture
+        key = model.family.biases.get(role)
+        if role not in model.family.biases or (key and not model.config.get(key)):
+            reason = f"{key} is not set" if key else "this model_type has none"
+            model.config.refuse(f"the weights have {self._names(role, layer, 'bias')[0]}, but {reason}")
         return self._stack(role, layer, "bias", self._shape(role)[:1]).astype(np.float32)
 
     def _shares_embedding(self) -> bool:

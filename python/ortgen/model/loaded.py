@@ -69,7 +69,7 @@ class LoadedModel:
 
     def new_params(self) -> _core.GeneratorParams:
         """Settings that start from the config's."""
-        self._default_params = self._default_params or configured_params(self.core, self.spec.search)
+        self._default_params = self._default_params or configured_params(self.core, self.spec)
         return self._default_params.copy()
 
     def set_guidance(

@@ -7,6 +7,7 @@ from typing import Any
 from ortgen import _core
 from ortgen._arguments import count, option_value, option_values
 from ortgen._errors import ArgumentError, ModelError
+from ortgen.config.spec import ModelSpec
 
 
 def set_search_options(params: _core.GeneratorParams, options: Mapping[str, Any]) -> None:
@@ -16,13 +17,18 @@ def set_search_options(params: _core.GeneratorParams, options: Mapping[str, Any]
     params.set_search(option_values(others), bias)
 
 
-def configured_params(model: _core.Model, search: Mapping[str, Any]) -> _core.GeneratorParams:
+def configured_params(model: _core.Model, spec: ModelSpec) -> _core.GeneratorParams:
     """The settings that a config's search section gives."""
-    params = _core.GeneratorParams(model)
+    params, search = _core.GeneratorParams(model), spec.search
+    for biases, first_only in ((spec.rules.biases, False), (spec.rules.first_biases, True)):
+        if biases:
+            params.add_processor(_core.SequenceBias(biases, first_only))
     known = dict(params.search())
     for name in search.keys() - known.keys():
         warnings.warn(f"ignoring search.{name} in the model's config: ortgen has no such option", stacklevel=4)
     options = {name: value for name, value in search.items() if name in known and (name, value) != ("max_length", 0)}
+    if options.get("top_k") == -1:  # vLLM's spelling of "no limit", which builders copied
+        options["top_k"] = 0
     try:
         set_search_options(params, options)
     except ArgumentError as error:

@@ -63,7 +63,9 @@ class Batcher:
             self.model.set_guidance(params, *job.guidance)
         if job.top_logprobs is not None:
             count("top_n", job.top_logprobs)
-        return PreparedJob(ReplyText(job, self.tokenizer), params, streams=search["num_beams"] == 1)
+        # A grammar says where its text ends.
+        reply = ReplyText(job, self.tokenizer, () if job.guidance else self.model.spec.rules.stop_strings)
+        return PreparedJob(reply, params, streams=search["num_beams"] == 1)
 
     def submit(self, prepared: PreparedJob, deliver: Deliver) -> None:
         """Queue a job, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
@@ -133,7 +135,7 @@ class Batcher:
         reply, (logprobs, prompt_logprobs) = prepared.reply, logprobs_of(event)
         _, _, reply.tokens_cached = event.usage
         text = "" if token is None else reply.add(token)
-        if reason != FinishReason.NONE or reply.stop_index is not None:
+        if reason != FinishReason.NONE or reply.stopped:
             rest, completion = reply.finish(at_end_token=reason == FinishReason.EOS)
             self._close(event.request)
             text = text + rest if prepared.streams else completion.text
