@@ -1,14 +1,10 @@
 """URLs and hub names, against a small server on the loopback interface that speaks the hub's protocol."""
 
-import hashlib
 import json
 import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import onnx
 import pytest
@@ -19,60 +15,13 @@ from ortgen.loading import is_present
 from ortgen.sources import cache
 from support.exports import reference_greedy, write_export
 from support.generation import greedy
-
-COMMIT = "0123456789abcdef0123456789abcdef01234567"
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Serves ROOT/owner/name/FILE as the repository owner/name."""
-
-    def do_GET(self):
-        parts = unquote(urlsplit(self.path).path).strip("/").split("/")
-        is_api = parts[0] == "api"
-        repository = self.server.root.joinpath(*(parts[2:4] if is_api else parts[:2]))
-        file = repository.joinpath(*parts[4:])
-        if not (repository if is_api else file).exists():
-            return self.send_error(404)
-        body = json.dumps(self.describe(repository, parts)).encode() if is_api else file.read_bytes()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", hashlib.sha1(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.end_headers()
-        if self.command == "GET":
-            self.server.sent += [] if is_api else [file.relative_to(self.server.root).as_posix()]
-            self.wfile.write(body[: self.server.cut_at])
-
-    do_HEAD = do_GET
-
-    def describe(self, repository, parts):
-        files = {path.relative_to(repository).as_posix(): path for path in repository.rglob("*") if path.is_file()}
-        if "tree" in parts:
-            return [
-                {
-                    "type": "file",
-                    "path": name,
-                    "size": path.stat().st_size,
-                    "oid": hashlib.sha1(path.read_bytes()).hexdigest(),
-                }
-                for name, path in files.items()
-            ]
-        return {"id": "/".join(parts[2:4]), "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
-
-    def log_message(self, *_):
-        pass
+from support.hub import serve_hub
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.root, server.sent, server.cut_at = tmp_path / "served", [], None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with serve_hub(tmp_path, monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def test_a_url_is_downloaded_once(server):

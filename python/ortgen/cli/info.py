@@ -1,4 +1,4 @@
-"""Show versions and devices, and for a model its shape and whether it takes the tuned path."""
+"""Show versions and devices, and for a model its kind, precision, size and shape, and whether it is tuned."""
 
 import argparse
 import dataclasses
@@ -7,11 +7,19 @@ import os
 import platform
 from typing import Any
 
+from ortgen._errors import ArgumentError
 from ortgen._version import __version__
 from ortgen.api.devices import available_devices
+from ortgen.api.handle import unwrap
 from ortgen.cli import options, terminal
+from ortgen.config.settings import Settings
+from ortgen.config.spec import DECODER
+from ortgen.loading.locate import find_export, is_encoder
+from ortgen.loading.weights import describe_weights
+from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.library import default_threads, load_runtime
 from ortgen.runtime.providers import cuda_problem
+from ortgen.tasks.encoding.encoder import Encoder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,15 +38,48 @@ def main(args: argparse.Namespace) -> None:
     }
     if problem := cuda_problem():
         system["cuda_problem"] = problem
-    model = dataclasses.asdict(options.load_model(args).info) if args.model or os.environ.get("ORTGEN_MODEL") else None
+    model = None
+    if name := args.model or os.environ.get("ORTGEN_MODEL"):
+        model = _encoder(name, args) if is_encoder(name, args.precision, COMPANIONS) else _generative_model(args)
     if args.json:
         print(json.dumps(system | {"model": model}, default=str))
         return
     rows = _rows(system)
     if model:
         path = f"{'tuned' if model.pop('tuned') else 'stock'}: {model.pop('reason')}"
-        rows += [("", ""), *_rows({"model": model.pop("id"), **model, "path": path.removesuffix(": ")})]
+        head = {"model": model.pop("id"), "kind": model.pop("kind"), "precision": model.pop("precision")}
+        head["size"] = f"{model.pop('size_bytes') / 2**20:,.1f} MiB"
+        rows += [("", ""), *_rows(head | model | {"path": path.removesuffix(": ")})]
     terminal.print_table(rows)
+
+
+def _generative_model(args: argparse.Namespace) -> dict[str, Any]:
+    model = options.load_model(args)
+    loaded = unwrap(model)
+    weights = describe_weights(loaded.folder, [loaded.spec.graphs[DECODER], *loaded.spec.graphs.values()])
+    kind = "text" if loaded.mels is None else "speech"
+    return dataclasses.asdict(model.info) | {"kind": kind} | dataclasses.asdict(weights)
+
+
+def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
+    if args.tokenizer or args.device not in (None, "cpu", "auto"):
+        raise ArgumentError(f"{name} is an encoder, which runs on the CPU with its own tokenizer")
+    encoder = Encoder(name, threads=args.threads, precision=args.precision)
+    folder, graph = find_export(name, args.precision, COMPANIONS)
+    return {
+        "id": name,
+        "kind": "classifier" if encoder.classes else "embedding",
+        **dataclasses.asdict(describe_weights(folder, [graph])),
+        "folder": folder.path,
+        "graph": folder.path / graph,
+        "type": Settings.read(folder, "config.json", optional=True).word("model_type", "encoder"),
+        "context_length": encoder.max_length,
+        **({"classes": list(encoder.classes)} if encoder.classes else {"dimensions": encoder.dimensions}),
+        "device": "CPU",
+        "threads": args.threads or default_threads(),
+        "tuned": False,
+        "reason": "an encoder runs as it was exported",
+    }
 
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:

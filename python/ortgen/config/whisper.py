@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections.abc import Collection
 from typing import Any
 
 from ortgen._errors import ModelError
@@ -50,12 +49,6 @@ def optimum_graphs(decoder: str) -> dict[str, str]:
     if not match["merged"]:
         stems |= {"decoder_init": "decoder_model", "decoder": "decoder_with_past_model"}
     return {key: posixpath.join(folder, stem + match["suffix"]) for key, stem in stems.items()}
-
-
-def optimum_companions(decoder: str, files: Collection[str]) -> list[str]:
-    """Those of `optimum_graphs`, if `files` has an encoder; a text model's decoder may have the same name."""
-    graphs = optimum_graphs(decoder)
-    return list(graphs.values()) if graphs.get("encoder") in files else []
 
 
 def infer_whisper_config(

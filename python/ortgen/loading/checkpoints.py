@@ -11,6 +11,7 @@ from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_repository import Repository
 
 DEFAULT_PRECISION = "int8"
+_INDEX = "model.safetensors.index.json"
 
 
 def converted(folder: Path, precision: str | None, *, source: str = "", revision: str = "") -> Path:
@@ -32,7 +33,11 @@ def find_converted(source: str, precision: str | None, *, older: bool = False) -
 
 def download_checkpoint(repository: Repository) -> Path:
     """A local folder with the repository's files that the converter reads."""
-    return repository.download(repository.matching(*convert.CHECKPOINT_PATTERNS))
+    files = repository.matching(*(name for name in convert.CHECKPOINT_PATTERNS if not name.endswith(".safetensors")))
+    if "model.safetensors" in repository.files:  # The converter then ignores an index.
+        return repository.download([*(file for file in files if file != _INDEX), "model.safetensors"])
+    shards = ModelFolder(repository.download(files)).read_json(_INDEX).get("weight_map")
+    return repository.download(repository.named(map(str, shards.values() if isinstance(shards, dict) else ())))
 
 
 def why_not_convertible(folder: Path) -> ModelError | None:

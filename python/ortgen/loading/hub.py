@@ -2,18 +2,21 @@
 
 import json
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.config.whisper import optimum_companions, other_graphs
+from ortgen.config.whisper import optimum_graphs, other_graphs
 from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
-from ortgen.sources import cache, layouts
+from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence
+from ortgen.sources import cache, hub_cache, layouts
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.hub_repository import HubError, HubName, Repository
+from ortgen.sources.hub_name import HubName
+from ortgen.sources.hub_repository import CachedRepository, Repository, open_repository
+from ortgen.sources.hub_requests import HubError
 from ortgen.sources.layouts import CONFIG_FILES
 
 _POINTER = "snapshot.json"
@@ -26,15 +29,29 @@ def is_cached(name: HubName, precision: str | None) -> bool:
     return bool(_find_model(name, precision) or checkpoints.find_converted(name.text, precision, older=True))
 
 
-def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]:
+def cached_snapshot(name: HubName, precision: str | None) -> Path | None:
+    """The model's folder in the hub's cache, if any. Raises ModelError if it is partial, external data aside."""
+    if not (commit := hub_cache.cached_commit(name)):
+        return None
+    repository = CachedRepository(name, commit, ConnectionError())
+    if _converts(repository, precision):
+        return checkpoints.download_checkpoint(repository)
+    graphs = _graphs(repository, precision)[1]
+    return repository.download([*repository.matching(*CONFIG_FILES, *TOKENIZER_PATTERNS), *repository.named(graphs)])
+
+
+def fetch_model(name: HubName, precision: str | None, kinds: Collection[Kind]) -> tuple[Path, str | None]:
     """A local folder for the model and, if it has no genai_config.json, the graph in it to run."""
     if found := _find_model(name, precision):
         return found
-    # An older converter's work serves until the hub can give the checkpoint again. Its own cache may hold only part.
+    # An older converter's work serves until the hub can give the checkpoint again.
     older = checkpoints.find_converted(name.text, precision, older=True)
     try:
-        repository = Repository(name)
-        return (older, None) if older and repository.is_offline else _fetch_model(name, repository, precision)
+        with open_repository(name) as repository:
+            if older and repository.is_offline:
+                return older, None
+            _evidence(repository).require(name.text, kinds)
+            return _fetch_model(repository, precision)
     except HubError:
         if older is None:
             raise
@@ -43,52 +60,116 @@ def fetch_model(name: HubName, precision: str | None) -> tuple[Path, str | None]
 
 def fetch_checkpoint(name: HubName) -> Path:
     """A local folder with the files that the converter reads. Weights that it could not convert are not fetched."""
-    repository = Repository(name)
-    if "config.json" not in repository.files:
-        raise ModelError(f"{name.text} is not a checkpoint: it has no config.json")
-    if objection := checkpoints.why_not_convertible(repository.download(["config.json"])):
-        raise objection
-    return checkpoints.download_checkpoint(repository)
+    with open_repository(name) as repository:
+        if "config.json" not in repository.files:
+            raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no config.json"))
+        if objection := checkpoints.why_not_convertible(repository.download(["config.json"])):
+            raise objection
+        if not layouts.is_checkpoint(repository.files, None):
+            raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no safetensors weights"))
+        checkpoints.download_checkpoint(repository)
+        repository.finish()
+        return repository.folder
 
 
 def fetch_tokenizer(name: HubName) -> Path:
     """A local folder with the repository's tokenizer files."""
     if found := _find_remembered(name, _TOKENIZER):
         return found[0]
-    repository = Repository(name)
-    return _remember(name, repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
+    with open_repository(name) as repository:
+        if repository.files.isdisjoint(("tokenizer.json", "vocab.json")):
+            raise repository.explain(ModelError(f"tokenizer={name.text!r} has no tokenizer.json on the hub"))
+        return _remember(repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
 
 
 def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
-    """A local folder with an exported graph and the files that match `companions`, and that graph. Converts nothing."""
-    variant = f"{_EXPORT}-{precision}" if precision else _EXPORT
-    if found := _find_remembered(name, variant):
+    """A local folder with an encoder's graph and the files that match `companions`, and that graph."""
+    if found := _find_remembered(name, _export_variant(precision)):
         return found[0], str(found[1])
-    repository = Repository(name)
-    graph = layouts.require_export(name.text, repository.files, precision)
-    return _remember(name, repository, _with_weights(repository, companions, [graph]), variant, graph), graph
+    with open_repository(name) as repository:
+        _evidence(repository).require(name.text, ["encoder"])
+        return _fetch_export(repository, precision, companions)
 
 
-def _fetch_model(name: HubName, repository: Repository, precision: str | None) -> tuple[Path, str | None]:
-    files, graph = repository.files, None
-    if layouts.GENAI_CONFIG in files:
-        folder = ModelFolder(repository.download([layouts.GENAI_CONFIG]))
-        config, path = folder.read_json(layouts.GENAI_CONFIG), folder.path / layouts.GENAI_CONFIG
-        graphs = [str(section(config, "model.decoder", str(path)).get("filename", "model.onnx"))]
-        graphs += other_graphs(config).values()
-    else:
-        graph = layouts.find_graph(files, precision)
-        if layouts.is_checkpoint(files, precision):
-            objection = checkpoints.why_not_convertible(repository.download(["config.json"]))
-            if objection is None:
-                return _convert(name, repository, precision), None
-            if graph is None:
-                raise objection
-        if graph is None:
-            raise layouts.no_model_error(name.text, files, precision)
-        graphs = [graph, *optimum_companions(graph, files)]
+def fetch_any(name: HubName, precision: str | None, companions: Iterable[str]) -> bool:
+    """`fetch_export` or `fetch_model`, whichever suits the model. True if it was the first."""
+    export, model = _find_remembered(name, _export_variant(precision)), _find_model(name, precision)
+    if export and _is_encoder(*export):
+        return True
+    if (model and not _is_encoder(*model)) or checkpoints.find_converted(name.text, precision, older=True):
+        return False
+    with open_repository(name) as repository:
+        # A config may leave the kind open, and then the graph tells.
+        is_encoder = _evidence(repository).likeliest_kind() == "encoder"
+        if is_encoder := is_encoder or _is_encoder(*_fetch_model(repository, precision)):
+            _fetch_export(repository, precision, companions)
+        return is_encoder
+
+
+def remembered_files(entry: cache.CacheEntry) -> list[Path]:
+    """The files in the hub's cache that an entry points to. A conversion has none."""
+    if not (entry.path / _POINTER).exists():
+        return []
+    pointer = json.loads((entry.path / _POINTER).read_bytes())
+    return [Path(pointer["folder"], file) for file in pointer["files"]]
+
+
+def _is_encoder(folder: Path, graph: str | None) -> bool:
+    return local_evidence(ModelFolder(folder), graph).likeliest_kind() == "encoder"
+
+
+def _evidence(repository: Repository) -> Evidence:
+    config = config_file(repository.files)
+    folder = ModelFolder(repository.download([config] if config else []))
+    graph = layouts.find_graph(repository.files, None) if repository.is_offline else None
+    return Evidence(folder, repository.files, graph, repository.task)
+
+
+def _fetch_model(repository: Repository, precision: str | None) -> tuple[Path, str | None]:
+    if _converts(repository, precision):
+        return _convert(repository, precision), None
+    graph, graphs = _graphs(repository, precision)
     wanted = _with_weights(repository, [*CONFIG_FILES, *TOKENIZER_PATTERNS], graphs)
-    return _remember(name, repository, wanted, precision or "", graph), graph
+    return _remember(repository, wanted, precision or "", graph), graph
+
+
+def _fetch_export(repository: Repository, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
+    try:
+        graph = layouts.require_export(repository.name.text, repository.files, precision)
+    except ModelError as lack:
+        raise repository.explain(lack) from None
+    wanted = _with_weights(repository, companions, [graph])
+    return _remember(repository, wanted, _export_variant(precision), graph), graph
+
+
+def _converts(repository: Repository, precision: str | None) -> bool:
+    """Whether to use the repository's checkpoint, and not a graph."""
+    if layouts.GENAI_CONFIG in repository.files or not layouts.is_checkpoint(repository.files, precision):
+        return False
+    objection = checkpoints.why_not_convertible(repository.download(["config.json"]))
+    if objection and layouts.find_graph(repository.files, precision) is None:
+        raise objection
+    return objection is None
+
+
+def _graphs(repository: Repository, precision: str | None) -> tuple[str | None, list[str]]:
+    """The graph to run, unless a genai_config.json says, and all that the model has."""
+    folder = ModelFolder(repository.folder)
+    if layouts.GENAI_CONFIG in repository.files:
+        repository.download([layouts.GENAI_CONFIG])
+        config, path = folder.read_json(layouts.GENAI_CONFIG), folder.path / layouts.GENAI_CONFIG
+        decoder = str(section(config, "model.decoder", str(path)).get("filename", "model.onnx"))
+        return None, [decoder, *other_graphs(config).values()]
+    repository.download(repository.matching(layouts.GENAI_CONFIG))  # Offline, a built folder may have lost it.
+    graph = layouts.find_graph(repository.files, precision)
+    if graph is None:
+        raise repository.explain(layouts.no_model_error(repository.name.text, repository.files, precision))
+    is_speech = folder.read_json("config.json", optional=True).get("model_type") == "whisper"
+    return graph, [graph, *(optimum_graphs(graph).values() if is_speech else ())]
+
+
+def _export_variant(precision: str | None) -> str:
+    return f"{_EXPORT}-{precision}" if precision else _EXPORT
 
 
 def _find_model(name: HubName, precision: str | None) -> tuple[Path, str | None] | None:
@@ -101,36 +182,38 @@ def _find_remembered(name: HubName, variant: str) -> tuple[Path, str | None] | N
     for entry in reversed(cache.entries()):
         if (entry.source, entry.precision, entry.converter_version) == (name.text, variant, 0):
             pointer = json.loads((entry.path / _POINTER).read_bytes())
-            if all(Path(pointer["folder"], file).exists() for file in pointer["files"]):
+            if all(path.exists() for path in remembered_files(entry)):
                 return Path(pointer["folder"]), pointer["graph"]
             cache.remove(entry)
     return None
 
 
-def _convert(name: HubName, repository: Repository, precision: str | None) -> Path:
+def _convert(repository: Repository, precision: str | None) -> Path:
     folder = checkpoints.download_checkpoint(repository)
-    if repository.is_offline:  # Another program may have fetched only part, so it must not stand for the commit.
+    repository.finish()
+    if repository.is_offline:  # The hub has not confirmed that the copy is whole, so it must not stand for the commit.
         return checkpoints.converted(folder, precision)
-    return checkpoints.converted(folder, precision, source=name.text, revision=repository.commit)
+    return checkpoints.converted(folder, precision, source=repository.name.text, revision=repository.commit)
 
 
 def _with_weights(repository: Repository, companions: Iterable[str], graphs: list[str]) -> list[str]:
     """Fetch the companions and the graphs. Returns those files, and the data files that the graphs name."""
-    files = sorted({*repository.matching(*companions), *repository.files.intersection(graphs)})
+    files = sorted({*repository.matching(*companions), *repository.named(graphs)})
     folder = ModelFolder(repository.download(files))
-    for graph in repository.files.intersection(graphs):
+    for graph in repository.named(graphs):
         names = read_graph(folder, graph).facts.external_sizes
-        files += repository.files & {posixpath.normpath(posixpath.join(graph, "..", name)) for name in names}
+        files += repository.named(posixpath.normpath(posixpath.join(graph, "..", name)) for name in names)
     return files
 
 
-def _remember(name: HubName, repository: Repository, files: list[str], variant: str, graph: str | None) -> Path:
+def _remember(repository: Repository, files: list[str], variant: str, graph: str | None) -> Path:
     """Fetch the files. They stay in the hub's cache; our entry only says which they are."""
     folder = repository.download(files)
+    repository.finish()
 
     def write_pointer(entry: Path) -> None:
         (entry / _POINTER).write_text(json.dumps({"folder": str(folder), "files": files, "graph": graph}))
 
     if not repository.is_offline:
-        cache.obtain(cache.Key(name.text, variant, repository.commit), write_pointer)
+        cache.obtain(cache.Key(repository.name.text, variant, repository.commit), write_pointer)
     return folder

@@ -11,9 +11,10 @@ from ortgen.config.model_files import ModelFiles
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
+from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.hub_repository import HubName, local_snapshot
+from ortgen.sources.hub_name import HubName
 from ortgen.sources.layouts import CONFIG_FILES, RECORD_FILE
 
 ModelSource = str | os.PathLike[str]
@@ -22,13 +23,22 @@ ModelSource = str | os.PathLike[str]
 _LARGEST_GRAPH_PROBED = 16 << 20
 
 
-def resolve(spec: ModelSource, *, precision: str | None = None, tokenizer: ModelSource | None = None) -> ModelFiles:
-    """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere."""
+def resolve(
+    spec: ModelSource,
+    *,
+    precision: str | None = None,
+    tokenizer: ModelSource | None = None,
+    kinds: Collection[Kind] = ANY_KIND,
+) -> ModelFiles:
+    """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere.
+
+    A model that is none of `kinds` is refused before that work.
+    """
     text = _text(spec, "model")
     layouts.check_precision(precision)
     tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
     try:
-        path, graph = _locate(text, precision)
+        path, graph = _locate(text, precision, kinds)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
@@ -40,6 +50,7 @@ def resolve(spec: ModelSource, *, precision: str | None = None, tokenizer: Model
     # Some are read only later, but a model that would be refused then should not load.
     folder.check(*CONFIG_FILES)
     tokenizer_folder.check(*TOKENIZER_PATTERNS)
+    local_evidence(folder, graph).require(text, kinds)
     if graph is None:
         _check_fixed_precision(folder, precision)
         config = read_genai_config(folder)
@@ -58,8 +69,10 @@ def is_present(spec: ModelSource, *, precision: str | None = None) -> bool:
             return download.find_download(text) is not None
         path = _path(text)
         if name := _hub_name(text):
-            snapshot = local_snapshot(name)
-            return bool(hub.is_cached(name, precision) or (snapshot and _holds_model(ModelFolder(snapshot), precision)))
+            if hub.is_cached(name, precision):
+                return True
+            snapshot = hub.cached_snapshot(name, precision)
+            return snapshot is not None and _holds_model(ModelFolder(snapshot), precision)
         if path.suffix == ".onnx" and not path.is_dir():
             return _is_whole(ModelFolder(path.parent), path.name)
         return _holds_model(ModelFolder(path), precision)
@@ -78,16 +91,30 @@ def find_checkpoint(spec: ModelSource) -> Path:
 
 
 def find_export(spec: ModelSource, precision: str | None, companions: Collection[str]) -> tuple[ModelFolder, str]:
-    """The folder and the graph of an export that is run as it is. The hub also gives the files in `companions`."""
+    """The folder and the graph of an encoder, which runs as exported. The hub also gives the files in `companions`."""
     text = _text(spec, "model")
     layouts.check_precision(precision)
-    graph: str | None
+    name = _hub_name(text)
+    path, graph = hub.fetch_export(name, precision, companions) if name else _locate_export(text, precision)
+    local_evidence(ModelFolder(path), graph).require(text, ["encoder"])
+    return ModelFolder(path), graph or layouts.require_export(path, layouts.list_files(path), precision)
+
+
+def is_encoder(spec: ModelSource, precision: str | None, companions: Collection[str]) -> bool:
+    """Whether a model is for `find_export`, and not `resolve`. It is fetched meanwhile, to ask the hub only once."""
+    text = _text(spec, "model")
+    layouts.check_precision(precision)
     if name := _hub_name(text):
-        folder, graph = hub.fetch_export(name, precision, companions)
-    else:
-        folder, graph = (_path(text), None) if _path(text).is_dir() else _locate(text, precision)
-        graph = graph or layouts.require_export(folder, layouts.list_files(folder), precision)
-    return ModelFolder(folder), graph
+        return hub.fetch_any(name, precision, companions)
+    path, graph = _locate_export(text, precision)
+    return local_evidence(ModelFolder(path), graph).likeliest_kind() == "encoder"
+
+
+def _locate_export(text: str, precision: str | None) -> tuple[Path, str | None]:
+    """`_locate` for what is not on the hub. Converts nothing, so there may be no graph."""
+    if (path := _path(text)).is_dir():
+        return path, layouts.find_graph(layouts.list_files(path), precision)
+    return _locate(text, precision, ANY_KIND)
 
 
 def _holds_model(folder: ModelFolder, precision: str | None) -> bool:
@@ -110,12 +137,13 @@ def _is_whole(folder: ModelFolder, graph: str) -> bool:
     return path.is_file()
 
 
-def _locate(text: str, precision: str | None) -> tuple[Path, str | None]:
+def _locate(text: str, precision: str | None, kinds: Collection[Kind]) -> tuple[Path, str | None]:
     """The model's folder and, unless its genai_config.json says, the graph in it."""
     if name := _hub_name(text):
-        return hub.fetch_model(name, precision)
+        return hub.fetch_model(name, precision, kinds)
     path = _path(text)
     if path.is_dir():
+        local_evidence(ModelFolder(path), layouts.find_graph(layouts.list_files(path), precision)).require(text, kinds)
         return _locate_in_folder(path, precision)
     if path.name == layouts.GENAI_CONFIG and path.is_file():
         return path.parent, None

@@ -1,7 +1,7 @@
 """A generative model, loaded: its spec, its tokenizer and its handles in the core."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.genai_config import provider_options, section
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.spec_parser import parse_spec
-from ortgen.loading import ModelSource, resolve
+from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
 from ortgen.model.preparation import load_graphs
 from ortgen.model.search import configured_params
 from ortgen.runtime.library import default_threads, load_runtime
@@ -37,12 +37,15 @@ class LoadedModel:
         tuned: bool | None = None,
         device: str | None = None,
         tokenizer: ModelSource | None = None,
+        kinds: Collection[Kind] = GENERATIVE,
     ) -> None:
         threads = None if threads is None else thread_count(threads)
         if not isinstance(tuned, bool | None):
             raise ArgumentError(f"tuned must be True, False or None, not {tuned!r}")
         load_runtime()
-        files = source if isinstance(source, ModelFiles) else resolve(source, precision=precision, tokenizer=tokenizer)
+        files = source
+        if not isinstance(files, ModelFiles):
+            files = resolve(files, precision=precision, tokenizer=tokenizer, kinds=kinds)
         self.id, self.folder, self.tokenizer_folder = files.id, files.folder, files.tokenizer_folder
 
         session = section(files.config, "model.decoder.session_options")

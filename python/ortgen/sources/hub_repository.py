@@ -1,119 +1,187 @@
-"""A repository on the Hugging Face hub: its name, its list of files, and fetching some of them."""
+"""One commit of a repository on the Hugging Face hub: its list of files, and fetching some of them."""
 
 import fnmatch
-import glob
 import re
-from dataclasses import dataclass
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Self
 
 from ortgen._errors import ModelError
-from ortgen.sources.layouts import CONFIG_FILES, list_files
+from ortgen.sources import hub_cache
+from ortgen.sources.hub_name import HubName
+from ortgen.sources.hub_progress import DownloadProgress
+from ortgen.sources.hub_requests import hub_error, was_answered, with_retries
+from ortgen.sources.layouts import GENAI_CONFIG
 
-_PART = r"\w[\w.-]*"
-_NAME = re.compile(
-    rf"(?P<repository>{_PART}/{_PART})(?P<subfolder>(?:/{_PART})*)(?:@(?P<revision>\w[\w./-]*))?", re.ASCII
-)
-
-
-class HubError(ModelError):
-    """The hub could not be reached, or would not give a repository's files."""
-
-
-@dataclass(frozen=True)
-class HubName:
-    """owner/name[/subfolder][@revision]"""
-
-    text: str
-    repository: str
-    prefix: str
-    """The subfolder with a slash after it, or nothing."""
-    revision: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
-        """None unless `text` has that form."""
-        match = _NAME.fullmatch(text)
-        if not match:
-            return None
-        return cls(text, match["repository"], f"{match['subfolder']}/".lstrip("/"), match["revision"])
+_TIMEOUT_S = 30
+_SMALL_FILES_AT_ONCE = 8
+_WEIGHTS = re.compile(r"\.(onnx|safetensors|bin)$|[._]data(_\d+)?$")
+_SUPERSEDED = {"vocab.json": "tokenizer.json", "merges.txt": "tokenizer.json"}
+# A model loads without these, but answers differently. Nearly every repository has the first group.
+_USUAL = ("config.json", "generation_config.json", "tokenizer_config.json")
+_OCCASIONAL = ("chat_template.jinja", "modules.json", "sentence_bert_config.json")
 
 
-def local_snapshot(name: HubName) -> Path | None:
-    """The folder where the hub's own cache keeps what it has of this repository."""
-    import huggingface_hub
+class Repository(ABC):
+    """A model's files at one commit. Their names are relative to its subfolder."""
 
-    for file in (*CONFIG_FILES, "tokenizer.json"):
-        found = huggingface_hub.try_to_load_from_cache(name.repository, name.prefix + file, revision=name.revision)
-        if isinstance(found, str):
-            return Path(found).parent
-    return None
+    is_offline = False
+    """Whether `files` is only what the hub's cache holds."""
 
-
-class Repository:
-    """One commit's files: on the hub, or in the hub's cache if the hub cannot be reached."""
-
-    def __init__(self, name: HubName) -> None:
-        import huggingface_hub
-
-        self._name = name
-        self._offline_folder: Path | None = None
-        self._fetched: tuple[set[str], Path] | None = None  # The last fetch's files, and their folder.
-        try:
-            info = huggingface_hub.model_info(name.repository, revision=name.revision, timeout=30)
-        except Exception as error:  # The errors of whichever HTTP library the hub's client uses.
-            self._offline_folder = local_snapshot(name)
-            if self._offline_folder is None:
-                raise _hub_error(name, error) from None
-            self.files = list_files(self._offline_folder)
-            self.commit = self._offline_folder.parts[-1 - name.prefix.count("/")]
-            return
-        paths = [sibling.rfilename for sibling in info.siblings or []]
-        self.files = {path.removeprefix(name.prefix) for path in paths if path.startswith(name.prefix)}
-        self.commit = str(info.sha)
-
-    @property
-    def is_offline(self) -> bool:
-        """Whether `files` is only what the hub's cache happens to hold."""
-        return self._offline_folder is not None
+    def __init__(self, name: HubName, commit: str, files: Iterable[str], task: str | None = None) -> None:
+        self.name, self.commit, self.files = name, commit, set(files)
+        self.task = task
+        """What the model's card says that it is for, such as "feature-extraction"."""
+        self.folder = hub_cache.snapshot(name, commit)
 
     def matching(self, *patterns: str) -> list[str]:
-        """The files that match any of these glob patterns."""
-        return sorted({file for pattern in patterns for file in fnmatch.filter(self.files, pattern)})
+        """The files to fetch for these glob patterns, none of which a model must have."""
+        return _matching(self.files, patterns)
 
-    def download(self, files: list[str]) -> Path:
-        """The folder in the hub's cache that now has these files."""
-        if self._offline_folder:
-            return self._offline_folder
-        # A model loads without its optional files, only differently, but not without its weights. Fetching those
-        # last means that a download which is cut short cannot pass for a whole one.
-        companions = [file for file in files if not file.endswith((".onnx", ".safetensors"))]
-        if 0 < len(companions) < len(files):
-            self._fetch(companions)
-        return self._fetch(files)
+    def named(self, names: Iterable[str]) -> list[str]:
+        """The files to fetch for these names, which a model must have. Loading it reports those that the hub lacks."""
+        return sorted(self.files.intersection(names))
 
-    def _fetch(self, files: list[str]) -> Path:
-        import huggingface_hub
+    @abstractmethod
+    def download(self, files: Collection[str]) -> Path:
+        """`folder`, which now has these files."""
 
-        if self._fetched and self._fetched[0].issuperset(files):
-            return self._fetched[1]
-        name = self._name
+    @abstractmethod
+    def finish(self) -> None:
+        """Call this when all of a model has been downloaded."""
+
+    def explain(self, lack: ModelError) -> ModelError:
+        """The error to raise when `files` lack something."""
+        return lack
+
+
+class RemoteRepository(Repository):
+    """On the hub, which is asked once what the revision is. Files are then fetched by commit."""
+
+    def __init__(
+        self, name: HubName, commit: str, sizes: Mapping[str, int], task: str | None, progress: DownloadProgress
+    ) -> None:
+        super().__init__(name, commit, sizes, task)
+        self._sizes, self._progress = sizes, progress
+
+    def download(self, files: Collection[str]) -> Path:
+        hub_cache.save_note(self.name, self.commit, self.files, files)
+        missing = [file for file in files if not (self.folder / file).exists()]
+        self._progress.expect({file: self._sizes[file] for file in missing})
+        # Weights come last, so that no program takes a download that was cut short for a whole one.
+        with ThreadPoolExecutor(_SMALL_FILES_AT_ONCE) as pool:
+            list(pool.map(self._fetch, [file for file in missing if not _WEIGHTS.search(file)]))
+        for file in filter(_WEIGHTS.search, missing):
+            self._fetch(file)
+        return self.folder
+
+    def finish(self) -> None:
+        self._progress.close()
+        if self.folder.is_dir():
+            hub_cache.save_commit(self.name, self.commit)  # Not sooner: the commit before this one may be whole.
+
+    def _fetch(self, file: str) -> None:
+        from huggingface_hub import hf_hub_download
+
+        repository, path, bar = self.name.repository, self.name.prefix + file, self._progress.tqdm_class(file)
         try:
-            patterns = [glob.escape(name.prefix + file) for file in files]
-            snapshot = huggingface_hub.snapshot_download(
-                name.repository, revision=name.revision, allow_patterns=patterns
+            with_retries(lambda: hf_hub_download(repository, path, revision=self.commit, tqdm_class=bar), resumes=True)
+        except Exception as error:  # Of the client, its HTTP library or its Xet library.
+            raise hub_error(self.name, error) from None
+
+
+class CachedRepository(Repository):
+    """In the hub's cache, for want of the hub, which gave `failure`. It refuses to give part of a model."""
+
+    is_offline = True
+
+    def __init__(self, name: HubName, commit: str, failure: Exception) -> None:
+        folder = hub_cache.snapshot(name, commit)
+        super().__init__(
+            name, commit, (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        )
+        self._failure, self._listed = failure, hub_cache.listing(name, commit)
+        self._doubted: list[str] = []
+
+    def matching(self, *patterns: str) -> list[str]:
+        if self._listed is None:
+            self._doubt([file for file in (*_USUAL, *_OCCASIONAL) if file in patterns])
+        files = _matching(self.files.union(self._listed or ()), patterns)
+        return [file for file in files if file in self.files or _SUPERSEDED.get(file) not in self.files]
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        return sorted(set(names) if self._listed is None else self._listed.intersection(names))
+
+    def download(self, files: Collection[str]) -> Path:
+        if missing := sorted(set(files) - self.files):
+            raise hub_error(self.name, self._failure, f". The copy in its cache lacks {_some(missing)}")
+        return self.folder
+
+    def finish(self) -> None:
+        if self._doubted:
+            warnings.warn(
+                f"{self.name.text} is loaded from the hub's cache, which has no {_some(self._doubted)}. "
+                "Without the hub, ortgen cannot tell whether the model should",
+                stacklevel=2,
             )
-        except Exception as error:
-            raise _hub_error(name, error) from None
-        self.commit = Path(snapshot).name  # The branch may have moved since it was listed.
-        self._fetched = set(files), Path(snapshot, name.prefix)
-        return self._fetched[1]
+
+    def explain(self, lack: ModelError) -> ModelError:
+        return hub_error(self.name, self._failure, ". The copy in its cache lacks the files for this")
+
+    def _doubt(self, wanted: list[str]) -> None:
+        """With no list of the repository's files, one that is not here may be absent there too, or just not fetched."""
+        is_built, here = GENAI_CONFIG in self.files, {file.rpartition("/")[2] for file in self.files}
+        unknown = [
+            file
+            for file in wanted
+            if file not in (self.files if file == "config.json" else here)
+            and not (is_built and file in ("config.json", "generation_config.json"))
+            and not hub_cache.is_known_absent(self.name, self.commit, file)
+        ]
+        if ".gitattributes" in self.files:  # No loader asks for this, so someone fetched the whole repository.
+            self._doubted += [file for file in unknown if file in _USUAL]
+        elif unknown and (was_answered(self._failure) or set(unknown) & set(_USUAL)):
+            advice = f"If the model has no such file, name the folder {self.folder}"
+            raise hub_error(self.name, self._failure, f". The copy in its cache lacks {_some(unknown)}. {advice}")
+        else:
+            self._doubted += unknown
 
 
-def _hub_error(name: HubName, error: Exception) -> HubError:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404):
-        cause = f"the hub answered {status}: check the name, and for a gated or private model set HF_TOKEN"
-    else:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return HubError(f"{name.text} is not a local folder, and could not be fetched from the hub ({cause})")
+@contextmanager
+def open_repository(name: HubName) -> Iterator[Repository]:
+    """The repository on the hub or, if that fails, in the hub's cache. Raises HubError if it is in neither."""
+    with closing(DownloadProgress(f"Downloading {name.text}")) as progress:
+        yield _connect(name, progress)
+
+
+def _connect(name: HubName, progress: DownloadProgress) -> Repository:
+    from huggingface_hub import HfApi
+
+    try:
+        info = with_retries(
+            lambda: HfApi().model_info(name.repository, revision=name.revision, timeout=_TIMEOUT_S, files_metadata=True)
+        )
+        if not re.fullmatch("[0-9a-f]{40}", commit := str(info.sha)):
+            raise ValueError("its answer names no commit; check HF_ENDPOINT")
+    except Exception as error:  # Of the client or its HTTP library.
+        if cached := hub_cache.cached_commit(name):
+            return CachedRepository(name, cached, error)
+        raise hub_error(name, error) from None
+    everything = {file.rfilename: file.size or 0 for file in info.siblings or []}
+    sizes = {path.removeprefix(name.prefix): size for path, size in everything.items() if path.startswith(name.prefix)}
+    if name.prefix and not sizes:
+        folders = sorted({path.rpartition("/")[0] for path in everything} - {""})
+        others = f"it has {_some(folders)}" if folders else "it has none"
+        raise ModelError(f"{name.repository} on the hub has no subfolder {name.prefix.rstrip('/')}; {others}")
+    return RemoteRepository(name, commit, sizes, info.pipeline_tag, progress)
+
+
+def _matching(files: Collection[str], patterns: Iterable[str]) -> list[str]:
+    return sorted({file for pattern in patterns for file in fnmatch.filter(files, pattern)})
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")

@@ -21,7 +21,7 @@ from ortgen.model.preparation import load_graphs
 from ortgen.runtime.library import load_runtime
 from ortgen.sources.folder import ModelFolder
 
-_COMPANIONS = (
+COMPANIONS = (
     "config.json",
     *RECIPE_FILES,
     *(f"{place}{name}" for place in ("", "onnx/", "tokenizer/") for name in TOKENIZER_PATTERNS),
@@ -65,7 +65,7 @@ class LoadedEncoder:
 def load_encoder(spec: ModelSource, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
     """Fetch a model if need be, check its files and make its session."""
     load_runtime()
-    folder, filename = find_export(spec, precision, _COMPANIONS)
+    folder, filename = find_export(spec, precision, COMPANIONS)
     path = folder.file(filename)
     config = Settings.read(folder, "config.json", optional=True)
     tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename))

@@ -29,7 +29,13 @@ class Transcriber:
         tokenizer: ModelSource | None = None,
     ) -> None:
         self._model = LoadedModel(
-            spec, precision=precision, threads=threads, tuned=tuned, device=device, tokenizer=tokenizer
+            spec,
+            precision=precision,
+            threads=threads,
+            tuned=tuned,
+            device=device,
+            tokenizer=tokenizer,
+            kinds=["speech"],
         )
         mels_of(self._model)
         self._tokens = WhisperTokens(self._model)

@@ -58,6 +58,7 @@ class Pipeline:
             "threads": threads,
             "tuned": tuned,
             "device": device,
+            "kinds": ["text"],
         }
         self._tokenizer_spec = tokenizer
         self._lookup = lookup
@@ -133,9 +134,6 @@ class Pipeline:
         with self._fork_guard, self._loading:
             if self._batcher is None:
                 model = LoadedModel(named_model(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
-                if model.mels is not None:
-                    uses = "ortgen.Transcriber, `ortgen transcribe` or `ortgen serve --speech-model`"
-                    raise ArgumentError(f"{model.id} is a speech model, which needs audio: use {uses}")
                 self._batcher = Batcher(model, self._create_engine(model))
             return self._batcher
 

@@ -1,0 +1,29 @@
+"""Download a model of any kind, and convert it if it is a checkpoint, so that it works offline."""
+
+import argparse
+
+from ortgen.cli import terminal
+from ortgen.config.whisper import other_graphs
+from ortgen.loading.locate import find_export, is_encoder, resolve
+from ortgen.loading.weights import describe_weights
+from ortgen.model.encoders import COMPANIONS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a hub name, a URL or a checkpoint folder")
+    add("--precision", help="fp32, fp16, int8 (a checkpoint's default) or int4")
+    add("--tokenizer", metavar="NAME", help="a hub name to fetch too, for a graph that comes without one")
+
+
+def main(args: argparse.Namespace) -> None:
+    if is_encoder(args.model, args.precision, COMPANIONS):
+        folder, graph = find_export(args.model, args.precision, COMPANIONS)
+        graphs = [graph]
+    else:
+        files = resolve(args.model, precision=args.precision, tokenizer=args.tokenizer)
+        folder, graphs = files.folder, [files.config["model"]["decoder"]["filename"]]
+        graphs += other_graphs(files.config).values()
+    weights = describe_weights(folder, graphs)
+    terminal.note(f"{args.model} is ready ({weights.precision}, {weights.size_bytes / 2**20:,.1f} MiB).")
+    print(folder)
