@@ -25,7 +25,7 @@ class Result:
         return statistics.median(values) if values else None
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     titles = list(header)
     return "\n".join("| " + " | ".join(cells) + " |" for cells in (titles, ["---"] * len(titles), *rows))
 
@@ -52,7 +52,7 @@ def tables(results: list[Result]) -> str:
         kl = [f"{result.divergences[path]:.4f}" if result.divergences else "" for path in ("tuned", "stock")]
         limits.append([result.model, *cells, *kl])
     header = ["SmolLM2", "MB a token", "GB/s in decode", "GB/s measured", "share", "KL, tuned", "KL, stock"]
-    return _table(["SmolLM2", "library", *_COLUMNS.values()], speeds) + "\n\n" + _table(header, limits)
+    return table(["SmolLM2", "library", *_COLUMNS.values()], speeds) + "\n\n" + table(header, limits)
 
 
 def draw_chart(results: list[Result], path: Path) -> None:

@@ -1,5 +1,6 @@
 """The models and programs that the comparison needs. Each is made once, and kept."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -39,23 +40,25 @@ class Workspace:
         name, files = f"HuggingFaceTB/SmolLM2-{size}-Instruct", ["*.json", "merges.txt", "model.safetensors"]
         return self._made(size, lambda path: snapshot_download(name, allow_patterns=files, local_dir=path))
 
+    def random_llama(self, name: str, shape: dict[str, int]) -> Path:
+        script = Path(__file__).with_name("random_llama.py")
+        return self._made(f"random-{name}", lambda path: run(sys.executable, script, path, json.dumps(shape)))
+
     def builder_output(self, size: str, precision: str) -> Path:
-        """The folder that onnxruntime-genai's own builder writes."""
+        """SmolLM2 for the CPU."""
+        return self._made(
+            f"{size}-{precision}", lambda path: self._build(self.checkpoint(size), path, precision, "cpu")
+        )
 
-        def build(path: Path) -> None:
-            options = ["-p", precision, "-e", "cpu", "-c", self._root / "scratch", "--extra_options", "hf_token=false"]
-            run(
-                sys.executable,
-                "-m",
-                "onnxruntime_genai.models.builder",
-                "-i",
-                self.checkpoint(size),
-                "-o",
-                path,
-                *options,
-            )
+    def built(self, checkpoint: Path, precision: str, device: str, *options: str) -> Path:
+        name = "-".join([checkpoint.name, precision, device, *options])
+        return self._made(name, lambda path: self._build(checkpoint, path, precision, device, *options))
 
-        return self._made(f"{size}-{precision}", build)
+    def _build(self, checkpoint: Path, path: Path, precision: str, device: str, *options: str) -> None:
+        """Runs onnxruntime-genai's own builder."""
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-c", self._root / "scratch"]
+        target = ["-o", path, "-p", precision, "-e", device]
+        run(*builder, "-i", checkpoint, *target, "--extra_options", "hf_token=false", *options)
 
     def llama_cpp(self) -> Path:
         """llama.cpp's source tree, with its programs in build/bin."""
