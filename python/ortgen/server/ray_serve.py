@@ -30,8 +30,8 @@ def build_app(args: Mapping[str, Any]) -> Any:
     """The application, for `serve.run` or for `serve run ortgen.server.ray_serve:build_app model=NAME replicas=2`.
 
     `args` has `model`, and optionally `replicas` (1), `threads` (2 a replica), `gpus` (0 a replica), `api_key`
-    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `device` and `kv_cache_bytes`. Numbers may be strings,
-    as Ray's command line passes them.
+    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `device` and `kv_cache_bytes`. With `gpus`, the device
+    defaults to "cuda". Numbers may be strings, as Ray's command line passes them.
     """
     options = dict(args)
     if "model" not in options:
@@ -39,14 +39,15 @@ def build_app(args: Mapping[str, Any]) -> Any:
     spec = os.fspath(options.pop("model"))
     api_key = options.pop("api_key", os.environ.get("ORTGEN_API_KEY"))
     max_requests = int(options.pop("max_requests", limits.DEFAULT_MAX_REQUESTS))
-    pipeline_options = {"threads": int(options.pop("threads", 2))}
+    gpus = float(options.pop("gpus", 0))
+    pipeline_options: dict[str, Any] = {"threads": int(options.pop("threads", 2)), "device": "cuda" if gpus else None}
     pipeline_options |= {name: options.pop(name) for name in ("precision", "device") if name in options}
     if "kv_cache_bytes" in options:
         pipeline_options["kv_cache_bytes"] = int(options.pop("kv_cache_bytes"))
     deployment = serve.deployment(
         name="ortgen",
         num_replicas=int(options.pop("replicas", 1)),
-        ray_actor_options={"num_cpus": pipeline_options["threads"], "num_gpus": float(options.pop("gpus", 0))},
+        ray_actor_options={"num_cpus": pipeline_options["threads"], "num_gpus": gpus},
         # Above the replica's own limit, so that a full queue gets our 429 and does not wait unseen in Ray's.
         max_ongoing_requests=2 * max_requests,
         graceful_shutdown_timeout_s=30,

@@ -3,13 +3,14 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from ortgen._arguments import check_texts
 from ortgen._errors import ArgumentError, ModelError
+from ortgen.runtime.providers import parse_device
 from ortgen.tasks.batch.fields import Request, is_empty
 from ortgen.tasks.batch.fingerprint import fingerprint
 from ortgen.tasks.batch.requests import complete_all
@@ -76,11 +77,36 @@ class _LineCompleter(Completer):
         return {"line": batch["line"], "result": np.array(results, object)}
 
 
+class WorkerPlan(NamedTuple):
+    """What each worker reserves, and how many of them the cluster has room for."""
+
+    cpus: int
+    gpus: int
+    workers: int
+
+
+def plan_workers(pipeline_options: Mapping[str, Any], cluster: Mapping[str, float]) -> WorkerPlan:
+    """`cluster` is Ray's count of each resource."""
+    device, cpus, cluster_gpus = pipeline_options.get("device"), pipeline_options["threads"], int(cluster.get("GPU", 0))
+    workers = max(1, int(cluster.get("CPU", 1) // cpus))
+    if device == "auto":
+        device = "cuda" if cluster_gpus else "cpu"
+    provider, options = parse_device(device or "cpu")
+    if provider != "CUDA":
+        return WorkerPlan(cpus, 0, workers)
+    if options.get("device_id", "0") != "0":
+        raise ArgumentError(f"Ray chooses each worker's GPU, and shows it no other: use the device cuda, not {device}")
+    if not cluster_gpus:
+        raise ArgumentError(f"the device is {device}, but the Ray cluster has no GPU")
+    return WorkerPlan(cpus, 1, min(workers, cluster_gpus))
+
+
 def fingerprint_on_ray(spec: str, pipeline_options: Mapping[str, Any]) -> str:
     """The model's `fingerprint`, from a worker: this machine need not have the model."""
     import ray
 
-    found: str | ModelError = ray.get(ray.remote(_fingerprint_or_error).remote(spec, dict(pipeline_options)))
+    task = ray.remote(num_gpus=plan_workers(pipeline_options, ray.cluster_resources()).gpus)(_fingerprint_or_error)
+    found: str | ModelError = ray.get(task.remote(spec, dict(pipeline_options)))
     if isinstance(found, ModelError):
         raise found
     return found
@@ -103,17 +129,17 @@ def complete_on_ray(
     # Quoted, because a line may hold bytes that are not text, and only that line may fail.
     rows = [{"line": line, "request": json.dumps(request)} for line, request in requests]
     blocks = -(-len(rows) // _BLOCK_ROWS)
-    threads = pipeline_options["threads"]
-    actors = max(1, min(blocks, int(ray.cluster_resources().get("CPU", 1) // threads)))
+    plan = plan_workers(pipeline_options, ray.cluster_resources())
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     results = ray.data.from_items(rows, override_num_blocks=blocks).map_batches(
         _LineCompleter,
         fn_constructor_args=(spec, defaults),
         fn_constructor_kwargs=dict(pipeline_options),
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=max(1, min(blocks, plan.workers))),
         batch_size=None,
-        num_cpus=threads,
+        num_cpus=plan.cpus,
+        num_gpus=plan.gpus,
     )
     for block in results.iter_batches(batch_size=None, prefetch_batches=0):
         if "load_error" in block:
