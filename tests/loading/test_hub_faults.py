@@ -118,10 +118,18 @@ def test_a_file_that_another_program_found_absent_is_not_missed(hub):
 
 
 def test_a_file_that_the_hub_may_not_have_is_warned_of_offline(hub):
-    fetch_one_by_one(hub.publish("export"), but="chat_template.jinja")
+    fetch_one_by_one(hub.publish("embedder"), but="sentence_bert_config.json")
     hub.go_offline()
-    with pytest.warns(UserWarning, match=r"has no chat_template\.jinja"):
-        og.Config(NAME)
+    with pytest.warns(UserWarning, match=r"has no sentence_bert_config\.json"):
+        og.Encoder(NAME, threads=1)
+
+
+def test_a_template_in_the_tokenizers_config_needs_no_file_of_its_own(hub, recwarn):
+    (hub.publish("export") / "chat_template.jinja").unlink()
+    fetch_one_by_one(hub.root / NAME)
+    hub.faults = [Fault(API, 503)]
+    assert og.Tokenizer(og.Config(NAME)).apply_chat_template([{"role": "user", "content": "Hi"}])
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
 
 
 def test_a_failed_update_leaves_the_branch_on_the_whole_commit(hub):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen.sources import hub_cache
+from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
 from ortgen.sources.hub_progress import DownloadProgress
 from ortgen.sources.hub_requests import hub_error, was_answered, with_retries
@@ -133,13 +134,15 @@ class CachedRepository(Repository):
 
     def _doubt(self, wanted: list[str]) -> None:
         """With no list of the repository's files, one that is not here may be absent there too, or just not fetched."""
-        is_built, here = GENAI_CONFIG in self.files, {file.rpartition("/")[2] for file in self.files}
+        settled = self.files | {file.removeprefix(place) for file in self.files for place in ("onnx/", "tokenizer/")}
+        if GENAI_CONFIG in self.files:
+            settled |= {"config.json", "generation_config.json"}
+        # transformers saves a template in one place or the other, and an encoder has no use for one.
+        settings = ModelFolder(self.folder).read_json("tokenizer_config.json", optional=True)
+        if settings.get("chat_template") or "modules.json" in wanted:
+            settled.add("chat_template.jinja")
         unknown = [
-            file
-            for file in wanted
-            if file not in (self.files if file == "config.json" else here)
-            and not (is_built and file in ("config.json", "generation_config.json"))
-            and not hub_cache.is_known_absent(self.name, self.commit, file)
+            file for file in wanted if not (file in settled or hub_cache.is_known_absent(self.name, self.commit, file))
         ]
         if ".gitattributes" in self.files:  # No loader asks for this, so someone fetched the whole repository.
             self._doubted += [file for file in unknown if file in _USUAL]
