@@ -153,7 +153,6 @@ def test_a_failed_update_leaves_the_branch_on_the_whole_commit(hub):
         (Fault(API, DROP, times=1), [0.5]),
         (Fault(f"HEAD /{NAME}/resolve/{COMMIT}/model.onnx", 429, {"Retry-After": 9}, times=1), [9]),
         (Fault(f"GET /{NAME}/resolve/{COMMIT}/tokenizer.json", 502, times=1), [0.5]),
-        (Fault(f"HEAD /{NAME}/resolve/{COMMIT}/model.onnx", DROP, times=1), []),  # The client repeats this itself.
     ],
 )
 def test_a_passing_fault_is_waited_out(hub, fault, waits):
@@ -161,6 +160,13 @@ def test_a_passing_fault_is_waited_out(hub, fault, waits):
     hub.faults = [fault]
     assert hub.loads("export")
     assert (hub.waits, fault.times) == (waits, 0)
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_download_survives_a_dropped_connection(hub, method):
+    hub.publish("export")
+    hub.faults = [fault := Fault(f"{method} /{NAME}/resolve/{COMMIT}/model.onnx", DROP, times=1)]
+    assert (hub.loads("export"), fault.times) == (True, 0)
 
 
 @pytest.mark.parametrize("where", [API, "model.onnx"])

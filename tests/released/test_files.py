@@ -53,7 +53,7 @@ def empty_hub():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.server.asked.append(self.path)
+            self.server.asked.append(self.path.partition("?")[0])
             self.send_error(404)
 
         do_HEAD = do_GET

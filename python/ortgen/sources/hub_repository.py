@@ -89,7 +89,7 @@ class RemoteRepository(Repository):
 
         repository, path, bar = self.name.repository, self.name.prefix + file, self._progress.tqdm_class(file)
         try:
-            with_retries(lambda: hf_hub_download(repository, path, revision=self.commit, tqdm_class=bar), resumes=True)
+            with_retries(lambda: hf_hub_download(repository, path, revision=self.commit, tqdm_class=bar))
         except Exception as error:  # Of the client, its HTTP library or its Xet library.
             raise hub_error(self.name, error) from None
 

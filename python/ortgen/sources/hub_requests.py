@@ -27,16 +27,15 @@ class _BusyError(Exception):
         self.response = response
 
 
-def with_retries(call: Callable[[], _T], *, resumes: bool = False) -> _T:
-    """`call`, repeated while the hub is busy or drops the connection. A download `resumes` by itself after a drop."""
+def with_retries(call: Callable[[], _T]) -> _T:
+    """`call`, repeated while the hub is busy or drops the connection."""
     from huggingface_hub.utils import httpx
 
-    dropped = () if resumes else (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
     waited = 0.0
     for pause in _PAUSES_S:
         try:
             return _once(call)
-        except dropped:
+        except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError):
             wait = pause
         except _BusyError as error:
             asked = _wait_asked(error.response.headers)
