@@ -10,23 +10,34 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.genai_config import check_config, merge, provider_options
 from ortgen.config.model_files import ModelFiles
 from ortgen.loading import ModelSource, resolve
-from ortgen.runtime.providers import canonical_name
+from ortgen.runtime.providers import ProviderList, canonical_name, device_providers
 
 _FILTER = "device_filtering_options"
 
 
 class Config:
-    """The config of the model that `spec` names. Edits stay in memory, and affect only models made afterwards."""
+    """The config of the model that `spec` names. Edits stay in memory, and affect only models made afterwards.
+
+    `precision`, `device` and `tokenizer` are as for `Model`. Appending a provider later does not change the files.
+    """
 
     def __init__(
-        self, spec: ModelSource, *, precision: str | None = None, tokenizer: ModelSource | None = None
+        self,
+        spec: ModelSource,
+        *,
+        precision: str | None = None,
+        device: str | None = None,
+        tokenizer: ModelSource | None = None,
     ) -> None:
-        self._files = resolve(spec, precision=precision, tokenizer=tokenizer)
+        self._files = resolve(spec, precision=precision, device=device, tokenizer=tokenizer)
         self._model_data: dict[str, bytes] = {}
         # Kept apart from the list of providers, so that options survive clear_providers, as they do upstream.
         self._provider_options: dict[str, dict[str, Any]] = {}
         self._providers: list[str] = []
         self._take_providers(self._files.config)
+        if device is not None:
+            self.clear_providers()
+            self._append_all(device_providers(device))
 
     @staticmethod
     def from_package_ep(config_path: ModelSource, ep: str) -> NoReturn:
@@ -106,11 +117,14 @@ class Config:
 
     def _take_providers(self, config: dict[str, Any]) -> None:
         entries = provider_options(config)
+        self._append_all(entries)
+        entries.clear()
+
+    def _append_all(self, entries: ProviderList) -> None:
         for entry in entries:
             for provider, options in entry.items():
                 self.append_provider(provider)
                 self._provider_options[self._name(provider)].update(options)
-        entries.clear()
 
     def _name(self, provider: str) -> str:
         if not isinstance(provider, str) or not provider:

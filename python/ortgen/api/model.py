@@ -44,7 +44,8 @@ class Model(Handle[LoadedModel]):
 
     `spec` is a `Config`, a model or checkpoint folder, an .onnx file, an http(s) URL or a name on the hub.
 
-    - `precision` is what a checkpoint is converted to (default "int8"), or picks among an export's variants.
+    - `precision` is what a checkpoint is converted to (default "int8", or "fp16" on a GPU), or picks among an export's
+      variants.
     - `threads` defaults to the config's, then $ONNXRUNTIME_INTRA_OP_NUM_THREADS, then the physical cores available.
     - `tuned=False`, like ORTGEN_TUNED=0, runs the graph on ONNX Runtime's own operators.
     - `device` is "cpu", "cuda", "cuda:N", "dml", "webgpu" or "auto". The default is the config's providers.

@@ -40,7 +40,8 @@ def main(args: argparse.Namespace) -> None:
         system["cuda_problem"] = problem
     model = None
     if name := args.model or os.environ.get("ORTGEN_MODEL"):
-        model = _encoder(name, args) if is_encoder(name, args.precision, COMPANIONS) else _generative_model(args)
+        encodes = is_encoder(name, args.precision, COMPANIONS, args.device)
+        model = _encoder(name, args) if encodes else _generative_model(args)
     if args.json:
         print(json.dumps(system | {"model": model}, default=str))
         return

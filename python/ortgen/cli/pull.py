@@ -2,7 +2,7 @@
 
 import argparse
 
-from ortgen.cli import terminal
+from ortgen.cli import options, terminal
 from ortgen.config.whisper import other_graphs
 from ortgen.loading.locate import find_export, is_encoder, resolve
 from ortgen.loading.weights import describe_weights
@@ -12,16 +12,17 @@ from ortgen.model.encoders import COMPANIONS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a hub name, a URL or a checkpoint folder")
-    add("--precision", help="fp32, fp16, int8 (a checkpoint's default) or int4")
+    add("--precision", help=options.PRECISION_HELP)
+    add("--device", help=options.TARGET_HELP)
     add("--tokenizer", metavar="NAME", help="a hub name to fetch too, for a graph that comes without one")
 
 
 def main(args: argparse.Namespace) -> None:
-    if is_encoder(args.model, args.precision, COMPANIONS):
+    if is_encoder(args.model, args.precision, COMPANIONS, args.device):
         folder, graph = find_export(args.model, args.precision, COMPANIONS)
         graphs = [graph]
     else:
-        files = resolve(args.model, precision=args.precision, tokenizer=args.tokenizer)
+        files = resolve(args.model, precision=args.precision, device=args.device, tokenizer=args.tokenizer)
         folder, graphs = files.folder, [files.config["model"]["decoder"]["filename"]]
         graphs += other_graphs(files.config).values()
     weights = describe_weights(folder, graphs)

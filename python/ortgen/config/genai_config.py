@@ -6,7 +6,7 @@ from typing import Any
 
 from ortgen._errors import ModelError
 from ortgen.config.generation_extras import saved_extras
-from ortgen.config.whisper import WHISPER_KEYS, is_whisper
+from ortgen.config.whisper import WHISPER_KEYS, is_whisper, other_graphs
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
@@ -77,6 +77,7 @@ def read_genai_config(folder: ModelFolder) -> dict[str, Any]:
     config, path = folder.read_json(GENAI_CONFIG), folder.path / GENAI_CONFIG
     check_config(config, str(path))
     session = section(config, "model.decoder.session_options", str(path))
+    _drop_repeated_providers(config, str(path))
     _keep_only(session, _HARMLESS_SESSION_OPTIONS, path)
     _keep_only(section(config, "model.decoder.run_options", str(path)), _HARMLESS_RUN_OPTIONS, path)
     for entry in provider_options(config, str(path)):
@@ -155,6 +156,14 @@ def _update_session_options(config: dict[str, Any], origin: str) -> None:
     del session["config_entries"]
     for name in session.keys() & _FORMER_SESSION_FLAGS:
         session.setdefault(f"session.{name}", "1" if session.pop(name) in (True, "1") else "0")
+
+
+def _drop_repeated_providers(config: dict[str, Any], origin: str) -> None:
+    """The decoder's providers serve every graph, so a copy of them must follow when `device` changes them."""
+    for key in other_graphs(config):
+        session = section(config, f"model.{key}.session_options", origin)
+        if session.get("provider_options") == provider_options(config, origin):
+            del session["provider_options"]
 
 
 def _keep_only(options: dict[str, Any], harmless: set[str], path: Path) -> None:

@@ -31,14 +31,24 @@ def check_architecture(source: Path) -> None:
         read_architecture(folder)
 
 
-def convert(source: Path, target: Path, *, precision: str = "int8", fast: bool = False, progress: bool = True) -> None:
+def convert(
+    source: Path,
+    target: Path,
+    *,
+    precision: str | None = None,
+    device: str | None = None,
+    fast: bool = False,
+    progress: bool = True,
+) -> None:
     """Convert the checkpoint in the folder `source` into the model folder `target`.
 
     `target` must be new, empty or an earlier conversion, and is left as it was if the conversion fails.
+    `device` is where the folder is to run, and need not be on this machine. `precision` defaults to "int8" for the CPU
+    and to "fp16" for a GPU, where "int8" and "int4" have float16 activations too.
     `fast` skips the calibration of int4; the other precisions have none. `progress` draws bars on stderr.
     """
     # Imported late: loading a model that is already converted should not pay for the graph library.
     from ortgen.convert.conversion import run_conversion
     from ortgen.convert.target import staged_target
 
-    run_conversion(Path(source), Path(target), precision, fast=fast, show=progress, stage=staged_target)
+    run_conversion(Path(source), Path(target), precision, device, fast=fast, show=progress, stage=staged_target)

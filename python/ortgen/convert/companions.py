@@ -10,6 +10,7 @@ from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
+from ortgen.runtime.providers import ProviderList
 from ortgen.sources.folder import ModelFolder
 
 GRAPH_FILE = "model.onnx"
@@ -52,17 +53,17 @@ def copy_tokenizer(source: ModelFolder, target: Path) -> None:
         write_json(target / "tokenizer_config.json", settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
-def write_configs(source: ModelFolder, target: Path, model: Architecture) -> dict[str, Any]:
+def write_configs(source: ModelFolder, target: Path, model: Architecture, providers: ProviderList) -> dict[str, Any]:
     """Write and return genai_config.json. The settings that onnxruntime-genai would refuse there go beside it."""
     config = Settings.read(source, "config.json")
     defaults = GenerationDefaults(source, config.section("text_config").with_defaults(config.values), source)
     if extras := find_extras(defaults.generation, model.context_length):
         write_json(target / GENERATION_CONFIG, extras_to_save(extras))
-    write_json(target / CONFIG_FILE, written := _genai_config(model, defaults))
+    write_json(target / CONFIG_FILE, written := _genai_config(model, defaults, providers))
     return written
 
 
-def _genai_config(model: Architecture, defaults: GenerationDefaults) -> dict[str, Any]:
+def _genai_config(model: Architecture, defaults: GenerationDefaults, providers: ProviderList) -> dict[str, Any]:
     inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
     decoder = {
         "filename": GRAPH_FILE,
@@ -74,7 +75,7 @@ def _genai_config(model: Architecture, defaults: GenerationDefaults) -> dict[str
         "inputs": {name: name for name in inputs}
         | {"past_key_names": PAST_NAMES[0], "past_value_names": PAST_NAMES[1]},
         "outputs": {"logits": "logits", "present_key_names": PRESENT_NAMES[0], "present_value_names": PRESENT_NAMES[1]},
-        "session_options": {"provider_options": []},
+        "session_options": {"provider_options": providers},
     }
     sizes = {"context_length": model.context_length, "vocab_size": model.vocab_size}
     given = defaults.search(_SEARCH_DEFAULTS)

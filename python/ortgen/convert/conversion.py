@@ -15,6 +15,7 @@ from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
 from ortgen.convert.companions import GRAPH_FILE, copy_tokenizer, write_configs
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
+from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.quantize import quantize
 from ortgen.convert.sampling import sample_length, sample_text
@@ -23,21 +24,25 @@ from ortgen.convert.version import CONVERTER_VERSION
 from ortgen.convert.weights import Weights
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import WhisperShape, read_whisper_shape
+from ortgen.runtime.providers import device_providers, gpu_of
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.layouts import PRECISIONS
+from ortgen.sources.layouts import PRECISIONS, default_precision
 
 
 def run_conversion(
     checkpoint: Path,
     target: Path,
-    precision: str,
+    precision: str | None,
+    device: str | None,
     *,
     fast: bool = False,
     show: bool = False,
     stage: Callable[[Path], AbstractContextManager[Path]] = nullcontext,
 ) -> None:
     """See `ortgen.convert.convert`. Writes into the empty folder that `stage` gives: by default, `target` itself."""
+    gpu, providers = gpu_of(device), device_providers(device)
+    precision = default_precision(gpu) if precision is None else precision
     if precision not in PRECISIONS:
         raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     if not checkpoint.is_dir():
@@ -45,26 +50,27 @@ def run_conversion(
     source, calibrated = ModelFolder(checkpoint), precision == "int4" and not fast
     if calibrated and not is_file_name(str(target.resolve())):
         raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
-    model = read_whisper_shape(source) or read_architecture(source)
+    model, form = read_whisper_shape(source) or read_architecture(source), Format(precision, providers)
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
     with stage(target) as folder, progress if show else nullcontext():
         copy_tokenizer(source, folder)
         if isinstance(model, WhisperShape):
-            write_whisper(source, folder, model, precision, progress)
+            write_whisper(source, folder, model, form, progress)
         else:
-            _write_decoder(source, folder, model, precision, progress, calibrated=calibrated)
-        write_record(folder, {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated})
+            _write_decoder(source, folder, model, form, progress, calibrated=calibrated)
+        record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
+        write_record(folder, record | ({"device": gpu} if gpu else {}))
 
 
 def _write_decoder(
-    source: ModelFolder, folder: Path, model: Architecture, precision: str, progress: Progress, *, calibrated: bool
+    source: ModelFolder, folder: Path, model: Architecture, form: Format, progress: Progress, *, calibrated: bool
 ) -> None:
-    writer, config = _Writer(model, Weights(source, model), progress), write_configs(source, folder, model)
-    dtype = np.float16 if precision == "fp16" else np.float32
+    writer = _Writer(model, Weights(source, model), progress)
+    config = write_configs(source, folder, model, form.providers)
     with TemporaryDirectory(dir=folder) as scratch:
         bos = config["model"].get("bos_token_id")
-        matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(precision)
-        writer.write(folder / GRAPH_FILE, matrices, dtype, f"Converting to {precision}")
+        matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(form.precision)
+        writer.write(folder / GRAPH_FILE, matrices, form.dtype, f"Converting to {form.precision}")
 
 
 class _Writer:

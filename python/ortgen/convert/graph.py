@@ -109,7 +109,9 @@ def _narrow(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
         narrowed = np.ascontiguousarray(values, dtype=dtype)
     if narrowed.dtype == np.float16 and np.isinf(narrowed).any():
         largest = float(np.abs(values).max())
-        raise ModelError(f"{name} holds {largest:g}, and fp16 ends at 65504: use another precision")
+        raise ModelError(
+            f"{name} holds {largest:g}, and fp16 ends at 65504: use another precision, which for a GPU means fp32"
+        )
     return narrowed
 
 

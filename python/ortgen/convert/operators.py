@@ -26,7 +26,7 @@ class Table:
 
     def __init__(self, graph: GraphWriter, name: str, matrix: Matrix, dtype: DTypeLike) -> None:
         self._graph = graph
-        self.rows = len(matrix)
+        self.rows, self.dtype = len(matrix), np.dtype(dtype)
         if isinstance(matrix, Quantized):
             self.bits, self.columns = matrix.bits, matrix.columns
             self.stored = [
@@ -56,6 +56,5 @@ class Table:
 
 def _multiply_quantized(graph: GraphWriter, name: str, x: ir.Value, table: Table) -> ir.Value:
     layout = {"K": table.columns, "N": table.rows, "bits": table.bits, "block_size": BLOCK}
-    return graph.node(
-        "MatMulNBits", name, x, *table.stored, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **layout
-    )
+    accuracy = {"accuracy_level": _INT8_ACTIVATIONS} if table.dtype == np.float32 else {}  # A GPU stays in float16.
+    return graph.node("MatMulNBits", name, x, *table.stored, domain=MICROSOFT, **accuracy, **layout)

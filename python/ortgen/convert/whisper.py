@@ -7,6 +7,7 @@ from rich.progress import Progress
 
 from ortgen._errors import ArgumentError
 from ortgen.convert.companions import CONFIG_FILE, write_json
+from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
 from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
@@ -15,34 +16,34 @@ from ortgen.sources.folder import ModelFolder
 _PRECISIONS = ("fp32", "fp16", "int8")
 
 
-def write_whisper(source: ModelFolder, folder: Path, shape: WhisperShape, precision: str, progress: Progress) -> None:
+def write_whisper(source: ModelFolder, folder: Path, shape: WhisperShape, form: Format, progress: Progress) -> None:
     """Write all but the tokenizer into `folder`."""
-    if precision not in _PRECISIONS:
-        raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {precision}")
+    if form.precision not in _PRECISIONS:
+        raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {form.precision}")
     weights = WhisperWeights(source, shape)
     if source.has(generation := "generation_config.json"):  # It lists the tokens to suppress.
         write_json(folder / generation, source.read_json(generation))
-    write_json(folder / CONFIG_FILE, _genai_config(shape))
+    write_json(folder / CONFIG_FILE, _genai_config(shape, form))
     write_json(folder / "audio_processor_config.json", _processor_config(shape))
-    task = progress.add_task(f"Converting to {precision}", total=shape.encoder.layers + shape.decoder.layers)
+    task = progress.add_task(f"Converting to {form.precision}", total=shape.encoder.layers + shape.decoder.layers)
     for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
         with GraphWriter(folder / f"{name}.onnx") as graph:
-            write(WhisperBuilder(graph, shape, weights, precision, lambda: progress.advance(task)))
+            write(WhisperBuilder(graph, shape, weights, form, lambda: progress.advance(task)))
 
 
-def _genai_config(shape: WhisperShape) -> dict[str, Any]:
+def _genai_config(shape: WhisperShape, form: Format) -> dict[str, Any]:
     def caches(when: str, kind: str) -> dict[str, str]:
         prefix = "cross_" if kind == "cross" else ""
         return {f"{prefix}{when}_{part}_names": f"{when}_{part}_{kind}_%d" for part in PARTS}
 
     end = shape.config.count("eos_token_id", least=0)
     encoder = {
-        **_graph_section(shape, shape.encoder),
+        **_graph_section(shape, shape.encoder, form),
         "inputs": {FEATURES: FEATURES},
         "outputs": {"encoder_hidden_states": HIDDEN_STATES, **caches("present", "cross")},
     }
     decoder = {
-        **_graph_section(shape, shape.decoder),
+        **_graph_section(shape, shape.decoder, form),
         "inputs": {"input_ids": "input_ids", **caches("past", "self"), **caches("past", "cross")},
         "outputs": {"logits": "logits", **caches("present", "self")},
     }
@@ -54,7 +55,7 @@ def _genai_config(shape: WhisperShape) -> dict[str, Any]:
     }
 
 
-def _graph_section(shape: WhisperShape, stack: Stack) -> dict[str, Any]:
+def _graph_section(shape: WhisperShape, stack: Stack, form: Format) -> dict[str, Any]:
     return {
         "filename": f"{stack.name}.onnx",
         "head_size": shape.width // stack.heads,
@@ -62,7 +63,7 @@ def _graph_section(shape: WhisperShape, stack: Stack) -> dict[str, Any]:
         "num_attention_heads": stack.heads,
         "num_hidden_layers": stack.layers,
         "num_key_value_heads": stack.heads,
-        "session_options": {"provider_options": []},
+        "session_options": {"provider_options": form.providers},
     }
 
 

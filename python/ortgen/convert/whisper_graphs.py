@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from ortgen.convert.format import Format
 from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.operators import Matrix, Table, multiply
 from ortgen.convert.quantize import BLOCK, quantize
@@ -23,12 +24,11 @@ class WhisperBuilder:
         graph: GraphWriter,
         shape: WhisperShape,
         weights: WhisperWeights,
-        precision: str,
+        form: Format,
         advance: Callable[[], None],
     ) -> None:
         self._graph, self._shape, self._weights, self._advance = graph, shape, weights, advance
-        self._quantised = precision == "int8"
-        self._dtype = np.float16 if precision == "fp16" else np.float32
+        self._quantised, self._dtype = form.precision == "int8", form.dtype
 
     def encoder(self) -> None:
         """Features to hidden states, and to the keys and values that the decoder's cross-attention reads."""

@@ -6,27 +6,27 @@ from pathlib import Path
 
 from ortgen import convert
 from ortgen._errors import ModelError
+from ortgen.loading.variant import Variant
 from ortgen.sources import cache
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_repository import Repository
 
-DEFAULT_PRECISION = "int8"
 _INDEX = "model.safetensors.index.json"
 
 
-def converted(folder: Path, precision: str | None, *, source: str = "", revision: str = "") -> Path:
+def converted(folder: Path, variant: Variant, *, source: str = "", revision: str = "") -> Path:
     """The model folder made from the checkpoint in `folder`. A hub checkpoint gives its name and commit."""
-    precision = precision or DEFAULT_PRECISION
+    variant = variant.for_checkpoint()
     key = cache.Key(
-        source or str(folder.resolve()), precision, revision or _fingerprint(folder), convert.CONVERTER_VERSION
+        source or str(folder.resolve()), variant.label, revision or _fingerprint(folder), convert.CONVERTER_VERSION
     )
-    return cache.obtain(key, lambda target: _convert(folder, target, precision))
+    return cache.obtain(key, lambda target: _convert(folder, target, variant))
 
 
-def find_converted(source: str, precision: str | None, *, older: bool = False) -> Path | None:
+def find_converted(source: str, variant: Variant, *, older: bool = False) -> Path | None:
     """The cached conversion of a hub checkpoint by this version of the converter or, if `older`, by an earlier one."""
     versions = range(1, convert.CONVERTER_VERSION) if older else [convert.CONVERTER_VERSION]
-    wanted = (source, precision or DEFAULT_PRECISION)
+    wanted = (source, variant.for_checkpoint().label)
     found = [e for e in cache.entries() if (e.source, e.precision) == wanted and e.converter_version in versions]
     return found[-1].path if found else None
 
@@ -49,10 +49,10 @@ def why_not_convertible(folder: Path) -> ModelError | None:
     return None
 
 
-def _convert(folder: Path, target: Path, precision: str) -> None:
+def _convert(folder: Path, target: Path, variant: Variant) -> None:
     from ortgen.convert.conversion import run_conversion  # Slow to import.
 
-    run_conversion(folder, target, precision, show=sys.stderr is not None and sys.stderr.isatty())
+    run_conversion(folder, target, variant.precision, variant.gpu, show=sys.stderr is not None and sys.stderr.isatty())
 
 
 def _fingerprint(folder: Path) -> str:

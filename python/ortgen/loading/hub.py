@@ -12,6 +12,8 @@ from ortgen.config.whisper import optimum_graphs, other_graphs
 from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
 from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence
+from ortgen.loading.variant import Variant
+from ortgen.runtime.providers import GPU_DEVICES
 from ortgen.sources import cache, hub_cache, layouts
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
@@ -24,38 +26,36 @@ _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's
 _EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
-def is_cached(name: HubName, precision: str | None) -> bool:
+def is_cached(name: HubName, variant: Variant) -> bool:
     """Whether what `fetch_model` returned before would serve without the hub."""
-    return bool(_find_model(name, precision) or checkpoints.find_converted(name.text, precision, older=True))
+    return bool(_find_model(name, variant) or _find_substitute(name, variant))
 
 
-def cached_snapshot(name: HubName, precision: str | None) -> Path | None:
+def cached_snapshot(name: HubName, variant: Variant) -> Path | None:
     """The model's folder in the hub's cache, if any. Raises ModelError if it is partial, external data aside."""
     if not (commit := hub_cache.cached_commit(name)):
         return None
     repository = CachedRepository(name, commit, ConnectionError())
-    if _converts(repository, precision):
+    if _converts(repository, variant.precision):
         return checkpoints.download_checkpoint(repository)
-    graphs = _graphs(repository, precision)[1]
+    graphs = _graphs(repository, variant)[1]
     return repository.download([*repository.matching(*CONFIG_FILES, *TOKENIZER_PATTERNS), *repository.named(graphs)])
 
 
-def fetch_model(name: HubName, precision: str | None, kinds: Collection[Kind]) -> tuple[Path, str | None]:
+def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tuple[Path, str | None]:
     """A local folder for the model and, if it has no genai_config.json, the graph in it to run."""
-    if found := _find_model(name, precision):
+    if found := _find_model(name, variant):
         return found
-    # An older converter's work serves until the hub can give the checkpoint again.
-    older = checkpoints.find_converted(name.text, precision, older=True)
     try:
         with open_repository(name) as repository:
-            if older and repository.is_offline:
+            if repository.is_offline and (older := checkpoints.find_converted(name.text, variant, older=True)):
                 return older, None
             _evidence(repository).require(name.text, kinds)
-            return _fetch_model(repository, precision)
+            return _fetch_model(repository, variant)
     except HubError:
-        if older is None:
-            raise
-        return older, None
+        if substitute := _find_substitute(name, variant):
+            return substitute
+        raise
 
 
 def fetch_checkpoint(name: HubName) -> Path:
@@ -84,25 +84,26 @@ def fetch_tokenizer(name: HubName) -> Path:
 
 def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
     """A local folder with an encoder's graph and the files that match `companions`, and that graph."""
-    if found := _find_remembered(name, _export_variant(precision)):
+    if found := _find_remembered(name, _export_label(precision)):
         return found[0], str(found[1])
     with open_repository(name) as repository:
         _evidence(repository).require(name.text, ["encoder"])
         return _fetch_export(repository, precision, companions)
 
 
-def fetch_any(name: HubName, precision: str | None, companions: Iterable[str]) -> bool:
+def fetch_any(name: HubName, variant: Variant, companions: Iterable[str]) -> bool:
     """`fetch_export` or `fetch_model`, whichever suits the model. True if it was the first."""
-    export, model = _find_remembered(name, _export_variant(precision)), _find_model(name, precision)
+    export = _find_remembered(name, _export_label(variant.precision))
+    model = _find_model(name, variant) or _find_substitute(name, variant)
     if export and _is_encoder(*export):
         return True
-    if (model and not _is_encoder(*model)) or checkpoints.find_converted(name.text, precision, older=True):
+    if model and not _is_encoder(*model):
         return False
     with open_repository(name) as repository:
         # A config may leave the kind open, and then the graph tells.
         is_encoder = _evidence(repository).likeliest_kind() == "encoder"
-        if is_encoder := is_encoder or _is_encoder(*_fetch_model(repository, precision)):
-            _fetch_export(repository, precision, companions)
+        if is_encoder := is_encoder or _is_encoder(*_fetch_model(repository, variant)):
+            _fetch_export(repository, variant.precision, companions)
         return is_encoder
 
 
@@ -125,12 +126,12 @@ def _evidence(repository: Repository) -> Evidence:
     return Evidence(folder, repository.files, graph, repository.task)
 
 
-def _fetch_model(repository: Repository, precision: str | None) -> tuple[Path, str | None]:
-    if _converts(repository, precision):
-        return _convert(repository, precision), None
-    graph, graphs = _graphs(repository, precision)
+def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | None]:
+    if _converts(repository, variant.precision):
+        return _convert(repository, variant), None
+    graph, graphs = _graphs(repository, variant)
     wanted = _with_weights(repository, [*CONFIG_FILES, *TOKENIZER_PATTERNS], graphs)
-    return _remember(repository, wanted, precision or "", graph), graph
+    return _remember(repository, wanted, variant.label, graph), graph
 
 
 def _fetch_export(repository: Repository, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
@@ -139,7 +140,7 @@ def _fetch_export(repository: Repository, precision: str | None, companions: Ite
     except ModelError as lack:
         raise repository.explain(lack) from None
     wanted = _with_weights(repository, companions, [graph])
-    return _remember(repository, wanted, _export_variant(precision), graph), graph
+    return _remember(repository, wanted, _export_label(precision), graph), graph
 
 
 def _converts(repository: Repository, precision: str | None) -> bool:
@@ -152,7 +153,7 @@ def _converts(repository: Repository, precision: str | None) -> bool:
     return objection is None
 
 
-def _graphs(repository: Repository, precision: str | None) -> tuple[str | None, list[str]]:
+def _graphs(repository: Repository, variant: Variant) -> tuple[str | None, list[str]]:
     """The graph to run, unless a genai_config.json says, and all that the model has."""
     folder = ModelFolder(repository.folder)
     if layouts.GENAI_CONFIG in repository.files:
@@ -161,26 +162,41 @@ def _graphs(repository: Repository, precision: str | None) -> tuple[str | None, 
         decoder = str(section(config, "model.decoder", str(path)).get("filename", "model.onnx"))
         return None, [decoder, *other_graphs(config).values()]
     repository.download(repository.matching(layouts.GENAI_CONFIG))  # Offline, a built folder may have lost it.
-    graph = layouts.find_graph(repository.files, precision)
+    graph = layouts.find_graph(repository.files, variant.precision, variant.gpu)
     if graph is None:
-        raise repository.explain(layouts.no_model_error(repository.name.text, repository.files, precision))
+        raise repository.explain(layouts.no_model_error(repository.name.text, repository.files, variant.precision))
     is_speech = folder.read_json("config.json", optional=True).get("model_type") == "whisper"
     return graph, [graph, *(optimum_graphs(graph).values() if is_speech else ())]
 
 
-def _export_variant(precision: str | None) -> str:
+def _export_label(precision: str | None) -> str:
     return f"{_EXPORT}-{precision}" if precision else _EXPORT
 
 
-def _find_model(name: HubName, precision: str | None) -> tuple[Path, str | None] | None:
-    folder = checkpoints.find_converted(name.text, precision)
-    return (folder, None) if folder else _find_remembered(name, precision or "")
+def _find_model(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
+    if folder := checkpoints.find_converted(name.text, variant):
+        return folder, None
+    for gpu in (None, *GPU_DEVICES):
+        found = _find_remembered(name, Variant(variant.precision, gpu).label)
+        if found and (gpu == variant.gpu or found[1] is None):  # A genai_config.json leaves no graph to choose.
+            return found
+    return None
 
 
-def _find_remembered(name: HubName, variant: str) -> tuple[Path, str | None] | None:
+def _find_substitute(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
+    """What serves until the hub can give the model: an older converter's work or, for a GPU, the CPU's files."""
+    for other in [variant, *variant.on_cpu()]:
+        if found := _find_model(name, other):
+            return found
+        if older := checkpoints.find_converted(name.text, other, older=True):
+            return older, None
+    return None
+
+
+def _find_remembered(name: HubName, label: str) -> tuple[Path, str | None] | None:
     """The folder and the graph that `_remember` was given, if the hub's cache still has the files."""
     for entry in reversed(cache.entries()):
-        if (entry.source, entry.precision, entry.converter_version) == (name.text, variant, 0):
+        if (entry.source, entry.precision, entry.converter_version) == (name.text, label, 0):
             pointer = json.loads((entry.path / _POINTER).read_bytes())
             if all(path.exists() for path in remembered_files(entry)):
                 return Path(pointer["folder"]), pointer["graph"]
@@ -188,12 +204,12 @@ def _find_remembered(name: HubName, variant: str) -> tuple[Path, str | None] | N
     return None
 
 
-def _convert(repository: Repository, precision: str | None) -> Path:
+def _convert(repository: Repository, variant: Variant) -> Path:
     folder = checkpoints.download_checkpoint(repository)
     repository.finish()
     if repository.is_offline:  # The hub has not confirmed that the copy is whole, so it must not stand for the commit.
-        return checkpoints.converted(folder, precision)
-    return checkpoints.converted(folder, precision, source=repository.name.text, revision=repository.commit)
+        return checkpoints.converted(folder, variant)
+    return checkpoints.converted(folder, variant, source=repository.name.text, revision=repository.commit)
 
 
 def _with_weights(repository: Repository, companions: Iterable[str], graphs: list[str]) -> list[str]:
@@ -206,7 +222,7 @@ def _with_weights(repository: Repository, companions: Iterable[str], graphs: lis
     return files
 
 
-def _remember(repository: Repository, files: list[str], variant: str, graph: str | None) -> Path:
+def _remember(repository: Repository, files: list[str], label: str, graph: str | None) -> Path:
     """Fetch the files. They stay in the hub's cache; our entry only says which they are."""
     folder = repository.download(files)
     repository.finish()
@@ -215,5 +231,5 @@ def _remember(repository: Repository, files: list[str], variant: str, graph: str
         (entry / _POINTER).write_text(json.dumps({"folder": str(folder), "files": files, "graph": graph}))
 
     if not repository.is_offline:
-        cache.obtain(cache.Key(repository.name.text, variant, repository.commit), write_pointer)
+        cache.obtain(cache.Key(repository.name.text, label, repository.commit), write_pointer)
     return folder

@@ -12,6 +12,7 @@ from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence
+from ortgen.loading.variant import Variant
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
@@ -27,18 +28,20 @@ def resolve(
     spec: ModelSource,
     *,
     precision: str | None = None,
+    device: str | None = None,
     tokenizer: ModelSource | None = None,
     kinds: Collection[Kind] = ANY_KIND,
 ) -> ModelFiles:
     """The files of a model, downloaded and converted if they must be. `tokenizer` names one that is elsewhere.
 
+    `device` picks the files that suit it, and need not be on this machine.
     A model that is none of `kinds` is refused before that work.
     """
     text = _text(spec, "model")
-    layouts.check_precision(precision)
+    variant = Variant.parse(precision, device)
     tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
     try:
-        path, graph = _locate(text, precision, kinds)
+        path, graph = _locate(text, variant, kinds)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
@@ -60,22 +63,22 @@ def resolve(
     return ModelFiles(text, folder, tokenizer_folder, config)
 
 
-def is_present(spec: ModelSource, *, precision: str | None = None) -> bool:
+def is_present(spec: ModelSource, *, precision: str | None = None, device: str | None = None) -> bool:
     """Whether the model's files are on this machine. Reads no weights and uses no network."""
     try:
         text = _text(spec, "model")
-        layouts.check_precision(precision)
+        variant = Variant.parse(precision, device)
         if download.is_url(text):
             return download.find_download(text) is not None
         path = _path(text)
         if name := _hub_name(text):
-            if hub.is_cached(name, precision):
+            if hub.is_cached(name, variant):
                 return True
-            snapshot = hub.cached_snapshot(name, precision)
-            return snapshot is not None and _holds_model(ModelFolder(snapshot), precision)
+            snapshot = hub.cached_snapshot(name, variant)
+            return snapshot is not None and _holds_model(ModelFolder(snapshot), variant)
         if path.suffix == ".onnx" and not path.is_dir():
             return _is_whole(ModelFolder(path.parent), path.name)
-        return _holds_model(ModelFolder(path), precision)
+        return _holds_model(ModelFolder(path), variant)
     except (ArgumentError, OSError):
         return False
 
@@ -100,12 +103,14 @@ def find_export(spec: ModelSource, precision: str | None, companions: Collection
     return ModelFolder(path), graph or layouts.require_export(path, layouts.list_files(path), precision)
 
 
-def is_encoder(spec: ModelSource, precision: str | None, companions: Collection[str]) -> bool:
+def is_encoder(
+    spec: ModelSource, precision: str | None, companions: Collection[str], device: str | None = None
+) -> bool:
     """Whether a model is for `find_export`, and not `resolve`. It is fetched meanwhile, to ask the hub only once."""
     text = _text(spec, "model")
-    layouts.check_precision(precision)
+    variant = Variant.parse(precision, device)
     if name := _hub_name(text):
-        return hub.fetch_any(name, precision, companions)
+        return hub.fetch_any(name, variant, companions)
     path, graph = _locate_export(text, precision)
     return local_evidence(ModelFolder(path), graph).likeliest_kind() == "encoder"
 
@@ -114,18 +119,18 @@ def _locate_export(text: str, precision: str | None) -> tuple[Path, str | None]:
     """`_locate` for what is not on the hub. Converts nothing, so there may be no graph."""
     if (path := _path(text)).is_dir():
         return path, layouts.find_graph(layouts.list_files(path), precision)
-    return _locate(text, precision, ANY_KIND)
+    return _locate(text, Variant(precision), ANY_KIND)
 
 
-def _holds_model(folder: ModelFolder, precision: str | None) -> bool:
-    files = layouts.list_files(folder.path)
+def _holds_model(folder: ModelFolder, variant: Variant) -> bool:
+    files, precision = layouts.list_files(folder.path), variant.precision
     if layouts.is_built(files):
         folder.check(*CONFIG_FILES)
         _check_fixed_precision(folder, precision)
         return _is_whole(folder, read_genai_config(folder)["model"]["decoder"]["filename"])
     if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder.path) is None:
         return True
-    graph = layouts.find_graph(files, precision)
+    graph = layouts.find_graph(files, precision, variant.gpu)
     return graph is not None and _is_whole(folder, graph)
 
 
@@ -137,14 +142,14 @@ def _is_whole(folder: ModelFolder, graph: str) -> bool:
     return path.is_file()
 
 
-def _locate(text: str, precision: str | None, kinds: Collection[Kind]) -> tuple[Path, str | None]:
+def _locate(text: str, variant: Variant, kinds: Collection[Kind]) -> tuple[Path, str | None]:
     """The model's folder and, unless its genai_config.json says, the graph in it."""
     if name := _hub_name(text):
-        return hub.fetch_model(name, precision, kinds)
-    path = _path(text)
+        return hub.fetch_model(name, variant, kinds)
+    path, precision = _path(text), variant.precision
     if path.is_dir():
         local_evidence(ModelFolder(path), layouts.find_graph(layouts.list_files(path), precision)).require(text, kinds)
-        return _locate_in_folder(path, precision)
+        return _locate_in_folder(path, variant)
     if path.name == layouts.GENAI_CONFIG and path.is_file():
         return path.parent, None
     if not download.is_url(text) and not path.is_file():
@@ -164,13 +169,13 @@ def _folder_of_graph(graph: Path) -> Path:
     return above if is_nested and any((above / name).exists() for name in marks) else own
 
 
-def _locate_in_folder(folder: Path, precision: str | None) -> tuple[Path, str | None]:
-    files = layouts.list_files(folder)
+def _locate_in_folder(folder: Path, variant: Variant) -> tuple[Path, str | None]:
+    files, precision = layouts.list_files(folder), variant.precision
     if layouts.is_built(files):
         return folder, None
-    graph = layouts.find_graph(files, precision)
+    graph = layouts.find_graph(files, precision, variant.gpu)
     if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):
-        return checkpoints.converted(folder, precision), None
+        return checkpoints.converted(folder, variant), None
     if graph is None:
         nested = ModelFolder(folder).matching(f"*/{layouts.GENAI_CONFIG}")
         raise layouts.no_model_error(folder, files.union(nested), precision)

@@ -45,7 +45,7 @@ class LoadedModel:
         load_runtime()
         files = source
         if not isinstance(files, ModelFiles):
-            files = resolve(files, precision=precision, tokenizer=tokenizer, kinds=kinds)
+            files = resolve(files, precision=precision, device=device, tokenizer=tokenizer, kinds=kinds)
         self.id, self.folder, self.tokenizer_folder = files.id, files.folder, files.tokenizer_folder
 
         session = section(files.config, "model.decoder.session_options")

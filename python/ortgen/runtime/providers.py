@@ -81,8 +81,23 @@ def parse_device(device: object) -> tuple[str, dict[str, str]]:
     return canonical_name(match[1] or "cpu"), {"device_id": str(int(match[2]))} if match[2] else {}
 
 
+def gpu_of(device: str | None) -> str | None:
+    """Which of GPU_DEVICES a value of `device` means, if any. Only "auto" looks at this machine."""
+    if device == "auto":
+        return next((gpu for gpu in GPU_DEVICES if why_unavailable(gpu) is None), None)
+    name = "cpu" if device is None else parse_device(device)[0].lower()
+    return name if name in GPU_DEVICES else None
+
+
+def device_providers(device: str | None) -> ProviderList:
+    """The provider_options that send a model to `device`, as onnxruntime-genai's builder spells them."""
+    if device is None or (gpu := gpu_of(device)) is None:
+        return []
+    return [{gpu: {} if device == "auto" else parse_device(device)[1]}]
+
+
 def _first_device() -> str:
-    device = next((gpu for gpu in GPU_DEVICES if why_unavailable(gpu) is None), "cpu")
+    device = gpu_of("auto") or "cpu"
     if device != "cuda" and (damage := damage_to_gpu_wheel()):
         warnings.warn(f"running on {device}, not cuda: {damage}", stacklevel=5)
     return device

@@ -22,6 +22,13 @@ _SUFFIXES = {
     **{name: (f"_{name}",) for name in ("q4", "q4f16", "uint8", "quantized", "bnb4")},
 }
 _STEMS = ("model", "decoder_model_merged", "decoder_model")
+# What a GPU takes first, for each precision: float16 activations.
+_GPU_GRAPHS = {None: ("model_fp16", "model", "model_q4f16"), "int4": ("model_q4f16",)}
+
+
+def default_precision(gpu: str | None) -> str:
+    """What a checkpoint converts to, for a kind of GPU or for the CPU."""
+    return "fp16" if gpu else "int8"
 
 
 def check_precision(precision: str | None) -> None:
@@ -46,14 +53,15 @@ def is_checkpoint(files: Collection[str], precision: str | None) -> bool:
     return has_weights and "config.json" in files and precision in (None, *PRECISIONS)
 
 
-def find_graph(files: Collection[str], precision: str | None) -> str | None:
+def find_graph(files: Collection[str], precision: str | None, gpu: str | None = None) -> str | None:
     """The exported graph to run, if there is one at this precision."""
-    for name in [precision] if precision else _SUFFIXES:
-        for stem in _STEMS:
-            for suffix in _SUFFIXES[name]:
-                for graph in (f"{stem}{suffix}.onnx", f"onnx/{stem}{suffix}.onnx"):
-                    if graph in files:
-                        return graph
+    names = list(_GPU_GRAPHS.get(precision, ())) if gpu else []
+    for variant in [precision] if precision else _SUFFIXES:
+        names += [stem + suffix for stem in _STEMS for suffix in _SUFFIXES[variant]]
+    for name in names:
+        for graph in (f"{name}.onnx", f"onnx/{name}.onnx"):
+            if graph in files:
+                return graph
     graphs = [name for name in files if name.endswith(".onnx")]
     return graphs[0] if len(graphs) == 1 and not precision else None
 

@@ -79,7 +79,8 @@ class Pipeline:
         """Whether ONNX Runtime loads and the model's files are on this machine. Reads no weights and no network."""
         try:
             load_runtime()
-            return bool(self._spec) and is_present(self._spec, precision=self._model_options["precision"])
+            precision, device = self._model_options["precision"], self._model_options["device"]
+            return bool(self._spec) and is_present(self._spec, precision=precision, device=device)
         except (RuntimeError, OSError, ImportError):
             return False
 
