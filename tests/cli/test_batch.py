@@ -33,9 +33,7 @@ def batch(cli, pipeline):
     return lambda *options: cli("batch", pipeline.id, "in.jsonl", "-o", "out.jsonl", "-n", 5, *options)
 
 
-@pytest.mark.parametrize(
-    "encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-32", "\n")]
-)
+@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_results_are_the_pipelines_in_input_order(batch, pipeline, encoding, newline):
     Path("in.jsonl").write_text("\n" + lines_of(REQUESTS) + " \n", encoding, newline=newline)
     assert batch()[0] == 0
@@ -117,8 +115,17 @@ def test_other_results_are_never_overwritten_or_mixed_in(batch, cli, pipeline):
     assert "would overwrite the input" in cli("batch", pipeline.id, "in.jsonl", "-o", "./in.jsonl", "--overwrite")[2]
 
 
-def test_a_compressed_file_is_one_error(batch):
-    Path("in.jsonl").write_bytes(gzip.compress(lines_of(REQUESTS).encode()))
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.encode("utf-32"),
+        lambda text: text.encode("utf-16-le"),
+    ],
+    ids=["gzip", "utf-32", "utf-16-le"],
+)
+def test_a_file_that_is_not_text_is_one_error(batch, save):
+    Path("in.jsonl").write_bytes(save("\n" + lines_of(REQUESTS)))
     status, _, err = batch()
     assert (status, err.count("\n"), "in.jsonl is binary" in err, Path("out.jsonl").exists()) == (1, 1, True, False)
 

@@ -6,7 +6,7 @@ from ortgen._errors import ModelError
 from ortgen.sources.folder import ModelFolder
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_byte_order_mark_and_crlf_are_absorbed(encoding, tmp_path):
     (tmp_path / "file").write_bytes("\ufeffcafé\r\nau lait".encode(encoding))
     assert ModelFolder(tmp_path).read_text("file") == "café\nau lait"
@@ -17,6 +17,9 @@ def test_a_byte_order_mark_and_crlf_are_absorbed(encoding, tmp_path):
     [
         (None, "No such file"),
         (b"caf\xe9 ", "not UTF-8 text: .* byte 3"),
+        ("\ufeff{}".encode("utf-32-le"), "UTF-32.*save it as UTF-8"),
+        ("\ufeff{}".encode("utf-32-be"), "not UTF-8 text.*save it as UTF-8"),
+        ("\n{}".encode("utf-16-le"), "UTF-16 without a byte order mark"),
         (b'{\n"a": }', "line 2, column 6"),
         (b'{"a": [1, "b', "seems to be truncated"),
         (b'{"a": "\\ud83d"}', "half of a character"),

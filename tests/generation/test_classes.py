@@ -1,6 +1,7 @@
 """Misuses of the public classes that pybind11, left to itself, answers with a crash."""
 
 import copy
+import gc
 import inspect
 import pickle
 
@@ -8,6 +9,7 @@ import pytest
 
 import ortgen as og
 from ortgen import _core
+from support.generation import begin, drain, greedy, tokens_of
 
 WRAPPERS = [og.Adapters, og.Generator, og.GeneratorParams, og.Model, og.Tokenizer]
 EXPORTED = [value for value in vars(og).values() if isinstance(value, type(_core.Model))]
@@ -58,3 +60,13 @@ def test_pickling_and_copying_raise(int4):
                 pickle.dumps(value, protocol)
         with pytest.raises(TypeError, match="cannot pickle"):
             copy.copy(value)
+
+
+def test_a_copy_of_an_engine_or_a_request_stands_for_the_same(int4):
+    engine = og.Engine(int4)
+    twin, request = copy.copy(engine), copy.copy(engine.create_request())
+    gc.collect()
+    twin.create_request()  # This closes the requests that no one holds.
+    begin(twin, [5, 6], 4, request=request)
+    assert twin is not engine
+    assert tokens_of(drain(engine), request) == greedy(int4, [5, 6], 4)

@@ -154,6 +154,7 @@ def test_a_tensor_is_an_array_with_onnxruntime_genais_methods():
 def test_an_eos_outside_the_vocabulary_warns(tiny_int4, named, kept, rest):
     config = og.Config(tiny_int4)
     config.overlay({"model": {"eos_token_id": named}})
-    with pytest.warns(UserWarning, match=f"outside the vocabulary of 384; only {rest} can end a text"):
+    with pytest.warns(UserWarning, match=f"outside the vocabulary of 384; only {rest} can end a text") as caught:
         model = og.Model(config, threads=1)
+    assert str(caught[0].message).startswith(f"{tiny_int4}: ")
     assert model.eos_token_ids == og.Tokenizer(model).eos_token_ids.tolist() == kept

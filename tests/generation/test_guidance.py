@@ -41,6 +41,16 @@ def test_every_reply_fits_the_schema(int4, tokenizer, schema):
         jsonschema.validate(json.loads(reply), SCHEMA)
 
 
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_a_count_may_be_written_as_a_float(int4, tokenizer, form):
+    word = {"type": "string", "pattern": "^[a-z]*$", "minLength": 3.0, "maxLength": 3.0}
+    schema = {"type": "array", "items": word, "minItems": 2.0, "maxItems": 2.0}
+    jsonschema.Draft202012Validator.check_schema(schema)
+    assert list(map(len, json.loads(tokenizer.decode(guided(int4, ("json_schema", form(schema))))))) == [3, 3]
+    with pytest.raises(og.ArgumentError, match="minItems"):
+        guided(int4, ("json_schema", form(schema | {"minItems": 1.5})))
+
+
 def test_regex_and_lark(int4, tokenizer):
     assert re.fullmatch(PHONE, tokenizer.decode(guided(int4, ("regex", PHONE))))
     grammar = 'start: ("yes" | "no") " because " /[a-z]{5}/'

@@ -158,5 +158,15 @@ def test_nesting_an_option_does_not_let_a_folder_set_it(tiny_fp32, tmp_path):
     file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
     nested = decoder(session_options={"config_entries": {"enable_profiling": str(tmp_path / "profile")}})
     file.write_text(json.dumps(merge(json.loads(file.read_text()), nested)))
-    with pytest.warns(UserWarning, match="ignoring the option enable_profiling"):
+    with pytest.warns(UserWarning, match="ignoring the option 'enable_profiling'"):
         og.Config(file.parent)
+
+
+def test_a_warning_quotes_a_key(tiny_fp32):
+    with pytest.warns(UserWarning, match=r"unknown key 'model\.a\\x1b\[2J\\n'$"):
+        og.Config(tiny_fp32).overlay({"model": {"a\x1b[2J\n": 1}})
+
+
+def test_a_null_among_the_eos_tokens_is_refused(tiny_fp32):
+    with pytest.raises(og.ModelError, match=r"model\.eos_token_id\[1\] is missing"):
+        load(tiny_fp32, {"model": {"eos_token_id": [2, None]}})

@@ -23,7 +23,7 @@ from support.whisper import RATE, tone, write_audio
 
 def read(audio, sample_rate=None):
     with open_audio(audio, sample_rate) as stream:
-        return np.concatenate([np.zeros(0, np.float32), *stream.blocks])
+        return np.concatenate([np.zeros(0, np.float32), *stream.chunks])
 
 
 def assert_is_tone(samples, level=0.4):
@@ -89,7 +89,7 @@ def test_an_inverted_channel_does_not_cancel_the_sound(tmp_path, signs):
 
 
 def test_only_the_inverted_part_of_a_recording_is_turned_back():
-    left = tone(440, 24.576)  # Six blocks.
+    left = tone(440, 24.576)  # Six chunks.
     right = left * np.repeat(np.float32([1, -1, 1]), len(left) // 3)
     np.testing.assert_array_equal(read(np.stack([left, right])), left)
 

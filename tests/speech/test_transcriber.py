@@ -54,14 +54,14 @@ def test_a_window_gets_the_oracles_language_and_tokens(transcriber, whisper, lan
     opening = whisper.oracle.logits(encoded, [START])[0]
     spoken = language or max(LANGUAGES, key=lambda code: opening[TOKEN[code]])
     expected = whisper.oracle.greedy(encoded, [START, TOKEN[spoken], TOKEN[task]], 3 + 24, rules)[3:]
-    listener = WindowDecoder(model_of(transcriber), transcriber._tokens, language, task, 1)
-    assert (listener.decode(SOUND), listener.language) == (expected, spoken)
+    decoder = WindowDecoder(model_of(transcriber), transcriber._tokens, language, task, 1)
+    assert (decoder.decode(SOUND), decoder.language) == (expected, spoken)
 
 
 def test_beams_follow_the_rules(transcriber):
-    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 4).decode(SOUND)
-    assert len(heard) > 3
-    assert all(token in allowed_after(heard[:index]) for index, token in enumerate(heard))
+    tokens = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 4).decode(SOUND)
+    assert len(tokens) > 3
+    assert all(token in allowed_after(tokens[:index]) for index, token in enumerate(tokens))
 
 
 @pytest.mark.parametrize("seconds", [0.5, 30, 70.0005])
@@ -117,10 +117,10 @@ def speak(count):
         yield np.concatenate([np.resize(np.float32([1, -1]), 6400) * np.float32(0.1 + n / 1000), np.zeros(4000, "f4")])
 
 
-def hearer(lateness, keeps):
-    """Hears whole words only, in phrases of 7 with timestamps that are `lateness` ticks off; stops after `keeps`."""
+def ideal_decoder(lateness, keeps):
+    """Decodes whole words only, in phrases of 7 with timestamps `lateness` ticks off; stops after `keeps`."""
 
-    def hear(window):
+    def decode(window):
         edges = np.flatnonzero(np.diff(np.r_[0, window != 0, 0])).reshape(-1, 2)
         words = [(round((abs(window[start]) - 0.1) * 1000), end) for start, end in edges if end - start == 6400]
         tokens = [1000]
@@ -132,33 +132,35 @@ def hearer(lateness, keeps):
                     return tokens
         return tokens[:-1]
 
-    return hear
+    return decode
 
 
 @pytest.mark.parametrize("sentences", [True, False])
 @pytest.mark.parametrize(("lateness", "keeps"), [(0, 99), (0, 30), (12, 30), (-8, 30), (5, 3)])
 def test_each_word_is_written_once(sentences, lateness, keeps):
     phrases = [
-        phrase for found, _ in follow(speak(200), hearer(lateness, keeps), Numbers(sentences)) for phrase in found
+        phrase
+        for found, _ in follow(speak(200), ideal_decoder(lateness, keeps), Numbers(sentences))
+        for phrase in found
     ]
     assert [int(word) for word in re.findall(r"\d+", "".join(p.text for p in phrases))] == list(range(1, 201))
 
 
 @pytest.mark.parametrize(("added", "late"), [(1, True), (3, False)])
 def test_words_that_are_made_up_at_a_cut_are_not_doubled(added, late):
-    honest = hearer(0, 99)
+    honest = ideal_decoder(0, 99)
 
-    def hear(window):
+    def decode(window):
         *tokens, word, end = honest(window)
         guessed = [] if word % 7 == 0 or word == 200 else list(range(word + 1, word + 1 + added))
         return [*tokens, word, *guessed, 1000 + len(window) // 320 + 10 if guessed and late else end]
 
-    text = "".join(phrase.text for found, _ in follow(speak(200), hear, Numbers(True)) for phrase in found)
+    text = "".join(phrase.text for found, _ in follow(speak(200), decode, Numbers(True)) for phrase in found)
     assert [int(word) for word in re.findall(r"\d+", text)] == list(range(1, 201))
 
 
 def test_a_phrase_starts_after_the_silence_before_it():
-    [([phrase], _)] = follow(iter([np.zeros(18 * RATE, "f4"), *speak(5)]), hearer(0, 99), Numbers(True))
+    [([phrase], _)] = follow(iter([np.zeros(18 * RATE, "f4"), *speak(5)]), ideal_decoder(0, 99), Numbers(True))
     assert (phrase.start, phrase.text) == (18 * RATE, " 1 2 3 4 5")
 
 

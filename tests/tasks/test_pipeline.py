@@ -212,3 +212,21 @@ def test_the_tokenizer_that_it_hands_out_is_the_one_that_it_uses(tiny_fp32):
     pipeline.tokenizer.update_options(skip_special_tokens=False)
     assert pipeline.complete(PROMPT, **search).text == pipeline.tokenizer.decode([1]) != ""
     assert pipeline.model is pipeline.model
+
+
+@pytest.mark.parametrize(("options", "message"), [({"do_sample": True}, "cannot sample"), ({"regex": "a"}, "guidance")])
+def test_what_beams_cannot_do_raises_at_the_call(pipeline, options, message):
+    with pytest.raises(og.ArgumentError, match=message):
+        pipeline.stream(PROMPT, num_beams=2, **options)
+
+
+def test_a_prompt_is_one_row_whatever_the_batch_size(pipeline, tiny_fp32, tmp_path):
+    file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
+    config = json.loads(file.read_text())
+    config["search"]["batch_size"] = 2
+    file.write_text(json.dumps(config))
+    for beams in (1, 3):
+        options = {"num_beams": beams, "max_new_tokens": 6}
+        expected = pipeline.complete(PROMPT, **options).tokens
+        assert pipeline.complete(PROMPT, batch_size=2, **options).tokens == expected
+        assert og.Pipeline(file.parent, threads=1).complete(PROMPT, **options).tokens == expected

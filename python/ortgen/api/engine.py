@@ -8,7 +8,7 @@ from ortgen._arguments import count, instance
 from ortgen.api.engine_state import EngineState
 from ortgen.api.events import EngineEventBuffer, fill_buffer
 from ortgen.api.generator_params import GeneratorParams
-from ortgen.api.handle import Handle, loaded_model, unwrap
+from ortgen.api.handle import SharedHandle, loaded_model, unwrap
 from ortgen.api.model import Model
 from ortgen.api.request import Request
 from ortgen.api.turn_options import RequestOptions, open_request
@@ -24,7 +24,7 @@ class EngineCapabilities:
     max_request_length: int  # the model's context length, or less if the KV budget holds less
 
 
-class Engine(Handle[EngineState]):
+class Engine(SharedHandle[EngineState]):
     """Runs the turns of many requests together. Call `run` in a loop; other threads may add and cancel meanwhile.
 
     A limit that is None comes from the config's `engine` section, or else is the default.

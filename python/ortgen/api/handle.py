@@ -1,6 +1,6 @@
 """How a public object holds the internal one that it stands for, without giving users a name for it."""
 
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from ortgen._errors import ArgumentError
 from ortgen.model.loaded import LoadedModel
@@ -17,6 +17,15 @@ class Handle(Generic[_Inner]):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"cannot pickle {type(self).__name__!r} object")
+
+
+class SharedHandle(Handle[_Inner]):
+    """A handle that `copy.copy` takes. The copy stands for the same thing."""
+
+    def __copy__(self) -> Self:
+        twin = wrap(type(self), self._inner)
+        vars(twin).update(vars(self), _original=self)  # Collecting the original may close what both stand for.
+        return twin
 
 
 ModelHandle = Handle[LoadedModel]

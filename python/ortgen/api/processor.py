@@ -73,12 +73,12 @@ class MultiModalProcessor:
 
 
 def _first_window(source: Audio) -> Samples:
-    blocks, length = [np.zeros(0, np.float32)], 0
+    chunks, length = [np.zeros(0, np.float32)], 0
     with open_audio(source) as stream:
-        for block in stream.blocks:
-            blocks.append(block)
-            if (length := length + len(block)) > WINDOW_SAMPLES:
+        for chunk in stream.chunks:
+            chunks.append(chunk)
+            if (length := length + len(chunk)) > WINDOW_SAMPLES:
                 message = "only the first 30 seconds of this audio are used; ortgen.Transcriber takes any length"
                 warnings.warn(message, stacklevel=4)
                 break
-    return np.concatenate(blocks)[:WINDOW_SAMPLES]
+    return np.concatenate(chunks)[:WINDOW_SAMPLES]

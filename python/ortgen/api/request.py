@@ -6,11 +6,11 @@ import numpy.typing as npt
 
 from ortgen._arguments import count, instance
 from ortgen.api.engine_state import EngineState
-from ortgen.api.handle import Handle, unwrap
+from ortgen.api.handle import Handle, SharedHandle, unwrap
 from ortgen.api.turn_options import TurnOptions, begin_turn
 
 
-class Request(Handle[EngineState]):
+class Request(SharedHandle[EngineState]):
     """A conversation in an `Engine`. Each turn adds a prompt to it and generates a reply."""
 
     def __init__(self, engine: Handle[EngineState], number: int) -> None:

@@ -5,14 +5,16 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import webencodings
+
 from ortgen._errors import ArgumentError
-from ortgen.sources.files import binary_error, decode_text, text_encoding
+from ortgen.sources.files import decode_text, reject_zero_bytes
 
 
 def read_input(name: str) -> str:
     """The text of a file, or of standard input for "-"."""
     text = decode_text(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), _describe(name))
-    return _check_not_binary(text, name).replace("\r", "\n")
+    return reject_zero_bytes(text, _describe(name)).replace("\r", "\n")
 
 
 def read_lines(name: str) -> list[str]:
@@ -25,10 +27,10 @@ def read_lines(name: str) -> list[str]:
 def piped_lines() -> Iterator[str]:
     """The same of standard input, one at a time, so that another program can wait for each reply."""
     source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115 (borrowed, not owned)
-    encoding = text_encoding(source.peek(), _describe("-"))
+    _, encoding = webencodings.decode(source.peek(), "utf-8")
     try:
-        for line in _trimmed(io.TextIOWrapper(source, encoding)):
-            yield _check_not_binary(line, "-")
+        for line in _trimmed(io.TextIOWrapper(source, encoding.name)):
+            yield reject_zero_bytes(line, _describe("-"))
     except UnicodeError as error:
         raise ArgumentError(f"standard input is not UTF-8 text: {getattr(error, 'reason', error)}") from None
 
@@ -36,12 +38,6 @@ def piped_lines() -> Iterator[str]:
 def _trimmed(lines: Iterable[str]) -> Iterator[str]:
     """Files that were joined keep their byte order marks."""
     return filter(None, (line.lstrip("\ufeff").strip() for line in lines))
-
-
-def _check_not_binary(text: str, name: str) -> str:
-    if "\0" in text:
-        raise binary_error(_describe(name))
-    return text
 
 
 def _describe(name: str) -> str:

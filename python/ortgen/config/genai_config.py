@@ -96,7 +96,7 @@ def check_config(config: dict[str, Any], origin: str) -> None:
             name, value = f"{path}.{key}".lstrip("."), values.pop(key)
             if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")
-            warnings.warn(f"{origin}: ignoring the unknown key {name}", stacklevel=2)
+            warnings.warn(f"{origin}: ignoring the unknown key {name!r}", stacklevel=2)
     _check_sliding_window(config, origin)
     _update_session_options(config, origin)
     filename = section(config, "model.decoder", origin).setdefault("filename", "model.onnx")
@@ -170,7 +170,7 @@ def _keep_only(options: dict[str, Any], harmless: set[str], path: Path) -> None:
     for key in sorted(options.keys() - harmless):
         del options[key]
         warnings.warn(
-            f"{path}: ignoring the option {key}, which a model folder may not set; "
+            f"{path}: ignoring the option {key!r}, which a model folder may not set; "
             "if you trust it, set it through ortgen.Config",
             stacklevel=2,
         )

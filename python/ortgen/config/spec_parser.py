@@ -10,7 +10,6 @@ from ortgen.config.generation_extras import RULES, parse_rules
 from ortgen.config.spec import (
     DECODER,
     ENCODER,
-    NO_TOKEN,
     PREFILL,
     ConditioningSpec,
     EngineSpec,
@@ -59,7 +58,7 @@ class _Value:
 
     def token_id(self) -> int:
         """Negative for none."""
-        return self.integer(-_INT32_MAX, default=NO_TOKEN)
+        return self.integer(-_INT32_MAX)
 
     def text(self, default: str) -> str:
         self._expect(isinstance(self.value, str | None), "a string")
@@ -86,8 +85,8 @@ class _Value:
             raise ModelError(f"the config's {self.path} is {found}, but must be {what}")
 
 
-def parse_spec(config: dict[str, Any]) -> ModelSpec:
-    """Raises ModelError for a value that is missing, of the wrong type or out of range."""
+def parse_spec(config: dict[str, Any], origin: str) -> ModelSpec:
+    """Raises ModelError for a value that is missing, of the wrong type or out of range. Warnings name `origin`."""
     try:
         json.dumps(config, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError):
@@ -113,7 +112,7 @@ def parse_spec(config: dict[str, Any]) -> ModelSpec:
         search=root["search"].scalars(*RULES),
         rules=_rules(root["search"], tokens),
     )
-    _warn_of_lost_eos(model, spec)
+    _warn_of_lost_eos(model, spec, origin)
     return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
 
 
@@ -129,7 +128,7 @@ def parse_token_ids(config: dict[str, Any], default_vocab_size: int) -> TokenIds
     eos = usable(_eos_values(model))
     bos, pad = (next(iter(usable(model[key].one_or_more()) + eos), 0) for key in ("bos_token_id", "pad_token_id"))
     ids = {key: item.one_or_more() for key, item in model.members().items() if key.endswith("_token_id")}
-    named = {key: items[0].token_id() for key, items in ids.items() if items}
+    named = {key: items[0].token_id() for key, items in ids.items() if items and items[0].value is not None}
     return TokenIds(vocab_size, bos, pad, tuple(eos), named)
 
 
@@ -138,12 +137,12 @@ def _eos_values(model: _Value) -> list[_Value]:
     return model["pad_token_id" if model["eos_token_id"].value is None else "eos_token_id"].one_or_more()
 
 
-def _warn_of_lost_eos(model: _Value, spec: ModelSpec) -> None:
+def _warn_of_lost_eos(model: _Value, spec: ModelSpec, origin: str) -> None:
     named = [] if model["eos_token_id"].value is None else _eos_values(model)
     if lost := [item.value for item in named if item.token_id() >= spec.vocab_size]:
         rest = f"only {list(spec.tokens.eos)}" if spec.tokens.eos else "only a length limit"
         message = f"ignoring eos_token_id {lost}, outside the vocabulary of {spec.vocab_size}; {rest} can end a text"
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(f"{origin}: {message}", stacklevel=5)
 
 
 def _engine(engine: _Value) -> EngineSpec:

@@ -1,4 +1,4 @@
-"""Audio of any kind as a stream of mono blocks at 16 kHz."""
+"""Audio of any kind as a stream of mono chunks at 16 kHz."""
 
 import functools
 import io
@@ -25,7 +25,7 @@ SAMPLE_RATE = 16_000
 Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | NDArray[np.floating[Any]]
 
 _RATES = range(1_000, 768_001)
-_BLOCK = 1 << 16
+_CHUNK = 1 << 16
 _REFUSED_FORMATS = re.compile(
     # These name other files or addresses, or are scripts. FFmpeg is also allowed no protocol to open one with.
     "concat|hls|dash|webm_dash_manifest|imf|sdp|rtp|rtsp|sap|image2|vobsub|mlv|avisynth|vapoursynth|lavfi|sbg"
@@ -40,9 +40,9 @@ _AMR_FRAME_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class AudioStream:
-    """Blocks to read once, in order."""
+    """Chunks to read once, in order."""
 
-    blocks: Iterator[Samples]
+    chunks: Iterator[Samples]
     seconds: float | None
     """As the file's header has it, which may be wrong."""
 
@@ -85,7 +85,7 @@ def _seekable(file: BinaryIO) -> Iterator[BinaryIO]:
         return
     # Unbuffered, or closing it would repeat a failed write, with an error that names nothing.
     with tempfile.TemporaryFile(buffering=0) as copy:
-        while data := memoryview(file.read(_BLOCK)):
+        while data := memoryview(file.read(_CHUNK)):
             with naming(Path(tempfile.gettempdir())):
                 while data:
                     data = data[copy.write(data) :]
@@ -129,11 +129,11 @@ def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
         tracks = [track for track in container.streams.audio if track.codec_context]
         if not tracks:
             raise ArgumentError(f"{name} has audio in a codec that PyAV cannot decode")
-        blocks = _finite(mix_to_mono(_resampled(_frames(container, tracks[0], name)), SAMPLE_RATE), name)
+        chunks = _finite(mix_to_mono(_resampled(_frames(container, tracks[0], name)), SAMPLE_RATE), name)
         try:
-            yield AudioStream(blocks, container.duration / av.time_base if container.duration else None)
+            yield AudioStream(chunks, container.duration / av.time_base if container.duration else None)
         finally:
-            blocks.close()
+            chunks.close()
 
 
 def _frames(container: Any, track: Any, name: str) -> Iterator[Any]:
@@ -186,13 +186,13 @@ def _from_array(audio: object, rate: object) -> AudioStream:
         samples = samples.reshape(-1, 1)
     elif len(samples) < samples.shape[1]:  # The shorter axis holds the channels.
         samples = samples.T
-    starts = range(0, len(samples), _BLOCK)
-    channels = (samples[at : at + _BLOCK].T.astype(np.float32) for at in starts)
-    blocks = _finite(mix_to_mono(channels, hertz), "the audio")
+    starts = range(0, len(samples), _CHUNK)
+    channels = (samples[at : at + _CHUNK].T.astype(np.float32) for at in starts)
+    chunks = _finite(mix_to_mono(channels, hertz), "the audio")
     if hertz == SAMPLE_RATE:
-        return AudioStream(blocks, len(samples) / hertz)
-    resampled = _resampled(_frame_of(block, hertz) for block in blocks)
-    return AudioStream((block[0] for block in resampled), len(samples) / hertz)
+        return AudioStream(chunks, len(samples) / hertz)
+    resampled = _resampled(_frame_of(chunk, hertz) for chunk in chunks)
+    return AudioStream((chunk[0] for chunk in resampled), len(samples) / hertz)
 
 
 def _checked_rate(rate: int) -> int:
@@ -201,14 +201,14 @@ def _checked_rate(rate: int) -> int:
     return rate
 
 
-def _frame_of(block: Samples, rate: int) -> Any:
-    frame = _pyav().AudioFrame.from_ndarray(block[None], format="fltp", layout="mono")
+def _frame_of(chunk: Samples, rate: int) -> Any:
+    frame = _pyav().AudioFrame.from_ndarray(chunk[None], format="fltp", layout="mono")
     frame.sample_rate = rate
     return frame
 
 
 def _resampled(frames: Iterable[Any]) -> Iterator[Samples]:
-    """Blocks of [channels, samples]. FFmpeg's own mix would change the level and drop some channels."""
+    """Chunks of [channels, samples]. FFmpeg's own mix would change the level and drop some channels."""
     resampler, form = None, None
     for frame in frames:
         # A chained Ogg file may change its form on the way.
@@ -232,8 +232,8 @@ def _resample(resampler: Any, frame: Any) -> Iterator[Samples]:
         yield samples.reshape(-1, channels).T
 
 
-def _finite(blocks: Iterable[Samples], name: str) -> Generator[Samples, None, None]:
-    for block in blocks:
-        if not np.isfinite(block).all():
+def _finite(chunks: Iterable[Samples], name: str) -> Generator[Samples, None, None]:
+    for chunk in chunks:
+        if not np.isfinite(chunk).all():
             raise ArgumentError(f"{name} holds NaN or infinity")
-        yield block
+        yield chunk

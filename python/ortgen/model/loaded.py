@@ -52,7 +52,7 @@ class LoadedModel:
         session["intra_op_num_threads"] = threads or session.get("intra_op_num_threads") or default_threads()
         session["provider_options"] = choose_providers(provider_options(files.config), device)
         try:
-            self.spec = spec = parse_spec(files.config)
+            self.spec = spec = parse_spec(files.config, str(files.folder))
         except ModelError as error:
             raise ModelError(f"cannot load {files.folder}: {error}") from None
 

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import TypeGuard
 
+import webencodings
+
 from ortgen._errors import ModelError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -22,27 +24,22 @@ def reject_lfs_pointer(data: bytes, name: str | Path) -> None:
         raise ModelError(f"{name} is a Git LFS pointer, not the file itself: run `git lfs pull` in its repository")
 
 
-def text_encoding(start: bytes, name: str | Path) -> str:
-    """The encoding of the text `name`, which begins with `start`: UTF-8, or what its byte order mark says."""
-    encoding = json.detect_encoding(start)
-    if encoding.endswith(("-le", "-be")):  # Inferred from zero bytes, which binary files have too.
-        raise binary_error(name)
-    return encoding
-
-
-def binary_error(name: str | Path) -> ModelError:
-    """The error for a text that has zero bytes."""
-    return ModelError(f"{name} is binary, or UTF-16 without a byte order mark: save it as UTF-8")
+def reject_zero_bytes(text: str, name: str | Path) -> str:
+    """`text`, unless it has a zero byte."""
+    if "\0" in text:
+        raise ModelError(f"{name} is binary, UTF-32, or UTF-16 without a byte order mark: save it as UTF-8")
+    return text
 
 
 def decode_text(data: bytes, name: str | Path, errors: str = "strict") -> str:
-    """The text of the file `name`, with LF for CRLF. `errors` is as for `bytes.decode`."""
-    encoding = text_encoding(data, name)
+    """UTF-8, or UTF-16 with a byte order mark, with LF for CRLF. `errors` is as for `bytes.decode`."""
     try:
-        return data.decode(encoding, errors).replace("\r\n", "\n")
+        text: str = webencodings.decode(data, "utf-8", errors)[0]
     except UnicodeDecodeError as error:
-        expected = encoding.removesuffix("-sig").upper()
-        raise ModelError(f"{name} is not {expected} text: {error.reason} at byte {error.start}") from None
+        cause = f"{error.reason} at byte {error.start}"
+        raise ModelError(f"{name} is not {error.encoding.upper()} text: {cause}; save it as UTF-8") from None
+    reject_zero_bytes(text.lstrip().partition("\n")[0], name)  # Damage further on is for the parser to place.
+    return text.replace("\r\n", "\n")
 
 
 def _number(text: str) -> int | float:

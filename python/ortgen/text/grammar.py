@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 KINDS = ("json_schema", "regex", "lark_grammar")
 _LONG_LINE = re.compile(r"^(.{100}).{5,}(.{100})$", re.MULTILINE)
+_COUNT_KEYWORD = re.compile("(min|max)(Items|Length|Properties|Contains)")
 
 # Given free whitespace, a small model can spend all its tokens on it. A schema's own "x-guidance" overrides this.
 _JSON_LAYOUT: "JsonCompileOptions" = {
@@ -87,7 +88,16 @@ def _grammar(kind: str, data: str | Mapping[str, Any], vocabulary: GrammarVocabu
     if not isinstance(data, str):
         raise TypeError(f"it must be {'a dict or ' if is_schema else ''}a string, not {type(data).__name__}")
     if is_schema:
-        return LLMatcher.grammar_from_json_schema(data, defaults=_JSON_LAYOUT)
+        schema = json.loads(data, object_hook=_with_integer_counts)
+        return LLMatcher.grammar_from_json_schema(json.dumps(schema), defaults=_JSON_LAYOUT)
     if kind == "regex":
         return LLMatcher.grammar_from_regex(data)
     return LLMatcher.grammar_from_lark(vocabulary.number_tokens(data))
+
+
+def _with_integer_counts(schema: dict[str, Any]) -> dict[str, Any]:
+    """JSON Schema takes 2.0 for an integer, and llguidance does not."""
+    for key, value in schema.items():
+        if _COUNT_KEYWORD.fullmatch(key) and isinstance(value, float) and value.is_integer():
+            schema[key] = int(value)
+    return schema

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import filelock
 
 from ortgen._errors import ArgumentError
-from ortgen.sources.files import binary_error, decode_text
+from ortgen.sources.files import decode_text
 from ortgen.sources.outputs import inherit_permissions, naming, replacing
 
 _RECORD_START = b'{"line": '
@@ -22,8 +22,6 @@ _FOREIGN = "did not come from this input, model and options"
 def read_requests(path: Path) -> dict[int, str]:
     """The lines that are not blank, by number."""
     text = decode_text(path.read_bytes(), path, errors="surrogateescape")  # so a line with bad bytes fails alone
-    if "\0" in text and not text.lstrip().startswith("{"):
-        raise binary_error(path)
     if re.match(r"\s*\[\s*\{", text) and text.rstrip().endswith("]"):
         raise ArgumentError(f"{path} is a JSON array, not one object a line; `jq -c '.[]'` converts it")
     if re.match(r'\s*\{\s*\n\s+"', text) and text.rstrip().endswith("\n}"):

@@ -73,7 +73,7 @@ class Transcriber:
         with open_audio(audio, sample_rate) as stream:
             if progress:
                 progress(seconds, stream.seconds)
-            for phrases, done in follow(stream.blocks, decoder.decode, self._tokens):
+            for phrases, done in follow(stream.chunks, decoder.decode, self._tokens):
                 spoken += phrases
                 seconds = done / SAMPLE_RATE
                 if progress:

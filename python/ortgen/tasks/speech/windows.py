@@ -38,11 +38,11 @@ class Phrase:
 
 
 def follow(
-    blocks: Iterator[Samples], decode: Callable[[Samples], list[int]], vocabulary: WhisperTokens
+    chunks: Iterator[Samples], decode: Callable[[Samples], list[int]], vocabulary: WhisperTokens
 ) -> Iterator[tuple[list[Phrase], int]]:
     """For each window, its phrases and the number of samples done. Holds about one window of audio at a time."""
     pending, done, overlap = np.zeros(0, np.float32), 0, ""
-    while len(pending := _fill(pending, blocks)):
+    while len(pending := _fill(pending, chunks)):
         is_last = len(pending) <= WINDOW_SAMPLES
         window = pending if is_last else pending[: _pause(pending, WINDOW_SAMPLES - _CUT_RANGE, WINDOW_SAMPLES)]
         tokens = decode(window) if _power(window).max(initial=0) > _SILENCE else []
@@ -53,12 +53,12 @@ def follow(
         pending, done = pending[used:], done + used
 
 
-def _fill(pending: Samples, blocks: Iterator[Samples]) -> Samples:
+def _fill(pending: Samples, chunks: Iterator[Samples]) -> Samples:
     """More than a window, unless the audio ends first."""
     parts, length = [pending], len(pending)
-    while length <= WINDOW_SAMPLES and (block := next(blocks, None)) is not None:
-        parts.append(block)
-        length += len(block)
+    while length <= WINDOW_SAMPLES and (chunk := next(chunks, None)) is not None:
+        parts.append(chunk)
+        length += len(chunk)
     return np.concatenate(parts)
 
 

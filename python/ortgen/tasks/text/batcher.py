@@ -59,8 +59,10 @@ class Batcher:
         search = dict(params.search())
         if search["num_return_sequences"] != 1:
             raise ArgumentError("a Completion holds one text; use Generator for num_return_sequences above 1")
+        set_search_options(params, {"batch_size": 1})  # A job is one prompt, whatever the config expects.
         if job.guidance:
             self.model.set_guidance(params, *job.guidance)
+        params.check()
         if job.top_logprobs is not None:
             count("top_n", job.top_logprobs)
         # A grammar says where its text ends.
