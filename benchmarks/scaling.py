@@ -58,7 +58,7 @@ def batch(arguments: argparse.Namespace) -> Work:
 def audio(arguments: argparse.Namespace) -> Work:
     transcriber = og.Transcriber(arguments.speech[0], threads=1)
     with open_audio(arguments.speech[1]) as stream:
-        samples = np.concatenate(list(stream.blocks))
+        samples = np.concatenate(list(stream.chunks))
     return lambda seconds: transcriber.transcribe(np.resize(samples, seconds * SAMPLE_RATE))
 
 

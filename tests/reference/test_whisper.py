@@ -39,13 +39,13 @@ def recording(tmp_path_factory):
     """At 16 kHz, so that no library's resampler has a say."""
     folder = tmp_path_factory.mktemp("speech")
     with open_audio(speak(folder, ENGLISH)) as stream:
-        return write_audio(folder / "resampled.wav", np.concatenate(list(stream.blocks)))
+        return write_audio(folder / "resampled.wav", np.concatenate(list(stream.chunks)))
 
 
 @pytest.fixture(scope="module")
 def samples(recording):
     with open_audio(recording) as stream:
-        return np.concatenate(list(stream.blocks))
+        return np.concatenate(list(stream.chunks))
 
 
 @pytest.fixture(scope="module")
