@@ -12,6 +12,7 @@
 #include "model/adapters.h"
 #include "model/conditioning.h"
 #include "ops/tuned_program.h"
+#include "runtime/session.h"
 
 namespace ortgen::bindings {
 namespace {
@@ -82,6 +83,8 @@ PreparedGraph read_graph(const Reader& read) {
   read("attends_by_length", traits.attends_by_length)("cache_in_place", traits.cache_in_place);
   read("shares_conditioning", traits.shares_conditioning)("rotary_switch_length", traits.rotary_switch_length);
   read("scales_per_run", traits.scales_per_run);
+
+  read("pages_on_device", traits.pages_on_device)("captures_steps", traits.captures_steps);
   if (const Reader limit = read["position_limit"]) {
     traits.position_limit.emplace();
     limit("positions", traits.position_limit->positions)("cause", traits.position_limit->cause);
@@ -118,7 +121,10 @@ void bind_model(py::module_& module) {
   py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::release_gil_before_calling_cpp_dtor(),
                                             "The sessions and the decoder of a `ModelSpec` and its `PreparedGraph`s.")
       .def(py::init(&make_model), "spec"_a, "graphs"_a)
-      .def_property_readonly("device_type", [](const Model& model) { return model.device_type(); });
+      .def_property_readonly("device_type", [](const Model& model) { return model.device_type(); })
+      .def("operators_left_to_cpu", [](const Model& model) { return model.session().operators_left_to_cpu(); })
+      .def_property_readonly("pass_tokens",
+                             [](const Model& model) { return model.decoder().cache_costs().pass_tokens; });
 
   py::class_<Conditioning, std::shared_ptr<Conditioning>>(module, "Conditioning", "One input of a model's encoder.")
       .def(py::init(&make_conditioning), "model"_a.none(false), "features"_a);

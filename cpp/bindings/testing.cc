@@ -41,7 +41,7 @@ py::array_t<float> raw_forward(const Model& model, const std::vector<RawFeed>& r
   }
   RunContext context(model);
   context.use_graph_capture(capture_batch_size);
-  const RoamingArray<float> logits = model.decoder().forward(feeds, context);
+  const RoamingArray<float> logits = model.decoder().forward(feeds, context).values;
   return copy_to_numpy<float>(logits.host(), {logits.size() / vocab_size, vocab_size});
 }
 
@@ -56,7 +56,7 @@ class CoarseDecoder final : public Decoder {
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     std::vector<Feed> unwrapped(feeds.begin(), feeds.end());
     for (Feed& feed : unwrapped) feed.sequence = static_cast<CoarseSequence*>(feed.sequence)->inner.get();
     return inner_->forward(unwrapped, context);
@@ -131,10 +131,12 @@ void bind_testing(py::module_& core) {
       "copied_bytes",
       [] {
         const CopyCounts counts = copy_counts();
-        return std::map<std::string, uint64_t>{
-            {"to_device", counts.to_device}, {"to_host", counts.to_host}, {"within", counts.within}};
+        return std::map<std::string, uint64_t>{{"to_device", counts.to_device},
+                                               {"to_host", counts.to_host},
+                                               {"within", counts.within},
+                                               {"runs", counts.runs}};
       },
-      "The bytes that ortgen has moved in this process, by direction.");
+      "The bytes that ortgen has moved in this process, by direction, and its runs on devices.");
 }
 
 }  // namespace ortgen::bindings

@@ -3,6 +3,9 @@
 #include "decoders/dense/cacheless_decoder.h"
 #include "decoders/dense/conditioned_call.h"
 #include "decoders/dense/dense_decoder.h"
+#include "decoders/device_checks.h"
+#include "decoders/paged/device_backend.h"
+#include "decoders/paged/host_backend.h"
 #include "decoders/paged/paged_decoder.h"
 #include "decoders/position_limit.h"
 #include "decoders/rotary_switch.h"
@@ -14,7 +17,15 @@ namespace {
 
 std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& graph) {
   const TunedProgram* program = graph.program();
-  if (program && program->paged()) return make_paged_decoder(graph.session(), *program, model.spec());
+  const size_t vocab_size = model.spec().vocab_size;
+  if (program && program->paged()) {
+    return make_paged_decoder(make_host_backend(graph.session(), *program, model.spec()), vocab_size);
+  }
+  if (graph.traits().pages_on_device) {
+    std::unique_ptr<Decoder> decoder = make_paged_decoder(make_device_backend(model), vocab_size);
+    check_paged_device(*decoder, model);
+    return decoder;
+  }
   if (model.spec().conditioning) check_conditioned_graphs(model);
   DecoderContract contract(model);
   if (contract.cache.empty()) return make_cacheless_decoder(graph.session(), std::move(contract));

@@ -14,9 +14,10 @@ class LimitedDecoder final : public Decoder {
     return inner_->create_sequence(std::move(conditioning));
   }
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
+  void expect_tokens(size_t tokens) override { inner_->expect_tokens(tokens); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     for (const Feed& feed : feeds) {
       if (const size_t end = feed.sequence->length() + feed.tokens.size(); end > limit_.positions)
         throw PositionError("cannot run ", end, " tokens: ", limit_.cause);

@@ -43,7 +43,7 @@ class SwitchingDecoder final : public Decoder {
     return std::make_unique<SwitchingSequence>(inner_->create_sequence(std::move(conditioning)));
   }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     std::vector<PlannedFeed> planned;
     std::vector<std::unique_ptr<Sequence>> throwaways;
     for (Feed feed : feeds) {
@@ -108,9 +108,10 @@ class SwitchingDecoder final : public Decoder {
       Sequence* target = item.restarted ? item.restarted.get() : item.sequence->inner.get();
       sides[item.is_long].push_back({target, item.tokens, item.logit_rows});
     }
-    if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context);
+    if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context).values;
 
-    const RoamingArray<float> parts[] = {inner_->forward(sides[0], context), inner_->forward(sides[1], context)};
+    const RoamingArray<float> parts[] = {inner_->forward(sides[0], context).values,
+                                         inner_->forward(sides[1], context).values};
     RoamingArray<float> merged(parts[0].size() + parts[1].size());
     float* to = merged.host().data();
     size_t taken[2] = {};

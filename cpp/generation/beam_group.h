@@ -11,7 +11,7 @@ namespace ortgen {
 
 class BeamGroup {
  public:
-  struct Step {
+  struct Plan {
     BeamSearch search;
     std::vector<Row> children;  // Best first.
   };
@@ -25,8 +25,8 @@ class BeamGroup {
 
   // A step is planned and then taken, so that one group's failure leaves all the groups of a batch as they were.
   // Every row must have its logits.
-  Step plan(bool last) const;
-  void take(Step step) noexcept;
+  Plan plan(bool last) const;
+  void take(Plan plan) noexcept;
 
  private:
   BeamSearch search_;

@@ -40,7 +40,12 @@ void Continuation::set_draft(std::span<const int32_t> draft) {
   if (in_round()) stats_->last_draft_length = draft.size();
 }
 
-int32_t Continuation::pick() { return picker_.pick(row_.logits(), history()); }
+int32_t Continuation::pick() {
+  if (const Shortlist* shortlist = row_.shortlist()) {
+    if (const auto token = picker_.settle(*shortlist, params_->model->spec().vocab_size, history())) return *token;
+  }
+  return picker_.pick(row_.logits(), history(), row_.is_listed());
+}
 
 void Continuation::push(int32_t token) {
   if (row_.push(token)) {
@@ -63,6 +68,8 @@ void Continuation::complete_round() {
 void Continuation::restart_search() {
   round_ = {};
   picker_ = TokenPicker(params_->rules, index_);
+  if (const SearchOptions& options = params_->rules.options; options.samples())
+    row_.set_temperature(options.temperature);
   lookup_.forget_guess();
   if (model_drafter_) model_drafter_->forget_guess();
 }

@@ -34,7 +34,11 @@ Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, Interr
       costs_(model_->decoder().cache_costs()),
       scheduler_(make_scheduler(options, costs_)),
       context_(*model_),
-      prefixes_(costs_) {}
+      prefixes_(costs_) {
+  const size_t longest = round_up(model_->positions(), scheduler_.block_size);
+  const size_t rows = std::min(options.max_batch_size, scheduler_.max_cache_tokens / longest + 1);
+  model_->decoder().expect_tokens(std::min(scheduler_.max_cache_tokens, rows * longest));
+}
 
 uint64_t Engine::open_request(size_t max_tokens, SharedConditioning conditioning) {
   if (max_tokens > max_request_length()) {
@@ -167,6 +171,7 @@ void Engine::finish(Turn& turn, EngineEvent event) {
   Request& request = find(turn.ids().request);
   request.tokens.assign(turn.tokens().begin(), turn.tokens().end());
   if (event.finish_reason != FinishReason::kFailed) prefixes_.store(turn.rows().front(), cache_owner(turn));
+  prefixes_.shrink_to(scheduler_.max_cache_tokens);
   events_.push_back(std::move(event));
   turns_.erase(*std::exchange(request.place, std::nullopt));
 }

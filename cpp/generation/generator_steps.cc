@@ -119,8 +119,8 @@ void Generator::ensure_logits() {
 }
 
 void Generator::feed(std::span<const Work> works) {
-  feed_until_logits(model(), context_, works, options().chunk_size > 0 ? options().chunk_size : kDefaultChunkSize,
-                    check_interrupt_);
+  feed_until_logits(model(), context_, works,
+                    options().chunk_size > 0 ? options().chunk_size : default_chunk_size(model()), check_interrupt_);
 }
 
 void Generator::advance_rows() {
@@ -166,19 +166,19 @@ void Generator::start_beams() {
 void Generator::advance_beams() {
   if (beams_.empty()) start_beams();
   beam_results_.clear();
-  std::vector<std::pair<size_t, BeamGroup::Step>> steps;
+  std::vector<std::pair<size_t, BeamGroup::Plan>> plans;
   for (size_t i = 0; i < entries_.size(); ++i) {
-    if (!entries_[i].finished) steps.emplace_back(i, beams_[i].plan(length_ + 1 == limit()));
+    if (!entries_[i].finished) plans.emplace_back(i, beams_[i].plan(length_ + 1 == limit()));
   }
   std::ranges::fill(next_tokens_, model().spec().pad_token_id);
-  for (auto& [i, step] : steps) {
-    std::ranges::transform(step.children, &next_tokens_[i * options().num_beams],
+  for (auto& [i, plan] : plans) {
+    std::ranges::transform(plan.children, &next_tokens_[i * options().num_beams],
                            [](const Row& row) { return row.tokens().back(); });
-    beams_[i].take(std::move(step));
+    beams_[i].take(std::move(plan));
     entries_[i].finished = beams_[i].search().done();
   }
   ++length_;
-  for (const auto& [i, step] : steps) {
+  for (const auto& [i, plan] : plans) {
     if (entries_[i].finished && length_ < limit()) log_eos(i);
   }
 }

@@ -1,6 +1,7 @@
 #include "generation/model_drafter.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "generation/step.h"
 #include "model/model.h"
@@ -16,6 +17,7 @@ constexpr size_t kLongestPause = 32;
 
 std::vector<int32_t> ModelDrafter::propose(History history, const TokenPicker& picker, DraftLimits limits,
                                            SpeculativeStats& stats) {
+  const std::scoped_lock in_use(model_->fork_guard());
   mark_guess(history.tokens);
   const size_t length = choose_length(limits);
   if (length == 0 || history.tokens.size() + length > model_->positions()) return {};
@@ -25,7 +27,10 @@ std::vector<int32_t> ModelDrafter::propose(History history, const TokenPicker& p
     feed_chunk(stats);
     if (!row_.has_logits()) break;  // A long prompt is read a chunk a step, so that it stalls nobody.
     try {
-      guess_.push_back(picker.guess(row_.logits(), {row_.tokens(), history.prompt_length}));
+      const History own = {row_.tokens(), history.prompt_length};
+      const Shortlist* shortlist = row_.shortlist();
+      const auto settled = shortlist ? picker.settle(*shortlist, model_->spec().vocab_size, own) : std::nullopt;
+      guess_.push_back(settled ? *settled : picker.guess(row_.logits(), own, row_.is_listed()));
     } catch (const ArgumentError&) {  // A dead end, which the real text may never reach.
       break;
     }
@@ -63,7 +68,7 @@ void ModelDrafter::follow(std::span<const int32_t> tokens) {
 }
 
 void ModelDrafter::feed_chunk(SpeculativeStats& stats) {
-  const Work work{&row_, std::min(row_.unfed().size(), kDefaultChunkSize)};
+  const Work work{&row_, std::min(row_.unfed().size(), default_chunk_size(*model_))};
   run_pass(*model_, context_, {&work, 1});
   ++stats.draft_forward_passes;
 }

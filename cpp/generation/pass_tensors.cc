@@ -70,7 +70,8 @@ HostTensor PassTensors::output(const std::string& name) {
 Row PassTensors::cached_branch(const Line& line, size_t length) const {
   Row row = line.row->branch(length, length);
   const Work work{&row};
-  if (row.cached() < length) feed_until_logits(model_, context_, {&work, 1}, kDefaultChunkSize, check_interrupt_);
+  if (row.cached() < length)
+    feed_until_logits(model_, context_, {&work, 1}, default_chunk_size(model_), check_interrupt_);
   return row;
 }
 

@@ -28,7 +28,8 @@ bool Row::push(int32_t token) {
   }
   ++length_;
   --logit_rows_;
-  logits_offset_ += vocab_size_;
+  ++logits_row_;
+  fetched_ = {};
   return true;
 }
 
@@ -46,8 +47,19 @@ Row Row::branch(size_t length, size_t max_cached) const {
   return row;
 }
 
+std::span<float> Row::logits() const {
+  if (!is_listed()) return logits_->values.host().subspan(logits_row_ * vocab_size_, vocab_size_);
+  if (fetched_.empty()) fetched_ = logits_->values.fetch_row(logits_row_, vocab_size_);
+  return fetched_.host();
+}
+
+const Shortlist* Row::shortlist() const {
+  return is_listed() && fetched_.empty() ? &logits_->shortlists[logits_row_] : nullptr;
+}
+
 void Row::drop_logits() {
   logits_ = {};
+  fetched_ = {};
   logit_rows_ = 0;
   drop_draft();
 }
@@ -88,9 +100,10 @@ Sequence& Row::cache_to_feed(const Model& model) {
   return *cache_;
 }
 
-void Row::set_logits(RoamingArray<float> logits, size_t offset, size_t vocab_size) {
+void Row::set_logits(std::shared_ptr<const Logits> logits, size_t first, size_t vocab_size) {
   logits_ = std::move(logits);
-  logits_offset_ = offset;
+  fetched_ = {};
+  logits_row_ = first;
   logit_rows_ = 1 + draft_length();
   vocab_size_ = vocab_size;
 }

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "model/decoder.h"
-#include "runtime/roaming_array.h"
 
 namespace ortgen {
 
@@ -47,7 +46,14 @@ class Row {
 
   bool has_logits() const { return logit_rows_ > 0; }
   // The logits after the last token. Whoever overwrites them must then push() or drop_logits().
-  std::span<float> logits() const { return logits_.host().subspan(logits_offset_, vocab_size_); }
+  std::span<float> logits() const;
+  // Whether the logits came with a shortlist.
+  bool is_listed() const { return !logits_->shortlists.empty(); }
+  // Null if there is none, or once logits() has been called, as they may have changed.
+  const Shortlist* shortlist() const;
+  // For the shortlists of later passes.
+  void set_temperature(float temperature) { temperature_ = temperature; }
+  float temperature() const { return temperature_; }
   // Drops the draft too.
   void drop_logits();
   // Keeps the logits after the last real token.
@@ -74,18 +80,20 @@ class Row {
   std::span<const int32_t> unfed();
   // The cache that unfed() continues.
   Sequence& cache_to_feed(const Model& model);
-  // From `offset` on, `logits` holds the rows after the last token and after each token of the draft.
-  void set_logits(RoamingArray<float> logits, size_t offset, size_t vocab_size);
+  // From row `first` on, `logits` holds those after the last token and after each token of the draft.
+  void set_logits(std::shared_ptr<const Logits> logits, size_t first, size_t vocab_size);
 
  private:
   std::vector<int32_t> tokens_;  // The real tokens, then the draft.
   size_t length_ = 0;
   SharedConditioning conditioning_;
-  std::unique_ptr<Sequence> cache_;  // Null, or a prefix of tokens_.
-  RoamingArray<float> logits_;       // Shared with the other rows of the pass.
-  size_t logits_offset_ = 0;
+  std::unique_ptr<Sequence> cache_;       // Null, or a prefix of tokens_.
+  std::shared_ptr<const Logits> logits_;  // Shared with the other rows of the pass.
+  mutable RoamingArray<float> fetched_;   // This row's own, if they were listed and have been asked for.
+  size_t logits_row_ = 0;
   size_t logit_rows_ = 0;
   size_t vocab_size_ = 0;
+  float temperature_ = 1;
 };
 
 // How many leading tokens of two rows have the same cache: none, if their conditionings differ.

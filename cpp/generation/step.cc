@@ -14,7 +14,7 @@ Feed to_feed(const Work& work, const Model& model) {
   Sequence& cache = work.row->cache_to_feed(model);
   const auto unfed = work.row->unfed();
   const size_t needed = work.tokens == unfed.size() ? 1 + work.row->draft_length() : 0;
-  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed};
+  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed, work.row->temperature()};
 }
 
 // Decoding rows all go at once; they cost one token each, or a short draft.
@@ -40,7 +40,7 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
   std::vector<Feed> feeds;
   feeds.reserve(works.size());
   for (const Work& work : works) feeds.push_back(to_feed(work, model));
-  const RoamingArray<float> logits = model.decoder().forward(feeds, context);
+  const auto logits = std::make_shared<const Logits>(model.decoder().forward(feeds, context));
 
   const size_t vocab_size = model.spec().vocab_size;
   size_t end = 0;  // Of this feed's rows in `logits`.
@@ -48,9 +48,9 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
     Row& row = *works[i].row;
     const size_t fed = feeds[i].sequence->length();
     end += feeds[i].logit_rows;
-    if (fed >= row.length()) row.set_logits(logits, (end - 1 - row.draft_length()) * vocab_size, vocab_size);
+    if (fed >= row.length()) row.set_logits(logits, end - 1 - row.draft_length(), vocab_size);
     for (size_t back = works[i].visit ? works[i].tokens : 0; back > 0; --back) {
-      works[i].visit(fed - back, logits.host().subspan((end - back) * vocab_size, vocab_size));
+      works[i].visit(fed - back, logits->values.host().subspan((end - back) * vocab_size, vocab_size));
     }
   }
 }
@@ -75,9 +75,11 @@ void count_pass(SpeculativeStats& stats, std::span<const Work> works, const std:
   ++(is_verification ? stats.verify_passes : stats.plain_passes);
 }
 
+size_t default_chunk_size(const Model& model) { return model.decoder().cache_costs().pass_tokens; }
+
 size_t visiting_chunk_size(const Model& model) {
   constexpr size_t kMaxFloats = size_t{8} << 20;
-  return std::clamp<size_t>(std::bit_floor(kMaxFloats / model.spec().vocab_size), 16, kDefaultChunkSize);
+  return std::clamp<size_t>(std::bit_floor(kMaxFloats / model.spec().vocab_size), 16, kHostPassTokens);
 }
 
 void check_prompt(const Model& model, std::span<const int32_t> tokens) {

@@ -13,8 +13,6 @@ namespace ortgen {
 
 class Model;
 
-inline constexpr size_t kDefaultChunkSize = 256;
-
 // Receives the logits that follow the token at `position`.
 using LogitsVisitor = std::function<void(size_t position, std::span<const float> logits)>;
 // Called between the passes of a long job, which it may end by throwing. May be empty.
@@ -36,6 +34,7 @@ void feed_until_logits(const Model& model, RunContext& context, std::span<const 
 // Calls `feed` if any of these rows lacks logits, and counts that as a pass of the target model.
 void count_pass(SpeculativeStats& stats, std::span<const Work> works, const std::function<void()>& feed);
 
+size_t default_chunk_size(const Model& model);
 // A chunk size for rows with a visitor, small enough that one chunk's logits take a few tens of megabytes.
 size_t visiting_chunk_size(const Model& model);
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "runtime/roaming_array.h"
+#include "model/logits.h"
 #include "runtime/tensor.h"
 
 namespace ortgen {
@@ -48,12 +48,18 @@ struct Feed {
   Sequence* sequence;
   std::span<const int32_t> tokens;  // Not empty; inside the vocabulary.
   size_t logit_rows;                // Logits are wanted after this many of the last tokens; may be 0.
+  float temperature = 1;            // For their shortlists. Above 0.
 };
+
+// A pass of this many tokens keeps a CPU busy, and one of the second size a GPU.
+inline constexpr size_t kHostPassTokens = 256;
+inline constexpr size_t kDevicePassTokens = 4096;
 
 // What a scheduler needs to keep to a memory budget.
 struct CacheCosts {
   size_t bytes_per_token;  // 0 if the graph has no cache.
   size_t block_size;       // A sequence takes memory in multiples of this many tokens.
+  size_t pass_tokens = kHostPassTokens;
 };
 
 // Safe to call from several threads, on different sequences.
@@ -64,8 +70,10 @@ class Decoder {
   virtual std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) = 0;
   // Appends each feed to its sequence (no sequence twice), and returns [sum of logit_rows, vocabulary] in feed order.
   // If it throws, each sequence has been truncated to the length that it had.
-  virtual RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) = 0;
+  virtual Logits forward(std::span<const Feed> feeds, RunContext& context) = 0;
   virtual CacheCosts cache_costs() const = 0;
+  // Sequences will soon hold this many tokens in all. A decoder whose cache is costly to grow makes room now.
+  virtual void expect_tokens(size_t) {}
   // The cache memory that live sequences hold.
   virtual size_t cache_bytes_in_use() const = 0;
 };

@@ -33,6 +33,10 @@ struct GraphTraits {
   bool scales_per_run = false;
   // A batch of any size can attend to the tensors of one conditioning.
   bool shares_conditioning = false;
+  // The compiler has put it on PagedAttention.
+  bool pages_on_device = false;
+  // Such a graph is to be opened with its provider's graph capture on.
+  bool captures_steps = false;
   // The graph takes other rotary tables once the mask is wider than this. 0 if it never does.
   size_t rotary_switch_length = 0;
   // Set if the graph has fewer positions than the config's context length.

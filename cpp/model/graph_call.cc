@@ -62,13 +62,13 @@ std::vector<Ort::Value> GraphCall::run(int graph_id) {
   if (session_.captures_graphs()) options.AddConfigEntry("gpu_graph_id", std::to_string(graph_id).c_str());
   try {
     // RunWithBinding ignores adapters.
-    context_.has_adapters() ? run_unbound(options) : run_bound(options);
+    device.execute([&] { context_.has_adapters() ? run_unbound(options) : run_bound(options); });
   } catch (const Ort::Exception&) {
     context_.check_running();
     if (!context_.has_adapters()) check_inputs_are_complete();
     throw;
   }
-  if (!device.is_host()) count_copies({.to_device = host_bytes(inputs_), .to_host = host_bytes(outputs_)});
+  if (!device.is_host()) count_copies({.to_device = host_bytes(inputs_), .to_host = host_bytes(outputs_), .runs = 1});
 
   log_values(LogOption::kModelOutputShapes, output_names_, outputs_, device);
   log_values(LogOption::kModelOutputValues, output_names_, outputs_, device);
@@ -121,6 +121,28 @@ void GraphCall::run_bound(const Ort::RunOptions& options) {
 void GraphCall::run_unbound(const Ort::RunOptions& options) {
   session_.ort().Run(options, input_names_.data(), inputs_.data(), inputs_.size(), output_names_.data(),
                      outputs_.data(), outputs_.size());
+}
+
+bool logs_runs() {
+  const LogOption options[] = {LogOption::kModelInputValues, LogOption::kModelOutputShapes,
+                               LogOption::kModelOutputValues};
+  return std::ranges::any_of(options, log_enabled);
+}
+
+void replay(Session& session, RunContext& context, Ort::IoBinding& binding, int graph_id) {
+  context.check_running();
+  context.run_options().AddConfigEntry("gpu_graph_id", std::to_string(graph_id).c_str());
+  try {
+    session.device()->execute([&] {
+      binding.SynchronizeInputs();
+      session.ort().Run(context.run_options(), binding);
+      binding.SynchronizeOutputs();
+    });
+  } catch (const Ort::Exception&) {
+    context.check_running();
+    throw;
+  }
+  count_copies({.runs = 1});
 }
 
 void log_logits(const RoamingArray<float>& logits, size_t vocab_size) {

@@ -39,6 +39,11 @@ class GraphCall {
   std::vector<Ort::Value> outputs_;
 };
 
+// Whether a GraphCall would write to the log.
+bool logs_runs();
+// A run on a binding that the caller keeps, which makes the recording `graph_id` or replays it. It logs nothing.
+void replay(Session& session, RunContext& context, Ort::IoBinding& binding, int graph_id);
+
 // The model_logits entry, for what a decoder's forward is about to return.
 void log_logits(const RoamingArray<float>& logits, size_t vocab_size);
 

@@ -93,13 +93,18 @@ TextEncoder::Output TextEncoder::run(std::span<const std::vector<int32_t>> rows)
   GraphCall call(model_->session(), context);
   for (const NamedTensor& input : inputs) call.input(*input.name, tensor_view(input.tensor));
   call.output(shape_.output);
-  const Ort::Value result = std::move(call.run().front());
-
-  const auto info = result.GetTensorTypeAndShapeInfo();
-  const Shape found = info.GetShape();
-  Output output = {{found.begin(), found.end()}, std::vector<float>(info.GetElementCount())};
-  convert_to_float(result.GetTensorRawData(), static_cast<ElementType>(info.GetElementType()), output.values.size(),
-                   output.values.data());
+  Output output;
+  Device& device = *model_->session().device();
+  device.execute([&] {  // Its result must be freed there too.
+    const Ort::Value result = std::move(call.run().front());
+    const auto info = result.GetTensorTypeAndShapeInfo();
+    const Shape found = info.GetShape();
+    output = {{found.begin(), found.end()}, std::vector<float>(info.GetElementCount())};
+    const bool on_host = is_on_host(result);
+    const HostTensor fetched = on_host ? HostTensor() : copy_to_host(result, device);
+    convert_to_float(on_host ? result.GetTensorRawData() : fetched.bytes.data(),
+                     static_cast<ElementType>(info.GetElementType()), output.values.size(), output.values.data());
+  });
   return output;
 }
 

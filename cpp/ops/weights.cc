@@ -60,7 +60,7 @@ void WeightLoader::pack_quantised(const nlohmann::json& fields, kernels::Matrix&
   const size_t group_size = fields.at("group_size"), bits = matrix.bits;
   expect_width("block_size", group_size);
   if ((bits != 4 && bits != 8) || group_size % kernels::kBlock)
-    throw ModelError("there is no kernel for ", bits, " bits in blocks of ", group_size);
+    throw ModelError("there is no kernel for ", bits, " bits in quantisation blocks of ", group_size);
   const SourceTensor values = read_(fields.at("values")), scales = read_(fields.at("scales"));
   const SourceTensor zero_points = matrix.asymmetric ? read_(fields.at("zero_points")) : SourceTensor();
 

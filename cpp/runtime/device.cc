@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::align_val_t kAlignment{64};
 
-std::atomic<uint64_t> bytes_to_device, bytes_to_host, bytes_within;
+std::atomic<uint64_t> bytes_to_device, bytes_to_host, bytes_within, device_runs;
 
 class HostDevice final : public Device {
  public:
@@ -59,12 +59,13 @@ class HostDevice final : public Device {
 
 }  // namespace
 
-CopyCounts copy_counts() { return {bytes_to_device, bytes_to_host, bytes_within}; }
+CopyCounts copy_counts() { return {bytes_to_device, bytes_to_host, bytes_within, device_runs}; }
 
 void count_copies(const CopyCounts& counts) {
   if (counts.to_device) bytes_to_device += counts.to_device;
   if (counts.to_host) bytes_to_host += counts.to_host;
   if (counts.within) bytes_within += counts.within;
+  if (counts.runs) device_runs += counts.runs;
 }
 
 std::shared_ptr<Device> host_device() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -51,6 +52,7 @@ struct CopyCounts {
   uint64_t to_device;
   uint64_t to_host;
   uint64_t within;  // Rows moved inside one memory, the host's included.
+  uint64_t runs;    // Not bytes: the runs of sessions on a device.
 };
 CopyCounts copy_counts();
 void count_copies(const CopyCounts& counts);
@@ -61,8 +63,12 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual ~Device() = default;
   virtual bool is_host() const = 0;
   virtual const OrtMemoryInfo* memory_info() const = 0;
+  // Runs `work` on the device's own thread, if it has one: see DeviceThread::run. The other members do so themselves.
+  virtual void execute(const std::function<void()>& work) { work(); }
   // Uninitialised.
   virtual Buffer allocate(size_t bytes) = 0;
+  // The same, but slower and outside any arena, which would round a large buffer up and never give it back.
+  virtual Buffer allocate_lasting(size_t bytes) { return allocate(bytes); }
   // The counts are in elements.
   virtual void zero(DevicePointer to, size_t count) = 0;
   virtual void upload(const void* from, DevicePointer to, size_t count) = 0;

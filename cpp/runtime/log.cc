@@ -64,6 +64,16 @@ void write_to(std::FILE* file, const std::string& entry) {
   std::fflush(file);
 }
 
+void write_entry(const std::string& entry) {
+  if (const auto sink = current_sink()) {
+    (*sink)(entry);
+  } else {
+    write_to(stderr, entry);
+  }
+}
+
+thread_local std::vector<std::string>* held_entries = nullptr;
+
 std::string statistics(std::span<const float> values) {
   double sum = 0, squares = 0;
   for (double value : values) {
@@ -89,10 +99,24 @@ void log(LogOption option, std::string_view message) {
   const char* colour = option == LogOption::kWarning ? "\033[1;43m " : "\033[1;44m ";
   const std::string entry = log_enabled(LogOption::kAnsiTags) ? concat(colour, name, " \033[0m ", message, "\n")
                                                               : concat("[", name, "] ", message, "\n");
-  if (const auto sink = current_sink()) {
-    (*sink)(entry);
-  } else {
-    write_to(stderr, entry);
+  held_entries ? held_entries->push_back(entry) : write_entry(entry);
+}
+
+void HeldLog::hold(const std::function<void()>& work) {
+  struct Stop {
+    ~Stop() { held_entries = nullptr; }
+  } stop;
+  held_entries = &entries_;
+  work();
+}
+
+void HeldLog::write() const noexcept {
+  for (const std::string& entry : entries_) {
+    try {
+      write_entry(entry);
+    } catch (const std::exception&) {
+      // The caller may be a destructor.
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/tensor.h"
 
@@ -32,6 +33,18 @@ bool log_enabled(LogOption option);
 void log(LogOption option, std::string_view message);
 // The type, shape and leading values of a tensor on the host, with statistics if value_stats is on.
 std::string describe_tensor(const void* data, ElementType type, std::span<const int64_t> shape);
+
+// Carries entries from a thread that must not call the log's callback, which may wait for a lock, to one that may.
+class HeldLog {
+ public:
+  // Keeps what this thread logs during `work`.
+  void hold(const std::function<void()>& work);
+  // An entry whose callback throws is lost.
+  void write() const noexcept;
+
+ private:
+  std::vector<std::string> entries_;
+};
 
 // Throws ArgumentError for an unknown name.
 LogOption log_option_named(std::string_view name);

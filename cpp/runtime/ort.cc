@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -17,15 +18,18 @@ namespace {
 std::atomic<Ort::Env*> environment = nullptr;
 const OrtApiBase* api_base = nullptr;
 
+// A model's own names reach the log, and must not steer the terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; }, '?');
+  return text;
+}
+
 // Failures reach the caller as exceptions, so only ort_lib or a config's log_severity_level lets anything through.
 void ORT_API_CALL forward_log(void*, OrtLoggingLevel, const char*, const char* log_id, const char* where,
                               const char* message) noexcept {
-  if (!log_enabled(LogOption::kOrtLib)) {
-    std::fprintf(stderr, "[%s %s] %s\n", log_id, where, message);
-    return;
-  }
   try {
-    log(LogOption::kOrtLib, concat(where, " ", message));
+    if (log_enabled(LogOption::kOrtLib)) return log(LogOption::kOrtLib, printable(concat(where, " ", message)));
+    std::fprintf(stderr, "%s\n", printable(concat("[", log_id, " ", where, "] ", message)).c_str());
   } catch (const std::exception&) {
     // An exception must not cross into ONNX Runtime, and a lost log entry does no harm.
   }

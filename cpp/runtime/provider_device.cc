@@ -1,10 +1,11 @@
-// Every operation is a small graph that the provider runs, so there is no code for any one kind of GPU.
+// Every operation is ONNX Runtime's own copy, or a small graph that the provider runs, so there is no code for any one
+// kind of GPU.
 #include "runtime/provider_device.h"
 
 #include <map>
-#include <mutex>
 #include <tuple>
 
+#include "runtime/device_thread.h"
 #include "runtime/providers.h"
 #include "runtime/session.h"
 #include "runtime/small_graph.h"
@@ -42,26 +43,44 @@ Ort::Value view(const Device& device, const void* data, ElementType type, std::i
   return tensor_view(device, {const_cast<void*>(data), type}, Shape(shape.begin(), shape.end()));
 }
 
+DeviceThread& thread_of(const Provider& provider) {
+  const auto id = provider.options.find("device_id");
+  return DeviceThread::named(provider.name + ":" + (id == provider.options.end() ? "0" : id->second));
+}
+
 class ProviderDevice final : public Device {
  public:
-  explicit ProviderDevice(Provider provider) : provider_(std::move(provider)) {
-    Ort::Session& session = helper(Operation::kFill, ElementType::kFloat32, ElementType::kFloat32);
-    memory_info_ = session.GetMemoryInfoForOutputs().front();
-    allocator_ = Ort::Allocator(session, memory_info_);
+  explicit ProviderDevice(Provider provider) : provider_(std::move(provider)) {}
+
+  ~ProviderDevice() override {
+    execute([&] {
+      allocator_ = Ort::Allocator(nullptr);
+      helpers_.clear();
+    });
+  }
+
+  void open() {
+    execute([&] {
+      Ort::Session& session = helper(Operation::kFill, ElementType::kFloat32, ElementType::kFloat32);
+      memory_info_ = session.GetMemoryInfoForOutputs().front();
+      allocator_ = Ort::Allocator(session, memory_info_);
+      const Buffer probe = allocate(sizeof(float));
+      zero({probe.data(), ElementType::kFloat32}, 1);
+      float back = 1;
+      copies_directly_ = copy_directly(view(*this, probe.data(), ElementType::kFloat32, {1}),
+                                       view(*host_device(), &back, ElementType::kFloat32, {1}))
+                             .IsOK();
+    });
   }
 
   bool is_host() const override { return false; }
   const OrtMemoryInfo* memory_info() const override { return memory_info_; }
+  void execute(const std::function<void()>& work) override { thread_.run(work); }
 
-  Buffer allocate(size_t bytes) override {
-    std::scoped_lock lock(mutex_);
-    void* data = allocator_.Alloc((bytes / kGranule + 1) * kGranule);
-    if (!data) throw std::bad_alloc();
-    const auto release = [this](void* p) {
-      std::scoped_lock release_lock(mutex_);
-      allocator_.Free(p);
-    };
-    return {shared_from_this(), std::shared_ptr<void>(data, release), bytes};
+  Buffer allocate(size_t bytes) override { return allocate_with(raw_allocator()->Alloc, bytes); }
+
+  Buffer allocate_lasting(size_t bytes) override {
+    return allocate_with(raw_allocator()->Reserve ? raw_allocator()->Reserve : raw_allocator()->Alloc, bytes);
   }
 
   void zero(DevicePointer to, size_t count) override {
@@ -73,14 +92,12 @@ class ProviderDevice final : public Device {
   }
 
   void upload(const void* from, DevicePointer to, size_t count) override {
-    const Ort::Value source = view(*host_device(), from, to.type, {count});
-    run(Operation::kCopy, {{"from", &source}}, view(*this, to.data, to.type, {count}));
+    copy(view(*host_device(), from, to.type, {count}), view(*this, to.data, to.type, {count}));
     count_copies({.to_device = count * element_size(to.type)});
   }
 
   void download(DevicePointer from, void* to, size_t count) override {
-    const Ort::Value source = view(*this, from.data, from.type, {count});
-    run(Operation::kCopy, {{"from", &source}}, view(*host_device(), to, from.type, {count}));
+    copy(view(*this, from.data, from.type, {count}), view(*host_device(), to, from.type, {count}));
     count_copies({.to_host = count * element_size(from.type)});
   }
 
@@ -115,6 +132,32 @@ class ProviderDevice final : public Device {
     return static_cast<ElementType>(value.GetTensorTypeAndShapeInfo().GetElementType());
   }
 
+  OrtAllocator* raw_allocator() { return allocator_; }
+
+  Buffer allocate_with(decltype(OrtAllocator::Alloc) function, size_t bytes) {
+    void* data = nullptr;
+    try {
+      execute([&] { data = function(allocator_, (bytes / kGranule + 1) * kGranule); });
+    } catch (const std::exception&) {
+      // Called this way, a provider throws a type of its own when it has no memory.
+    }
+    if (!data) throw std::bad_alloc();
+    const auto release = [this](void* p) { execute([&] { allocator_.Free(p); }); };
+    return {shared_from_this(), std::shared_ptr<void>(data, release), bytes};
+  }
+
+  // Only a provider that was registered as a library offers this.
+  static Ort::Status copy_directly(const Ort::Value& from, const Ort::Value& to) {
+    const OrtValue* source = from;
+    OrtValue* target = to;
+    return Ort::Status(Ort::GetApi().CopyTensors(ort_env(), &source, &target, nullptr, 1));
+  }
+
+  void copy(const Ort::Value& from, const Ort::Value& to) {
+    if (!copies_directly_ || to.GetTensorSizeInBytes() == 0) return run(Operation::kCopy, {{"from", &from}}, to);
+    execute([&] { Ort::ThrowOnError(copy_directly(from, to)); });
+  }
+
   Ort::Session& helper(Operation operation, ElementType from, ElementType to) {
     const std::tuple key(operation, from, to);
     if (!helpers_.contains(key)) {
@@ -127,21 +170,24 @@ class ProviderDevice final : public Device {
 
   void run(Operation operation, std::initializer_list<Input> inputs, const Ort::Value& result) {
     if (result.GetTensorSizeInBytes() == 0) return;
-    std::scoped_lock lock(mutex_);
-    Ort::Session& session = helper(operation, type_of(*inputs.begin()->second), type_of(result));
-    Ort::IoBinding binding(session);
-    for (const auto& [name, value] : inputs) binding.BindInput(name, *value);
-    binding.BindOutput("result", result);
-    binding.SynchronizeInputs();
-    session.Run(Ort::RunOptions(), binding);
-    binding.SynchronizeOutputs();
+    execute([&] {
+      Ort::Session& session = helper(operation, type_of(*inputs.begin()->second), type_of(result));
+      Ort::IoBinding binding(session);
+      for (const auto& [name, value] : inputs) binding.BindInput(name, *value);
+      binding.BindOutput("result", result);
+      binding.SynchronizeInputs();
+      session.Run(Ort::RunOptions(), binding);
+      binding.SynchronizeOutputs();
+    });
+    count_copies({.runs = 1});
   }
 
   const std::shared_ptr<void> libraries_ = hold_provider_libraries();
   const Provider provider_;
-  std::recursive_mutex mutex_;
+  DeviceThread& thread_ = thread_of(provider_);
+  bool copies_directly_ = false;
   std::map<std::tuple<Operation, ElementType, ElementType>, Ort::Session> helpers_;
-  const OrtMemoryInfo* memory_info_;  // Owned by a helper.
+  const OrtMemoryInfo* memory_info_ = nullptr;  // Owned by a helper.
   Ort::Allocator allocator_{nullptr};
 };
 
@@ -150,8 +196,7 @@ class ProviderDevice final : public Device {
 std::shared_ptr<Device> open_device(const Provider& provider) {
   if (provider.name == "CUDA" || provider.name == "Dml" || provider.name == "WebGpu") {
     auto device = std::make_shared<ProviderDevice>(with_graph_capture(provider, false));
-    const Buffer probe = device->allocate(sizeof(float));
-    device->zero({probe.data(), ElementType::kFloat32}, 1);
+    device->open();
     return device;
   }
   SmallGraph graph = graph_for(Operation::kCopy, ElementType::kFloat32, ElementType::kFloat32);

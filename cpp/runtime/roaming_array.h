@@ -40,6 +40,13 @@ class RoamingArray {
     }
   }
 
+  // The first `size` values in a device's buffer, which it shares.
+  RoamingArray(size_t size, Buffer buffer) : state_(std::make_shared<State>()) {
+    state_->size = size;
+    state_->remote = std::move(buffer);
+    state_->on_host = false;
+  }
+
   size_t size() const { return state_ ? state_->size : 0; }
   bool empty() const { return size() == 0; }
   bool on_host() const { return !state_ || state_->on_host; }
@@ -54,6 +61,23 @@ class RoamingArray {
       state_->on_host = true;
     }
     return {state_->host.get(), state_->size};
+  }
+
+  // A copy of one row of a [size() / width, width] matrix, on the host. No other row leaves the device.
+  RoamingArray fetch_row(size_t row, size_t width) const {
+    std::scoped_lock lock(state_->mutex);
+    if (state_->on_host) return RoamingArray(std::span<const T>(state_->host.get() + row * width, width));
+    Buffer source = state_->remote;
+    if (row > 0) {  // Only the start of a buffer can be downloaded.
+      source = source.device->allocate(width * sizeof(T));
+      const RowRange range = {row, 0, 1};
+      source.device->copy_rows(
+          {{state_->remote.data(), kElementType<T>}, size() / width, {source.data(), kElementType<T>}, 1, width},
+          {&range, 1});
+    }
+    RoamingArray copy(width);
+    source.device->download({source.data(), kElementType<T>}, copy.host().data(), width);
+    return copy;
   }
 
   // The values, to read or write on `device`: an address there, which may be an opaque handle.

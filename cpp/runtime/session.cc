@@ -69,6 +69,7 @@ Ort::SessionOptions make_options(const SessionSettings& settings) {
   options.SetLogSeverityLevel(log_enabled(LogOption::kOrtLib) ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_FATAL);
   for (const auto& [key, value] : settings.options) apply_option(options, key, value);
   for (const Provider& provider : settings.providers) append_provider(options, provider);
+  if (!settings.providers.empty()) options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   return options;
 }
 
@@ -110,7 +111,7 @@ Session::Session(const GraphSource& source, const SessionSettings& settings,
   ort_env();
   Ort::SessionOptions options = make_options(settings);
   if (customise) customise(options);
-  session_ = open_session(source, options);
+  device_->execute([&] { session_ = open_session(source, options); });
 
   for (std::string& name : session_.GetInputNames()) {
     inputs_.push_back(describe(std::move(name), session_.GetInputTypeInfo(inputs_.size())));
@@ -127,6 +128,7 @@ Session::Session(const GraphSource& source, const SessionSettings& settings,
 Session::~Session() {
   // In a forked process, destroying it would wait for threads that are not there.
   if (!survives_fork_ && getpid() != process_) session_.release();
+  device_->execute([&] { session_ = Ort::Session(nullptr); });
 }
 
 Ort::Session& Session::ort() {
@@ -136,6 +138,16 @@ Ort::Session& Session::ort() {
         "child process, or use the spawn start method");
   }
   return session_;
+}
+
+std::set<std::string> Session::operators_left_to_cpu() const {
+  std::set<std::string> types;
+  if (provider_ == "CPU") return types;
+  for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
+    if (part.GetEpName() != "CPUExecutionProvider") continue;
+    for (const auto& node : part.GetNodes()) types.insert(node.GetOperatorType());
+  }
+  return types;
 }
 
 const TensorInfo* Session::find_input(std::string_view name) const {

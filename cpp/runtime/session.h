@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,9 @@ class Session {
   const std::string& provider() const { return provider_; }
   // Whether the provider records and replays runs, so that each needs a gpu_graph_id.
   bool captures_graphs() const { return captures_graphs_; }
+
+  // The types of the nodes that a provider left to the CPU.
+  std::set<std::string> operators_left_to_cpu() const;
 
   // The inputs that must be fed.
   const std::vector<TensorInfo>& inputs() const { return inputs_; }

@@ -71,22 +71,34 @@ void apply_penalties(std::span<float> logits, const SearchOptions& options, Hist
   if (options.no_repeat_ngram_size > 0) ban_repeated_ngrams(logits, history.tokens, options.no_repeat_ngram_size);
 }
 
+Effect penalty_effect(const SearchOptions& options) {
+  const float penalties[] = {options.repetition_penalty - 1, options.presence_penalty, options.frequency_penalty};
+  const auto [least, most] = std::ranges::minmax(penalties);
+  const auto raises = [](const auto& entry) { return entry.second > 0; };
+  if (least < 0 || std::ranges::any_of(options.logit_bias, raises)) return Effect::kMayRaise;
+  return most > 0 || options.no_repeat_ngram_size > 0 || !options.logit_bias.empty() ? Effect::kLowers : Effect::kNone;
+}
+
+bool is_too_short(const SearchOptions& options, History history) {
+  return history.tokens.size() < options.min_length || history.generated().size() < options.min_new_tokens;
+}
+
 void apply_min_length(std::span<float> logits, const SearchOptions& options, History history,
                       std::span<const int32_t> eos_tokens) {
-  if (history.tokens.size() >= options.min_length && history.generated().size() >= options.min_new_tokens) return;
+  if (!is_too_short(options, history)) return;
   for (const int32_t token : eos_tokens) logits[token] = kBanned;
 }
 
 void apply_mask(std::span<float> logits, std::span<const uint32_t> allowed) {
   for (size_t start = 0; start < logits.size(); start += 32) {
-    const auto block = logits.subspan(start, std::min<size_t>(32, logits.size() - start));
+    const auto group = logits.subspan(start, std::min<size_t>(32, logits.size() - start));
     const uint32_t word = allowed[start / 32];
     if (word == 0) {
-      std::ranges::fill(block, kBanned);
+      std::ranges::fill(group, kBanned);
       continue;
     }
     for (uint32_t banned = ~word; banned != 0; banned &= banned - 1) {
-      if (const size_t bit = std::countr_zero(banned); bit < block.size()) block[bit] = kBanned;
+      if (const size_t bit = std::countr_zero(banned); bit < group.size()) group[bit] = kBanned;
     }
   }
 }

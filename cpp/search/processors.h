@@ -56,6 +56,11 @@ class SequenceBias final : public LogitsProcessor {
 // The three penalties, the logit bias and the n-gram ban.
 void apply_penalties(std::span<float> logits, const SearchOptions& options, History history);
 
+// Which way apply_penalties can move a logit.
+enum class Effect { kNone, kLowers, kMayRaise };
+Effect penalty_effect(const SearchOptions& options);
+
+bool is_too_short(const SearchOptions& options, History history);
 // Bans EOS below min_length and min_new_tokens.
 void apply_min_length(std::span<float> logits, const SearchOptions& options, History history,
                       std::span<const int32_t> eos_tokens);

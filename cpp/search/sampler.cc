@@ -19,7 +19,7 @@
 namespace ortgen {
 namespace {
 
-constexpr size_t kBlock = 256;
+constexpr size_t kGroup = 256;
 
 // The sum of the weights that exceed `bar`, in SSE or NEON registers.
 float sum_above(std::span<const float> weights, float bar) {
@@ -69,7 +69,7 @@ class ExponentialRace {
 class Candidates {
  public:
   Candidates(std::span<const float> weights, float min_weight)
-      : weights_(weights), block_sums_((weights.size() + kBlock - 1) / kBlock) {
+      : weights_(weights), group_sums_((weights.size() + kGroup - 1) / kGroup) {
     narrow(min_weight, weights.size());
   }
 
@@ -77,14 +77,14 @@ class Candidates {
 
   void keep_above(size_t index) { narrow(weights_[index], index); }
 
-  // A block, then a candidate in it. `tokens` names the candidates, unless their indices do.
+  // A group, then a candidate in it. `tokens` names the candidates, unless their indices do.
   size_t draw(RandomKey random, std::span<const ScoredToken> tokens) const {
-    ExponentialRace blocks(random.at(0)), members(random.at(1));
-    for (size_t block = 0; block < block_sums_.size(); ++block) {
-      if (block_sums_[block] > 0) blocks.enter(block, block, block_sums_[block]);
+    ExponentialRace groups(random.at(0)), members(random.at(1));
+    for (size_t group = 0; group < group_sums_.size(); ++group) {
+      if (group_sums_[group] > 0) groups.enter(group, group, group_sums_[group]);
     }
-    const size_t start = blocks.winner() * kBlock;
-    for (size_t i = start; i < std::min(start + kBlock, weights_.size()); ++i) {
+    const size_t start = groups.winner() * kGroup;
+    for (size_t i = start; i < std::min(start + kGroup, weights_.size()); ++i) {
       if (!(weights_[i] > (i < split_ ? early_bar_ : late_bar_))) continue;
       members.enter(i, tokens.empty() ? i : static_cast<size_t>(tokens[i].token), weights_[i]);
     }
@@ -97,17 +97,17 @@ class Candidates {
     early_bar_ = std::nextafter(weight, 0.f);
     late_bar_ = weight;
     split_ = split;
-    for (size_t block = 0; block < block_sums_.size(); ++block) {
-      const size_t start = block * kBlock, end = std::min(start + kBlock, weights_.size());
+    for (size_t group = 0; group < group_sums_.size(); ++group) {
+      const size_t start = group * kGroup, end = std::min(start + kGroup, weights_.size());
       const size_t middle = std::clamp(split, start, end);
-      block_sums_[block] = sum_above(weights_.subspan(start, middle - start), early_bar_) +
+      group_sums_[group] = sum_above(weights_.subspan(start, middle - start), early_bar_) +
                            sum_above(weights_.subspan(middle, end - middle), late_bar_);
     }
-    total_ = std::accumulate(block_sums_.begin(), block_sums_.end(), 0.0);
+    total_ = std::accumulate(group_sums_.begin(), group_sums_.end(), 0.0);
   }
 
   std::span<const float> weights_;
-  std::vector<float> block_sums_;
+  std::vector<float> group_sums_;
   float early_bar_ = 0, late_bar_ = 0;  // What a weight must exceed before split_, and from there on.
   size_t split_ = 0;
   double total_ = 0;
@@ -142,11 +142,14 @@ int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tok
 int32_t sample(std::span<float> logits, const SearchOptions& options, RandomKey random) {
   if (!options.samples()) return top_token(logits);
   if (options.top_k == 0 || options.top_k >= logits.size()) return sample_nucleus(logits, {}, options, random);
+  return sample_among(select_top(logits, options.top_k), options, random);
+}
 
-  std::vector<ScoredToken> best = select_top(logits, options.top_k);
+int32_t sample_among(std::vector<ScoredToken> best, const SearchOptions& options, RandomKey random) {
   std::ranges::sort(best, {}, &ScoredToken::token);  // Equal weights rank by index.
-  std::ranges::transform(best, logits.begin(), &ScoredToken::score);
-  return best[sample_nucleus(logits.first(best.size()), best, options, random)].token;
+  std::vector<float> scores(best.size());
+  std::ranges::transform(best, scores.begin(), &ScoredToken::score);
+  return best[sample_nucleus(scores, best, options, random)].token;
 }
 
 }  // namespace ortgen

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
+#include "runtime/shortlist.h"
 #include "search/random.h"
 #include "search/search_options.h"
 
@@ -12,5 +14,8 @@ namespace ortgen {
 // The top token, or a draw after temperature, top-k, top-p and min-p, in that order. Overwrites `logits`. Throws
 // ArgumentError if every token is banned.
 int32_t sample(std::span<float> logits, const SearchOptions& options, RandomKey random);
+
+// The draw among the tokens that top-k has left, in any order.
+int32_t sample_among(std::vector<ScoredToken> best, const SearchOptions& options, RandomKey random);
 
 }  // namespace ortgen

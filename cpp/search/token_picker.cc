@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "search/leaders.h"
 #include "search/sampler.h"
+#include "search/top_k.h"
 
 namespace ortgen {
 
@@ -15,19 +17,36 @@ void SearchRules::process(std::span<float> logits, History history) const {
   for (const auto& processor : processors) processor->apply(logits, history);
 }
 
-int32_t TokenPicker::pick(std::span<float> logits, History history) {
-  if (!rules_->grammar) return guess(logits, history);
+std::optional<int32_t> TokenPicker::settle(const Shortlist& shortlist, size_t vocab_size, History history) const {
+  const SearchOptions& options = rules_->options;
+  const Effect effect = penalty_effect(options);
+  if (rules_->grammar || !rules_->processors.empty() || effect == Effect::kMayRaise) return std::nullopt;
+  Leaders leaders(shortlist, options);
+  if (effect == Effect::kLowers || is_too_short(options, history)) {
+    // The rules need a whole row. Only the leaders' places in it matter, so it is not cleared between calls.
+    thread_local std::vector<float> row;
+    row.resize(vocab_size, kBanned);
+    for (const ScoredToken& leader : leaders.tokens) row[leader.token] = leader.score;
+    rules_->process(row, history);
+    for (ScoredToken& leader : leaders.tokens) leader.score = row[leader.token];
+    leaders.total.reset();
+  }
+  return sample_leaders(std::move(leaders), options, random_.at(history.tokens.size()));
+}
+
+int32_t TokenPicker::pick(std::span<float> logits, History history, bool listed) {
+  if (!rules_->grammar) return guess(logits, history, listed);
   allowed_.resize((logits.size() + 31) / 32);
   matcher_at(history).write_allowed(allowed_);
   apply_mask(logits, allowed_);
   // A grammar that has ended overrules the minimum length and the bans.
   return allows_only_eos() ? sample(logits, rules_->options, random_.at(history.tokens.size()))
-                           : guess(logits, history);
+                           : guess(logits, history, listed);
 }
 
-int32_t TokenPicker::guess(std::span<float> logits, History history) const {
+int32_t TokenPicker::guess(std::span<float> logits, History history, bool listed) const {
   rules_->process(logits, history);
-  return sample(logits, rules_->options, random_.at(history.tokens.size()));
+  return (listed ? sample_listed : sample)(logits, rules_->options, random_.at(history.tokens.size()));
 }
 
 std::vector<int32_t> TokenPicker::forced_tokens(History history) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "runtime/shortlist.h"
 #include "search/grammar.h"
 #include "search/processors.h"
 #include "search/random.h"
@@ -32,10 +34,12 @@ class TokenPicker {
   TokenPicker(const SearchRules& rules, size_t row)
       : rules_(&rules), random_(RandomKey::from_seed(rules.options.random_seed).at(row)) {}
 
-  // Overwrites `logits`.
-  int32_t pick(std::span<float> logits, History history);
+  // What pick() would give, if the shortlist of a row of `vocab_size` is enough to tell.
+  std::optional<int32_t> settle(const Shortlist& shortlist, size_t vocab_size, History history) const;
+  // Overwrites `logits`. `listed` says that they came with a shortlist.
+  int32_t pick(std::span<float> logits, History history, bool listed);
   // What pick() would give if there were no grammar.
-  int32_t guess(std::span<float> logits, History history) const;
+  int32_t guess(std::span<float> logits, History history, bool listed) const;
   // The tokens that the grammar dictates after `history`.
   std::vector<int32_t> forced_tokens(History history);
 

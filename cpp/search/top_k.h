@@ -7,14 +7,16 @@
 #include <span>
 #include <vector>
 
+#include "runtime/shortlist.h"
+
 namespace ortgen {
 
 // The logit of a token that must not be chosen.
 inline constexpr float kBanned = -std::numeric_limits<float>::infinity();
 
-struct ScoredToken {
-  int32_t token;
-  float score;
+// Of equal scores, the lower token comes first.
+inline constexpr auto ranks_above = [](ScoredToken a, ScoredToken b) {
+  return a.score != b.score ? a.score > b.score : a.token < b.token;
 };
 
 // The `k` highest scores, in no particular order; of equals, the lowest tokens. Banned tokens and NaNs are left out,

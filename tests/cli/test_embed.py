@@ -49,8 +49,16 @@ def test_mistakes(cli, embedder, tmp_path, arguments, cause):
 
 
 def test_serve_refuses_options_for_a_text_model_that_is_absent(cli, embedder):
-    status, _, err = cli("serve", "--port", 0, "--embedding-model", embedder, "--device", "cuda")
+    status, _, err = cli("serve", "--port", 0, "--embedding-model", embedder, "--precision", "int8")
+    assert (status, "--precision applies to the text model" in err) == (1, True)
+    status, _, err = cli("serve", "--port", 0, "--speech-model", "any", "--device", "cuda")
     assert (status, "--device applies to the text model" in err) == (1, True)
+
+
+def test_the_device_reaches_the_embedding_model(cli, embedder):
+    for command in (["serve", "--port", 0, "--embedding-model", embedder], ["embed", embedder, "w1"]):
+        status, _, err = cli(*command, "--device", "dml")
+        assert (status, "cannot run on Dml" in err) == (1, True)
 
 
 @pytest.mark.parametrize("name", ["old.npy", "old.jsonl"])

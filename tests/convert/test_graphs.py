@@ -124,7 +124,9 @@ def test_gemma_at_fp16_survives_a_residual_stream_beyond_its_range(tmp_path):
 
 @pytest.mark.parametrize(("family", "tables"), [("llama", 1), ("gemma3_text", 2), ("gpt2", 0)])
 def test_layers_share_their_rotary_tables(family, tables, tmp_path):
-    checkpoint = make_checkpoint(tmp_path / family, family, num_hidden_layers=4)
+    checkpoint = make_checkpoint(
+        tmp_path / family, family, **{"n_layer" if family == "gpt2" else "num_hidden_layers": 4}
+    )
     convert(checkpoint, tmp_path / "out", progress=False)
     weights = onnx_ir.load(tmp_path / "out/model.onnx").graph.initializers
     assert sum(name.startswith("cos_cache") for name in weights) == tables

@@ -75,6 +75,21 @@ in_fork(works(busy))
     assert others == ["True"] * 3
 
 
+def test_a_fork_spoils_a_draft_model_that_was_running(tiny_fp32, tmp_path):
+    script = """
+target, draft = (og.Model(sys.argv[1], threads=1) for _ in range(2))
+params = og.GeneratorParams(target)
+params.set_speculative_options(draft_model=draft, min_adaptive_k=2)
+generator = og.Generator(target, params)
+generator.append_tokens([5, 6, 7])
+generator.generate_next_token()
+finish = stick(generator.generate_next_token)  # Its first pass is the draft model's.
+in_fork(lambda: generate(draft))
+finish()
+"""
+    assert "forked while another thread was running a model" in run(tmp_path, STUCK + script, tiny_fp32)[0]
+
+
 def test_a_pipeline_survives_a_fork_only_while_idle(tiny_fp32, tmp_path):
     script = """
 pipeline = og.Pipeline(sys.argv[1], threads=1)

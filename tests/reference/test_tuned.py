@@ -1,8 +1,5 @@
 """The tuned path on the files that onnxruntime-genai's builder writes."""
 
-import json
-import subprocess
-import sys
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -11,7 +8,8 @@ import pytest
 import torch
 
 import ortgen
-from support.checkpoints import CONTEXT_LENGTH, LONGROPE, make_checkpoint
+from support.builder import build_all
+from support.checkpoints import CONTEXT_LENGTH, LONGROPE
 from support.generation import random_tokens
 from support.oracle import mean_kl
 from support.raw import all_logits
@@ -29,25 +27,11 @@ BUILDS = {
     "phi3-longrope": ("phi3", "Phi3", LONGROPE, "fp32", []),
     "gemma2": ("gemma2", "Gemma2", {}, "int4", []),
 }
-# One process for all: the builder takes seconds to import.
-BUILD_ALL = """
-import json, runpy, sys
-for arguments in json.loads(sys.argv[1]):
-    sys.argv = ["builder", *arguments]
-    runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
-"""
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    root, commands = tmp_path_factory.mktemp("built"), []
-    for name, (family, architecture, overrides, precision, options) in BUILDS.items():
-        source = make_checkpoint(root / f"{name}.in", family, architectures=[f"{architecture}ForCausalLM"], **overrides)
-        folders = ["-i", str(source), "-o", str(root / name), "-c", str(root / "scratch")]
-        commands.append([*folders, "-p", precision, "-e", "cpu", "--extra_options", "hf_token=false", *options])
-    result = subprocess.run([sys.executable, "-c", BUILD_ALL, json.dumps(commands)], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-1500:]
-    return root
+    return build_all(tmp_path_factory.mktemp("built"), BUILDS, "cpu")
 
 
 def upstream_logits(folder, tokens):

@@ -1,5 +1,8 @@
 """Whisper in the Engine: each request's clip is its conditioning."""
 
+import shutil
+
+import onnx
 import pytest
 
 import ortgen as og
@@ -33,6 +36,25 @@ def test_clips_share_a_pass_and_keep_their_own_tokens(layout):
     assert [event.request for event in events] == requests
     events += drain(engine)
     assert [tokens_of(events, request) for request in requests] == [expected(reference, seed) for seed in (0, 1)]
+
+
+def test_remembered_clips_keep_to_the_budget(whisper_fp32):
+    engine = og.Engine(og.Model(whisper_fp32, threads=1), kv_cache_bytes=4 << 20)
+    requests = [transcribe(engine, seed) for seed in range(8)]
+    drain(engine)
+    assert len(requests) * random_features(0).nbytes > 4 << 20 >= engine.get_stats().kv_bytes_cached > 0
+
+
+def test_a_cache_whose_shape_is_not_declared(whisper, whisper_fp32, tmp_path):
+    path = shutil.copytree(whisper_fp32, tmp_path / "model") / "decoder.onnx"
+    decoder = onnx.load(path, load_external_data=False)
+    for value in decoder.graph.input:
+        if "_self_" in value.name:
+            value.type.tensor_type.ClearField("shape")
+    onnx.save(decoder, path)
+    engine = og.Engine(og.Model(path.parent, threads=1))
+    request = transcribe(engine, 0)
+    assert tokens_of(drain(engine), request) == expected(whisper, 0)
 
 
 def test_a_cached_prompt_serves_only_the_same_clip(whisper, whisper_fp32):

@@ -6,3 +6,13 @@ import pytest
 
 DEVICE = os.environ.get("ORTGEN_TEST_DEVICE")
 needs_device = pytest.mark.skipif(not DEVICE, reason="ORTGEN_TEST_DEVICE names no device")
+
+# Of float16 logits whose standard deviation is 2. WebGPU also sums in float16.
+TOLERANCE = 0.2
+
+
+def assert_greedy(oracle, prompt, reply):
+    """Each token of `reply` must be the oracle's best, or so close to it that rounding can tip the choice."""
+    logits = oracle.logits([*prompt, *reply])[len(prompt) - 1 : -1]
+    shortfalls = logits.max(axis=1) - logits[range(len(reply)), reply]
+    assert (shortfalls < TOLERANCE).all(), shortfalls

@@ -36,7 +36,7 @@ class CachelessDecoder final : public Decoder {
   CacheCosts cache_costs() const override { return {0, 1}; }
   size_t cache_bytes_in_use() const override { return 0; }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     Results results(feeds, contract_.vocab_size, session_.device(), context);
     std::vector<std::vector<int32_t>> extended;
     for (const Feed& feed : feeds) {

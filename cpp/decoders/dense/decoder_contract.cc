@@ -37,9 +37,10 @@ size_t cache_size(const TensorInfo& past, size_t axis, size_t configured, const 
 
 CacheTensor cache_tensor(const Session& session, const ModelSpec& spec, const std::string& past_name,
                          const std::string& present_name) {
-  const TensorInfo& past = required_input(session, past_name);
+  TensorInfo past = required_input(session, past_name);
   const bool combined = !spec.names.past.empty();
   const size_t rank = combined ? 5 : 4;
+  if (past.shape.empty()) past.shape.assign(rank, -1);  // Not declared.
   if (past.shape.size() != rank || past.shape[rank - 2] > 0) {
     throw ModelError("the cache input '", past.name, "' is ", shape_text(past.shape), ", but must be [",
                      combined ? "2, " : "", "batch, heads, length, head_size] with a free length");

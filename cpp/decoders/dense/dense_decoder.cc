@@ -7,17 +7,22 @@
 #include "decoders/dense/conditioned_call.h"
 #include "decoders/dense/dense_cache.h"
 #include "decoders/dense/graph_capture.h"
-#include "decoders/dense/prefill_check.h"
+#include "decoders/device_checks.h"
 #include "model/graph_call.h"
 #include "model/model.h"
+#include "model/run_context.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
 
 namespace ortgen {
 namespace {
 
-// Bounds attention's scratch memory, and the logits that a graph computes whether or not they are wanted.
-constexpr size_t kChunkTokens = 256;
+// A small chunk bounds attention's scratch memory, and the logits that a graph computes whether or not they are wanted.
+// A device's fused attention, which is for 16-bit types, needs no scratch.
+size_t chunk_tokens(const DecoderContract& contract, const Device& device) {
+  const bool is_fused = contract.in_place && element_size(contract.cache.front().type) == 2;
+  return !device.is_host() && is_fused && contract.logit_rows ? kDevicePassTokens : kHostPassTokens;
+}
 
 class DenseDecoder final : public Decoder {
  public:
@@ -42,10 +47,10 @@ class DenseDecoder final : public Decoder {
   CacheCosts cache_costs() const override {
     size_t bytes = 0;
     for (const CacheTensor& tensor : contract_.cache) bytes += tensor.bytes(1, 1);
-    return {contract_.in_place ? bytes : 2 * bytes, DenseCache::kBlockSize};
+    return {contract_.in_place ? bytes : 2 * bytes, DenseCache::kBlockSize, chunk_tokens_};
   }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     if (std::ranges::any_of(feeds, [](const Feed& feed) { return feed.tokens.size() > kSafePassTokens; })) {
       std::call_once(checked_, [&] { check_long_passes(feeds.front().sequence->conditioning(), context); });
     }
@@ -85,21 +90,43 @@ class DenseDecoder final : public Decoder {
     long_passes_work_ = false;
   }
 
-  // Decode steps are batched. Longer feeds go alone: GroupQueryAttention can continue only one row by several tokens,
-  // and a prompt keeps the cores busy by itself.
+  // Decode steps are batched, and on a device so are whole prompts. Other feeds go alone: GroupQueryAttention can
+  // continue only one row by several tokens, and a prompt keeps a CPU busy by itself.
   void run_all(std::span<const Feed> feeds, Results& results) {
+    const size_t limit = long_passes_work_ ? chunk_tokens_ : kSafePassTokens;
     // Those with the same key can share a run.
-    std::map<std::pair<const Conditioning*, size_t>, std::vector<Chunk>> steps;
+    std::map<std::pair<const Conditioning*, size_t>, std::vector<Chunk>> decoding;
+    std::vector<Chunk> prompts;
     for (size_t i = 0; i < feeds.size(); ++i) {
       const Chunk whole = {i, feeds[i].tokens, feeds[i].logit_rows, results.first_rows[i], feeds[i].sequence->length()};
-      if (whole.tokens.size() > 1 || whole.position == 0 || !contract_.batches) {
-        run_in_chunks(feeds, whole, long_passes_work_ ? kChunkTokens : kSafePassTokens, results);
+      if (whole.position == 0 && whole.tokens.size() <= limit && batches_prompts(results.context)) {
+        prompts.push_back(whole);
+      } else if (whole.tokens.size() > 1 || whole.position == 0 || !contract_.batches) {
+        run_in_chunks(feeds, whole, limit, results);
       } else {
-        steps[{feeds[i].sequence->conditioning().get(), contract_.batches_ragged ? 0 : whole.position}].push_back(
-            whole);
+        const size_t position = contract_.batches_ragged ? 0 : whole.position;
+        decoding[{feeds[i].sequence->conditioning().get(), position}].push_back(whole);
       }
     }
-    for (const auto& [key, chunks] : steps) run_batch(feeds, chunks, results);
+    run_prompts(feeds, std::move(prompts), results);
+    for (const auto& [key, chunks] : decoding) run_batch(feeds, chunks, results);
+  }
+
+  bool batches_prompts(const RunContext& context) const {
+    const DecoderContract& c = contract_;
+    return !session_.device()->is_host() && c.batches && c.in_place && c.batches_ragged && c.logit_rows &&
+           !c.one_token_only && c.rotary_switch_length == 0 && c.other_outputs.empty() && context.inputs().empty();
+  }
+
+  // Prompts of like lengths share a run, padded to the longest.
+  void run_prompts(std::span<const Feed> feeds, std::vector<Chunk> prompts, Results& results) {
+    std::ranges::stable_sort(prompts, std::greater{}, [](const Chunk& prompt) { return prompt.tokens.size(); });
+    for (std::span<const Chunk> rest = prompts; !rest.empty();) {
+      const size_t count = std::min(rest.size(), chunk_tokens_ / rest.front().tokens.size());
+      run_batch(feeds, rest.first(count), results);
+      for (const Chunk& prompt : rest.first(count)) feeds[prompt.feed].sequence->truncate(prompt.tokens.size());
+      rest = rest.subspan(count);
+    }
   }
 
   void run_in_chunks(std::span<const Feed> feeds, Chunk rest, size_t limit, Results& results) {
@@ -127,7 +154,7 @@ class DenseDecoder final : public Decoder {
     return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, limit) : limit);
   }
 
-  // The chunks have the same conditioning, and the same number of tokens.
+  // The chunks have the same conditioning. Each sequence grows by the first's length, which is the greatest.
   void run_batch(std::span<const Feed> feeds, std::span<const Chunk> chunks, Results& results) {
     const size_t tokens = chunks.front().tokens.size();
     const bool replay = tokens == 1 && chunks.front().position > 0 && capture_.applies(chunks.size(), results.context);
@@ -143,27 +170,30 @@ class DenseDecoder final : public Decoder {
     if (replay) {
       capture_.run(PaddedBatch(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
     } else {
-      run_graph(std::move(rows), sequences.front()->conditioning().get(), lease.slab(), results);
+      run_graph(std::move(rows), tokens, sequences.front()->conditioning().get(), lease.slab(), results);
     }
     lease.commit();
   }
 
-  void run_graph(std::vector<Chunk> rows, const Conditioning* conditioning, CacheSlab& slab, Results& results) {
+  void run_graph(std::vector<Chunk> rows, size_t tokens, const Conditioning* conditioning, CacheSlab& slab,
+                 Results& results) {
     const bool is_prefill = prefill_ && rows.front().position == 0;
     Session& session = is_prefill ? prefill_->session : session_;
     const GraphContract& contract = is_prefill ? prefill_->contract : contract_;
     GraphCall call(session, results.context);
-    slab.bind(call, rows.front().tokens.size(), !is_prefill || prefill_->takes_past);
+    slab.bind(call, tokens, !is_prefill || prefill_->takes_past);
     std::optional<ConditionedCall> conditioned;
     if (conditioning) conditioned.emplace(call, contract, *conditioning, results.context);
     std::vector<Ort::Value> outputs = PaddedBatch(contract, std::move(rows)).run(call, session, results);
     if (conditioned) conditioned->keep_derived(outputs);
+    session.device()->execute([&] { outputs.clear(); });
   }
 
   Session& session_;
   const DecoderContract contract_;
   std::optional<PrefillGraph> prefill_;
   const size_t context_length_;
+  const size_t chunk_tokens_ = chunk_tokens(contract_, *session_.device());
   std::once_flag checked_;
   std::atomic<bool> long_passes_work_ = true;
   DenseCache cache_;

@@ -4,29 +4,34 @@
 #include <functional>
 
 namespace ortgen {
-namespace {
 
-// An idle pool larger than this goes back to the operating system.
-constexpr size_t kIdleBytes = size_t{32} << 20;
-
-}  // namespace
-
-void BlockPool::grow() {
-  const size_t before = capacity(), after = before + before / 2 + 4;
-  memory_.grow_to(after * block_bytes_);
-  free_.reserve(after);
-  references_.resize(after);
-  for (size_t index = before; index < after; ++index) free_.push_back(static_cast<int32_t>(index));
+void BlockPool::grow(size_t blocks) {
+  const size_t before = references_.size();
+  free_.reserve(blocks);
+  references_.reserve(blocks);
+  backend_.grow(blocks);
+  references_.resize(blocks);
+  for (size_t index = before; index < blocks; ++index) free_.push_back(static_cast<int32_t>(index));
 }
 
-int32_t BlockPool::allocate() {
+void BlockPool::grow_to(size_t blocks) {
   std::scoped_lock lock(mutex_);
-  if (free_.empty()) grow();
-  std::ranges::pop_heap(free_, std::greater{});
-  const int32_t index = free_.back();
-  free_.pop_back();
-  references_[index] = 1;
-  return index;
+  if (blocks > references_.size()) grow(blocks);
+}
+
+std::vector<int32_t> BlockPool::allocate(size_t count) {
+  std::vector<int32_t> blocks(count);
+  std::scoped_lock lock(mutex_);
+  if (const size_t capacity = references_.size(); count > free_.size()) {
+    grow(capacity + std::max(capacity / 2 + 4, count - free_.size()));
+  }
+  for (int32_t& index : blocks) {
+    std::ranges::pop_heap(free_, std::greater{});
+    index = free_.back();
+    free_.pop_back();
+    references_[index] = 1;
+  }
+  return blocks;
 }
 
 void BlockPool::retain(std::span<const int32_t> blocks) {
@@ -35,27 +40,27 @@ void BlockPool::retain(std::span<const int32_t> blocks) {
 }
 
 void BlockPool::release(std::span<const int32_t> blocks) noexcept {
+  if (blocks.empty()) return;
   std::scoped_lock lock(mutex_);
   for (const int32_t index : blocks) {
     if (--references_[index] > 0) continue;
     free_.push_back(index);
     std::ranges::push_heap(free_, std::greater{});
   }
-  if (free_.size() == capacity() && memory_.size() > kIdleBytes) {
+  if (free_.size() == references_.size() && backend_.release()) {
     free_.clear();
     references_.clear();
-    memory_.release();
   }
 }
 
-bool BlockPool::is_shared(int32_t index) const {
+size_t BlockPool::references(int32_t index) const {
   std::scoped_lock lock(mutex_);
-  return references_[index] > 1;
+  return references_[index];
 }
 
 size_t BlockPool::blocks_in_use() const {
   std::scoped_lock lock(mutex_);
-  return capacity() - free_.size();
+  return references_.size() - free_.size();
 }
 
 }  // namespace ortgen

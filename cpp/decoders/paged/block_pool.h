@@ -1,4 +1,4 @@
-// The memory behind the paged KV cache: equal blocks, shared by reference count.
+// Which blocks of the paged KV cache are in use. Sequences share them by reference count.
 #pragma once
 
 #include <cstdint>
@@ -6,34 +6,29 @@
 #include <span>
 #include <vector>
 
-#include "ops/mapped_memory.h"
+#include "decoders/paged/backend.h"
 
 namespace ortgen {
 
-// The counts are safe to change from any thread. The memory moves when allocate grows it, so allocate and all use of
-// the memory must take turns.
+// The counts are safe to change from any thread. Growing moves the backend's memory, so `allocate`, `grow_to` and all
+// other use of the backend must take turns.
 class BlockPool {
  public:
-  explicit BlockPool(size_t block_bytes) : block_bytes_(block_bytes) {}
+  explicit BlockPool(PagedBackend& backend) : backend_(backend) {}
 
-  // The lowest free block, which keeps the touched memory compact.
-  int32_t allocate();
+  // The lowest free blocks, which keeps the touched memory compact.
+  std::vector<int32_t> allocate(size_t count);
+  void grow_to(size_t blocks);
   void retain(std::span<const int32_t> blocks);
   void release(std::span<const int32_t> blocks) noexcept;
-  bool is_shared(int32_t block) const;
+  size_t references(int32_t block) const;
   size_t blocks_in_use() const;
 
-  // Valid while the caller holds a block.
-  size_t capacity() const { return references_.size(); }
-  std::byte* block(int32_t index) const { return memory_.data() + index * block_bytes_; }
-  size_t block_bytes() const { return block_bytes_; }
-
  private:
-  void grow();
+  void grow(size_t blocks);
 
-  const size_t block_bytes_;
+  PagedBackend& backend_;
   mutable std::mutex mutex_;
-  MappedMemory memory_;
   std::vector<uint32_t> references_;
   std::vector<int32_t> free_;  // A min-heap, with room for every block.
 };

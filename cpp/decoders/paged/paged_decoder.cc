@@ -1,170 +1,152 @@
 #include "decoders/paged/paged_decoder.h"
 
-#include <cstring>
+#include <map>
 
 #include "decoders/paged/block_pool.h"
+#include "kernels/kernels.h"
 #include "model/graph_call.h"
-#include "ops/tuned_program.h"
 #include "runtime/errors.h"
+#include "runtime/log.h"
 
 namespace ortgen {
 namespace {
 
-using kernels::ceil_div;
-using kernels::kPageTokens;
-
 struct PagedCache {
-  const TunedProgram& program;
-  BlockPool pool{program.block_bytes()};
-  std::mutex memory_mutex;  // Held while the pool's memory is used or may grow.
+  const std::unique_ptr<PagedBackend> backend;
+  const CacheCosts costs = backend->costs();
+  BlockPool pool{*backend};
+  std::mutex backend_mutex;
+
+  size_t blocks_for(size_t tokens) const { return kernels::ceil_div(tokens, costs.block_size); }
 };
 
-class PagedSequence final : public Sequence {
- public:
-  PagedSequence(PagedCache& cache, SharedConditioning conditioning)
-      : Sequence(std::move(conditioning)), cache_(cache) {}
-  ~PagedSequence() override { cache_.pool.release(blocks_); }
+struct PagedSequence final : Sequence {
+  PagedSequence(PagedCache& owner, SharedConditioning conditioning) : Sequence(std::move(conditioning)), cache(owner) {}
+  ~PagedSequence() override { cache.pool.release(blocks); }
 
-  size_t length() const override { return length_; }
+  size_t length() const override { return tokens; }
 
   std::unique_ptr<Sequence> fork() override {
-    auto child = std::make_unique<PagedSequence>(cache_, conditioning());
-    child->blocks_ = blocks_;
-    child->length_ = length_;
-    cache_.pool.retain(blocks_);
+    auto child = std::make_unique<PagedSequence>(cache, conditioning());
+    child->blocks = blocks;
+    child->tokens = tokens;
+    cache.pool.retain(blocks);
     return child;
   }
 
   size_t truncate(size_t length) override {
-    length_ = std::min(length_, length);
-    const size_t kept = ceil_div(length_, kPageTokens);
-    cache_.pool.release(std::span(blocks_).subspan(kept));
-    blocks_.resize(kept);
-    return length_;
+    tokens = std::min(tokens, length);
+    const size_t kept = cache.blocks_for(tokens);
+    cache.pool.release(std::span(blocks).subspan(kept));
+    blocks.resize(kept);
+    return tokens;
   }
 
-  HostTensor read_cache(size_t layer, CachePart part) const override;
-
-  // Returns the block table, with blocks of its own for the next `count` positions.
-  std::span<const int32_t> reserve(size_t count) {
-    BlockPool& pool = cache_.pool;
-    if (length_ % kPageTokens && pool.is_shared(blocks_.back())) {
-      const int32_t copy = pool.allocate();
-      std::memcpy(pool.block(copy), pool.block(blocks_.back()), pool.block_bytes());
-      pool.release(std::span(blocks_).last(1));
-      blocks_.back() = copy;
-    }
-    const size_t needed = ceil_div(length_ + count, kPageTokens);
-    blocks_.reserve(needed);
-    while (blocks_.size() < needed) blocks_.push_back(pool.allocate());
-    return blocks_;
+  HostTensor read_cache(size_t layer, CachePart part) const override {
+    std::scoped_lock lock(cache.backend_mutex);
+    return cache.backend->read(layer, part, blocks, tokens);
   }
 
-  void advance(size_t count) { length_ += count; }
-
- private:
-  PagedCache& cache_;
-  std::vector<int32_t> blocks_;
-  size_t length_ = 0;
+  PagedCache& cache;
+  std::vector<int32_t> blocks;
+  size_t tokens = 0;
 };
-
-HostTensor PagedSequence::read_cache(size_t layer, CachePart part) const {
-  const auto& layers = cache_.program.layer_caches();
-  if (layer >= layers.size()) throw ArgumentError("there is no layer ", layer, " among ", layers.size());
-  const LayerCache& cache = layers[layer];
-  const size_t size = cache.format.head_size;
-  HostTensor tensor = HostTensor::zeros(
-      cache.format.half ? ElementType::kFloat16 : ElementType::kFloat32,
-      {static_cast<int64_t>(cache.kv_heads), static_cast<int64_t>(length_), static_cast<int64_t>(size)});
-  const size_t bytes = element_size(tensor.type);
-  std::byte* next = tensor.bytes.data();
-
-  std::scoped_lock lock(cache_.memory_mutex);
-  for (size_t head = 0; head < cache.kv_heads; ++head) {
-    for (size_t position = 0; position < length_; ++position) {
-      const std::byte* page = cache_.pool.block(blocks_[position / kPageTokens]) + cache.page_offset(head);
-      const size_t slot = position % kPageTokens;
-      for (size_t i = 0; i < size; ++i, next += bytes) {
-        const size_t index = part == CachePart::kKeys ? i * kPageTokens + slot
-                                                      : size * kPageTokens + slot * cache.format.value_stride() + i;
-        std::memcpy(next, page + index * bytes, bytes);
-      }
-    }
-  }
-  return tensor;
-}
 
 PagedSequence& paged(const Feed& feed) { return static_cast<PagedSequence&>(*feed.sequence); }
 
 class PagedDecoder final : public Decoder {
  public:
-  PagedDecoder(Session& session, const TunedProgram& program, const ModelSpec& spec)
-      : session_(session), spec_(spec), cache_{program} {}
+  PagedDecoder(std::unique_ptr<PagedBackend> backend, size_t vocab_size)
+      : cache_{std::move(backend)}, vocab_size_(vocab_size) {}
 
   std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
     return std::make_unique<PagedSequence>(cache_, std::move(conditioning));
   }
 
-  RoamingArray<float> forward(std::span<const Feed> feeds, RunContext& context) override {
+  Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     if (feeds.empty()) return {};
     try {
-      std::scoped_lock lock(cache_.memory_mutex);
-      return run(feeds, context);
+      std::scoped_lock lock(cache_.backend_mutex);
+      unshare_last_blocks(feeds);
+      Logits logits = cache_.backend->run(feeds, extend_tables(feeds), context);
+      log_logits(logits.values, vocab_size_);
+      for (const Feed& feed : feeds) paged(feed).tokens += feed.tokens.size();
+      return logits;
     } catch (...) {
       for (const Feed& feed : feeds) feed.sequence->truncate(feed.sequence->length());
       throw;
     }
   }
 
-  CacheCosts cache_costs() const override { return {cache_.pool.block_bytes() / kPageTokens, kPageTokens}; }
-  size_t cache_bytes_in_use() const override { return cache_.pool.blocks_in_use() * cache_.pool.block_bytes(); }
+  CacheCosts cache_costs() const override { return cache_.costs; }
+
+  size_t cache_bytes_in_use() const override {
+    return cache_.pool.blocks_in_use() * cache_.costs.block_size * cache_.costs.bytes_per_token;
+  }
+
+  void expect_tokens(size_t tokens) override {
+    if (!cache_.backend->grows_slowly()) return;
+    try {
+      std::scoped_lock lock(cache_.backend_mutex);
+      cache_.pool.grow_to(cache_.blocks_for(tokens));
+    } catch (const std::exception& error) {
+      log(LogOption::kWarning, concat("the device has no room for a cache of ", tokens * cache_.costs.bytes_per_token,
+                                      " bytes, so requests may fail: lower kv_cache_bytes (", error.what(), ")"));
+    }
+  }
 
  private:
-  RoamingArray<float> run(std::span<const Feed> feeds, RunContext& context) {
-    std::vector<int32_t> plan;
-    std::vector<int64_t> ids, positions;
-    size_t logit_rows = 0;
+  // A sequence that is about to write into a shared block gets a copy of it.
+  void unshare_last_blocks(std::span<const Feed> feeds) {
+    std::vector<PagedSequence*> writers;
+    std::map<int32_t, size_t> leaving;
     for (const Feed& feed : feeds) {
-      const size_t past = feed.sequence->length();
-      BatchPlan::append({past, feed.logit_rows, feed.tokens, paged(feed).reserve(feed.tokens.size())}, plan);
-      ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
-      for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
-      logit_rows += feed.logit_rows;
+      PagedSequence& sequence = paged(feed);
+      if (sequence.tokens % cache_.costs.block_size == 0) continue;
+      const int32_t last = sequence.blocks.back();
+      if (const size_t holders = cache_.pool.references(last); holders == 1 || holders <= leaving[last] + 1) continue;
+      ++leaving[last];
+      writers.push_back(&sequence);
     }
-    RoamingArray<float> logits(logit_rows * spec_.vocab_size);
-    const BlockPool& pool = cache_.pool;
-
-    GraphCall call(session_, context);
-    call.input(plan_name_, view(plan.data(), ElementType::kInt32, {plan.size()}));
-    call.input(pool_name_, view(pool.block(0), ElementType::kUint8, {pool.capacity(), pool.block_bytes()}));
-    // These two are inputs only where ONNX Runtime looks up an embedding.
-    if (session_.find_input(spec_.names.input_ids))
-      call.input(spec_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
-    if (session_.find_input(spec_.names.position_ids))
-      call.input(spec_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
-    call.output(spec_.names.logits,
-                view(logits.host().data(), ElementType::kFloat32, {1, logit_rows, spec_.vocab_size}));
-    call.run();
-    log_logits(logits, spec_.vocab_size);
-
-    for (const Feed& feed : feeds) paged(feed).advance(feed.tokens.size());
-    return logits;
+    if (writers.empty()) return;
+    PagedSequence others(cache_, nullptr);  // Frees the copies if this fails, and else the originals.
+    others.blocks = cache_.pool.allocate(writers.size());
+    std::vector<BlockCopy> copies;
+    for (size_t i = 0; i < writers.size(); ++i) {
+      copies.push_back({writers[i]->blocks.back(), others.blocks[i], writers[i]->tokens % cache_.costs.block_size});
+    }
+    cache_.backend->copy(copies);
+    for (size_t i = 0; i < writers.size(); ++i) std::swap(writers[i]->blocks.back(), others.blocks[i]);
   }
 
-  Ort::Value view(void* data, ElementType type, std::initializer_list<size_t> shape) const {
-    return tensor_view(*session_.device(), {data, type}, Shape(shape.begin(), shape.end()));
+  // All at once, so that the pool grows at most once.
+  std::vector<BlockTable> extend_tables(std::span<const Feed> feeds) {
+    const auto needed = [&](const Feed& feed) { return cache_.blocks_for(paged(feed).tokens + feed.tokens.size()); };
+    size_t missing = 0;
+    for (const Feed& feed : feeds) {
+      paged(feed).blocks.reserve(needed(feed));
+      missing += needed(feed) - paged(feed).blocks.size();
+    }
+    std::vector<BlockTable> tables;
+    tables.reserve(feeds.size());
+    const std::vector<int32_t> fresh = cache_.pool.allocate(missing);
+    auto next = fresh.begin();
+    for (const Feed& feed : feeds) {
+      std::vector<int32_t>& blocks = paged(feed).blocks;
+      while (blocks.size() < needed(feed)) blocks.push_back(*next++);
+      tables.push_back(blocks);
+    }
+    return tables;
   }
 
-  Session& session_;
-  const ModelSpec& spec_;
-  const std::string plan_name_ = kPlanInput, pool_name_ = kPoolInput;
   PagedCache cache_;
+  const size_t vocab_size_;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const ModelSpec& spec) {
-  return std::make_unique<PagedDecoder>(session, program, spec);
+std::unique_ptr<Decoder> make_paged_decoder(std::unique_ptr<PagedBackend> backend, size_t vocab_size) {
+  return std::make_unique<PagedDecoder>(std::move(backend), vocab_size);
 }
 
 }  // namespace ortgen

@@ -1,17 +1,12 @@
-// The decoder for a graph whose attention the rewrite has replaced: any mix of sequences in one pass, with no padding.
+// The decoder for a graph whose attention the compiler has replaced: any mix of sequences in one pass, with no padding.
 #pragma once
 
 #include <memory>
 
-#include "model/decoder.h"
-#include "model/spec.h"
+#include "decoders/paged/backend.h"
 
 namespace ortgen {
 
-class Session;
-class TunedProgram;
-
-// All three must outlive the decoder.
-std::unique_ptr<Decoder> make_paged_decoder(Session& session, const TunedProgram& program, const ModelSpec& spec);
+std::unique_ptr<Decoder> make_paged_decoder(std::unique_ptr<PagedBackend> backend, size_t vocab_size);
 
 }  // namespace ortgen

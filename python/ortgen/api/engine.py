@@ -12,7 +12,7 @@ from ortgen.api.handle import SharedHandle, loaded_model, unwrap
 from ortgen.api.model import Model
 from ortgen.api.request import Request
 from ortgen.api.turn_options import RequestOptions, open_request
-from ortgen.model.engine import KV_CACHE_BYTES, MAX_BATCH_SIZE, MAX_SCHEDULED_TOKENS, EngineStats
+from ortgen.model.engine import EngineStats, default_limits
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,17 @@ class Engine(SharedHandle[EngineState]):
         *,
         max_batch_size: int | None = None,
         max_scheduled_tokens: int | None = None,
-        kv_cache_bytes: int = KV_CACHE_BYTES,
+        kv_cache_bytes: int | None = None,
         prefix_cache: bool | None = None,
     ) -> None:
         loaded = loaded_model(model)
-        configured = loaded.spec.engine
+        configured, defaults = loaded.spec.engine, default_limits(loaded)
         if max_batch_size is None:
-            max_batch_size = configured.max_batch_size or MAX_BATCH_SIZE
+            max_batch_size = configured.max_batch_size or defaults.max_batch_size
         if max_scheduled_tokens is None:
-            max_scheduled_tokens = configured.max_scheduled_tokens or MAX_SCHEDULED_TOKENS
+            max_scheduled_tokens = configured.max_scheduled_tokens or defaults.max_scheduled_tokens
+        if kv_cache_bytes is None:
+            kv_cache_bytes = defaults.kv_cache_bytes
         if prefix_cache is None:
             prefix_cache = configured.prefix_caching
         batch = count("max_batch_size", max_batch_size, 1)

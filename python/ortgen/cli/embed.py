@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-length", type=options.whole_number(1), metavar="N", help="tokens read of a text (default: the model's)")
     add("--precision", help="a variant of the export, such as int8")
+    add("--device", help=options.DEVICE_HELP)
     add("--threads", type=options.whole_number(1), metavar="N", help="default: the physical cores available")
 
 
@@ -40,7 +41,9 @@ def main(args: argparse.Namespace) -> None:
     if args.output and not args.output.parent.is_dir():
         raise ArgumentError(f"cannot write {args.output}: there is no folder {args.output.parent}")
     texts = _read_texts(args)
-    encoder = Encoder(args.model, threads=args.threads, max_length=args.max_length, precision=args.precision)
+    encoder = Encoder(
+        args.model, threads=args.threads, max_length=args.max_length, precision=args.precision, device=args.device
+    )
     vectors = np.empty((len(texts), runner_of(encoder).require_embeddings()), np.float32)
     with progress_bar("Embedding", len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):

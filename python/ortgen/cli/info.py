@@ -63,9 +63,9 @@ def _generative_model(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    if args.tokenizer or args.device not in (None, "cpu", "auto"):
-        raise ArgumentError(f"{name} is an encoder, which runs on the CPU with its own tokenizer")
-    encoder = Encoder(name, threads=args.threads, precision=args.precision)
+    if args.tokenizer:
+        raise ArgumentError(f"{name} is an encoder, which comes with its own tokenizer")
+    encoder = Encoder(name, threads=args.threads, precision=args.precision, device=args.device)
     folder, graph = find_export(name, args.precision, COMPANIONS)
     return {
         "id": name,
@@ -76,7 +76,7 @@ def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
         "type": Settings.read(folder, "config.json", optional=True).word("model_type", "encoder"),
         "context_length": encoder.max_length,
         **({"classes": list(encoder.classes)} if encoder.classes else {"dimensions": encoder.dimensions}),
-        "device": "CPU",
+        "device": encoder.device_type,
         "threads": args.threads or default_threads(),
         "tuned": False,
         "reason": "an encoder runs as it was exported",

@@ -14,6 +14,7 @@ from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_m
 _MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
 PRECISION_HELP = "fp32, fp16, int8 or int4 (a checkpoint's default: int8, or fp16 on a GPU)"
 TARGET_HELP = "where it is to run, here or on another machine: cpu (the default), cuda[:N], dml, webgpu or auto"
+DEVICE_HELP = "cpu, cuda[:N], dml, webgpu or auto"
 _GENERATION_OPTIONS = (
     "system",
     "max_new_tokens",
@@ -48,7 +49,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = Tru
         parser.add_argument("model", metavar="MODEL", nargs="?", help=f"{_MODEL_HELP} (default: $ORTGEN_MODEL)")
     group = parser.add_argument_group("loading")
     group.add_argument("--precision", help=PRECISION_HELP)
-    group.add_argument("--device", help="cpu, cuda[:N], dml, webgpu or auto")
+    group.add_argument("--device", help=DEVICE_HELP)
     group.add_argument("--threads", type=whole_number(1), metavar="N", help="default: the physical cores available")
     group.add_argument("--tokenizer", metavar="NAME", help="a folder or hub name, for a graph that comes without one")
     group.add_argument(

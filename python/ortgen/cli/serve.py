@@ -48,7 +48,9 @@ def main(args: argparse.Namespace) -> None:
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
         pipeline = _text_model(args, alone=not (args.embedding_model or args.speech_model))
-        encoder = Encoder(args.embedding_model, threads=args.threads) if args.embedding_model else None
+        encoder = (
+            Encoder(args.embedding_model, threads=args.threads, device=args.device) if args.embedding_model else None
+        )
         transcriber = Transcriber(args.speech_model, threads=args.threads) if args.speech_model else None
         application = Application(
             pipeline, encoder=encoder, transcriber=transcriber, api_key=api_key, max_requests=args.max_requests
@@ -64,7 +66,8 @@ def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
     """MODEL may be left out beside a model of another kind; $ORTGEN_MODEL then counts for nothing."""
     if args.model or alone:
         return options.open_pipeline(args)
-    if given := [name for name in _TEXT_OPTIONS if getattr(args, name) is not None]:
+    used = ["device"] if args.embedding_model else []
+    if given := [name for name in _TEXT_OPTIONS if name not in used and getattr(args, name) is not None]:
         option = "no-lookup" if getattr(args, given[0]) is False else given[0].replace("_", "-")
         raise ArgumentError(f"--{option} applies to the text model, and none was given")
     return None

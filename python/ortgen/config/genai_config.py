@@ -12,6 +12,11 @@ from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
 
 _CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
+# The compiler finds these by where they lead, and replaces them.
+_PAGING_NAMES = {
+    *("block_table", "block_table_windowed", "cumulative_sequence_lengths", "past_sequence_lengths"),
+    *("attention_metadata", "logits_indices"),
+}
 _KNOWN_KEYS = {
     "": {"model", "search", "engine", "speculative"},
     "model": {
@@ -22,9 +27,9 @@ _KNOWN_KEYS = {
     "model.decoder": {
         *("filename", "session_options", "run_options", "inputs", "outputs"),
         *("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers", "head_size"),
-        "sliding_window",
+        *("sliding_window", "state_groups"),
     },
-    "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES},
+    "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES, *_PAGING_NAMES},
     "model.decoder.outputs": {"logits", "hidden_states", *(name.replace("past", "present") for name in _CACHE_NAMES)},
 }
 
@@ -39,7 +44,6 @@ _UNSUPPORTED_KEYS = {
     },
     "model.decoder": {"pipeline": "a decoder split into several graphs"},
     "model.decoder.inputs": {
-        "block_table": "a graph with paged attention",
         "past_conv_names": "layers with a recurrent state",
         "past_recurrent_names": "layers with a recurrent state",
         "past_key_scale_names": "a quantised cache",

@@ -27,7 +27,7 @@ _DYNAMIC_QUANTISATION = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 # ONNX Runtime folds what follows from a fixed shape into constants as it loads, which can exhaust the memory.
 _MOST_FIXED_ELEMENTS = 2**26
 # Which input is the table of cosines, with a row for each position.
-_COSINES_INPUT = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
+_COSINES_INPUT = {"GroupQueryAttention": 7, "PagedAttention": 8, "RotaryEmbedding": 2}
 # Exporters reach a learned table in too many ways to follow, but keep transformers' name for it.
 _LEARNED_TABLE = re.compile(r"(^|\.)(wpe|positions|embed_positions)\.weight(_Q\d|_merged_\d+)?(_quantized)?$")
 
@@ -42,6 +42,8 @@ class GraphFacts:
     """The least size of each external data file, by its name relative to the graph."""
     positions: int
     """The rows of its longest rotary or learned table of positions; 0 if it has none that tells."""
+    is_paged: bool
+    """It was exported with PagedAttention."""
     attends_by_length: bool
     cache_in_place: bool
     scales_per_run: bool
@@ -61,6 +63,7 @@ def describe(model: ModelProto, graph: Graph, path: Path) -> GraphFacts:
         outputs={value.name: declared_shape(value) for value in graph.proto.output},
         external_sizes=_external_sizes(constants, path),
         positions=_positions(graph, constants),
+        is_paged=any(node.op_type == "PagedAttention" for node in graph.nodes),
         attends_by_length=attends_by_length,
         cache_in_place=attends_by_length and _cache_is_in_place(graph, inputs),
         scales_per_run=_has_operator(graph.nodes, _DYNAMIC_QUANTISATION),

@@ -60,7 +60,7 @@ def check_heads(file: GraphFile, kv_heads: int | None, head_size: int | None) ->
     proto = file.graph.proto
     shapes = {value.name: declared_shape(value) or (None,) for value in (*proto.input, *proto.value_info)}
     caches = [shape for value in proto.input if len(shape := shapes[value.name]) in (4, 5)]
-    counts, sizes = [shape[-3] for shape in caches], [shape[-1] for shape in caches]
+    counts, sizes = [shape[-2 if file.facts.is_paged else -3] for shape in caches], [shape[-1] for shape in caches]
     # The builder leaves a cache's head size open, but attention's output shows it.
     for node in file.graph.nodes:
         if node.op_type == "GroupQueryAttention" and node.output:

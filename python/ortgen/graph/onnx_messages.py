@@ -44,9 +44,14 @@ def attribute_value(attribute: AttributeProto) -> Any:
     return getattr(attribute, _SCALARS[attribute.type]) if attribute.type in _SCALARS else None
 
 
-def make_node(op_type: str, inputs: Sequence[str], output: str, domain: str = "", **integers: int) -> NodeProto:
-    """A node named after its output."""
-    attributes = [AttributeProto(name=name, type=AttributeProto.INT, i=value) for name, value in integers.items()]
+def make_node(op_type: str, inputs: Sequence[str], output: str, domain: str = "", **numbers: float) -> NodeProto:
+    """A node named after its output. Each attribute is an INT or a FLOAT, by its value's type."""
+    attributes = [
+        AttributeProto(name=name, type=AttributeProto.INT, i=value)
+        if isinstance(value, int)
+        else AttributeProto(name=name, type=AttributeProto.FLOAT, f=value)
+        for name, value in numbers.items()
+    ]
     return NodeProto(op_type=op_type, input=inputs, output=[output], name=output, domain=domain, attribute=attributes)
 
 

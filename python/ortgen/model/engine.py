@@ -5,10 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ortgen import _core
+from ortgen.model.loaded import LoadedModel
 
-MAX_BATCH_SIZE = 16
-MAX_SCHEDULED_TOKENS = 256
-KV_CACHE_BYTES = 2 << 30
+
+class EngineLimits(NamedTuple):
+    max_batch_size: int
+    max_scheduled_tokens: int
+    kv_cache_bytes: int
+
+
+def default_limits(model: LoadedModel) -> EngineLimits:
+    """On a GPU, a step of 64 rows takes little longer than a step of one."""
+    rows, cache_bytes = (64, 4 << 30) if model.pages_on_device else (16, 2 << 30)
+    return EngineLimits(rows, model.core.pass_tokens, cache_bytes)
 
 
 class FinishReason(enum.IntEnum):

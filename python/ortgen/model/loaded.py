@@ -58,8 +58,9 @@ class LoadedModel:
 
         graphs = load_graphs(files.id, files.folder, spec, files.data, _why_not_tune(tuned))
         self.core, self.tuning_reason = graphs.core, graphs.tuning_reason
-        self.is_tuned = graphs.program is not None
-        self.is_exact = graphs.program is not None and graphs.program.paged
+        program, self.pages_on_device = graphs.tuning.program, graphs.tuning.pages_on_device
+        self.is_tuned = program is not None or self.pages_on_device
+        self.is_exact = program is not None and program.paged
         """Whether a token's logits depend on nothing but the tokens before it."""
         self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning else None
         """The bands in a speech model's audio features."""

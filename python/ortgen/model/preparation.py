@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +10,14 @@ from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.config.spec import DECODER, PREFILL, ModelSpec
 from ortgen.graph.facts import GraphFacts, Shape
-from ortgen.graph.graph_edits import follow_links, keep_whole_caches, widen_empty_defaults
+from ortgen.graph.graph_edits import follow_links, keep_all_logit_rows, keep_whole_caches, widen_empty_defaults
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
+from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
 from ortgen.tuning import Interface, Tuning, explain, tune
+
+_PAGING_PROVIDERS = ("CUDA", "WebGpu")
 
 
 class PositionLimit(NamedTuple):
@@ -34,6 +37,8 @@ class PreparedGraph:
     cache_in_place: bool
     scales_per_run: bool
     shares_conditioning: bool
+    pages_on_device: bool
+    captures_steps: bool
     rotary_switch_length: int
     position_limit: PositionLimit | None
 
@@ -41,43 +46,83 @@ class PreparedGraph:
 @dataclass(frozen=True)
 class LoadedGraphs:
     core: _core.Model
-    program: _core.TunedProgram | None
-    """The decoder graph's, if that was rewritten."""
+    tuning: Tuning
+    """The decoder graph's."""
     tuning_reason: str
     features_shape: Shape
     """As declared for the conditioning's input, if there is one."""
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    why_not_tune: str | None
+    on_device: bool = False
+    """The provider may be given a paged graph, and else one whose head sees only the rows that need logits."""
+    captures: bool = False
+
+
+class _PagingFailed(Exception):
+    """A provider could not open or run the paged graph."""
 
 
 def load_graphs(
     model_id: str, folder: ModelFolder, spec: ModelSpec, data: Mapping[str, bytes], why_not_tune: str | None
 ) -> LoadedGraphs:
     """`data` stands in for the files of those names."""
-    if spec.session.providers:
-        why_not_tune = why_not_tune or "the tuned path is for the CPU"
+    provider = next((provider.name for provider in spec.session.providers), None)
     if data.keys() - spec.graphs.values():
-        why_not_tune = why_not_tune or "its external data was given as bytes"
+        attempt = _Attempt(why_not_tune or "its external data was given as bytes")
+    elif provider in _PAGING_PROVIDERS and DECODER in spec.graphs:
+        # The only run option that a folder may set frees memory that a recording uses.
+        captures = not spec.run_options and os.environ.get("ORTGEN_CAPTURE") != "0"
+        attempt = _Attempt(why_not_tune, on_device=True, captures=captures)
+    else:
+        attempt = _Attempt(why_not_tune or (provider and f"the {provider} provider has no PagedAttention"))
 
+    uncaptured = ""
+    while True:
+        try:
+            loaded = _load(model_id, folder, spec, data, attempt)
+            break
+        except _PagingFailed as error:
+            if attempt.captures:
+                attempt, uncaptured = replace(attempt, captures=False), f", as capture failed: {error}"
+            else:
+                attempt = replace(attempt, why_not_tune=f"its paged form failed on {provider}: {error}")
+    warn_of_cpu_work(loaded.core, model_id)
+    if not loaded.tuning.pages_on_device:
+        return loaded
+    steps = "with captured steps" if attempt.captures else f"without captured steps{uncaptured}"
+    return replace(loaded, tuning_reason=f"every layer runs on PagedAttention, {steps}")
+
+
+def _load(
+    model_id: str, folder: ModelFolder, spec: ModelSpec, data: Mapping[str, bytes], attempt: _Attempt
+) -> LoadedGraphs:
     graphs, tunings, inputs = {}, {}, dict[str, Shape]()
     for name, filename in spec.graphs.items():
         # A folder's own config was confined as it was read. An overlay may name any decoder: it is the caller's.
         file = read_graph(folder, filename, data.get(filename), confined=name != DECODER)
         limit = _position_limit(file, spec, model_id) if name == DECODER else None
-        graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, why_not_tune)
-        inputs = file.facts.inputs | inputs
+        graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt)
+        inputs, spec = file.facts.inputs | inputs, avoid_wrong_kernels(spec, file.graph)
     used = {*spec.graphs.values(), *(filename for graph in graphs.values() for filename in graph.external)}
     if unused := sorted(data.keys() - used):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
 
+    tuning = tunings.get(DECODER, Tuning())
     try:
         core = _core.Model(spec, graphs)
     except (ModelError, OrtException) as error:
+        if tuning.pages_on_device:
+            raise _PagingFailed(" ".join(str(error).split())) from None
         raise type(error)(f"cannot load {folder.path / filename}: {error}") from None
     features = inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
-    return LoadedGraphs(core, tunings.get(DECODER, Tuning()).program, explain(list(tunings.values())), features)
+    return LoadedGraphs(core, tuning, explain(list(tunings.values())), features)
 
 
 def _prepare_graph(
-    file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes], limit: PositionLimit | None, why_not_tune: str | None
+    file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes], limit: PositionLimit | None, attempt: _Attempt
 ) -> tuple[PreparedGraph, Tuning]:
     facts, graph = file.facts, data.get(file.filename)
     external = {filename: data[filename] for filename in facts.external_sizes if filename in data}
@@ -90,9 +135,17 @@ def _prepare_graph(
     if any([not external and follow_links(file), keep_whole_caches(file), on_webgpu and widen_empty_defaults(file)]):
         graph = file.model.SerializeToString()
 
+    keep_all_logit_rows(file)  # Such a graph is either rewritten or refused.
     interface = _interface(spec)
-    obstacle = why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
-    tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, interface)
+    obstacle = attempt.why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
+    if attempt.on_device:
+        tuning = tune(file, replace(interface, on_device=True, may_page=interface.may_page and not obstacle))
+        tuning = replace(tuning, obstacle=obstacle or tuning.obstacle)
+    else:
+        tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, interface)
+    if facts.is_paged and not tuning.pages_on_device:
+        cause = tuning.obstacle if spec.session.providers else "it is being loaded on the CPU"
+        raise ModelError(f"cannot load {file.path}: its paged attention needs the tuned path on a GPU, but {cause}")
     prepared = PreparedGraph(
         path=os.fsencode(file.path),
         data=tuning.graph or graph or b"",
@@ -102,6 +155,8 @@ def _prepare_graph(
         cache_in_place=facts.cache_in_place,
         scales_per_run=facts.scales_per_run,
         shares_conditioning=tuning.shares_cross_cache,
+        pages_on_device=tuning.pages_on_device,
+        captures_steps=attempt.captures,
         rotary_switch_length=facts.rotary_switch_length,
         position_limit=limit,
     )

@@ -1,4 +1,4 @@
-"""The compiler that puts a graph on ortgen's CPU kernels: canonicalise, lower, emit. Files stay standard ONNX."""
+"""The compiler that rewrites a graph for our CPU kernels or for a device: canonicalise, lower, emit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,11 @@ from ortgen.graph.graph_file import GraphFile
 from ortgen.tuning.canonical import canonicalise
 from ortgen.tuning.cross_cache import share_cross_cache
 from ortgen.tuning.emit import emit_graph, emit_program
+from ortgen.tuning.emit_device import emit_device_graph
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.logit_rows import select_logit_rows
 from ortgen.tuning.lowering import lower
+from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.products import Linear
 
 __all__ = ["Interface", "Tuning", "explain", "tune"]
@@ -27,10 +29,13 @@ class Tuning:
     products: int = 0
     selects_logit_rows: bool = False
     shares_cross_cache: bool = False
+    pages_on_device: bool = False
 
 
 def tune(file: GraphFile, interface: Interface) -> Tuning:
     """Rewrite as much of `file` as is understood. Its external data must be checked. A rewrite uses `file` up."""
+    if interface.on_device:
+        return _tune_for_device(file, interface)
     has_kernels = _core.instruction_sets() != ["portable"]
     if interface.may_page and not has_kernels:
         return Tuning(obstacle="this CPU has neither AVX2 nor NEON dot products")
@@ -48,6 +53,19 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
     linears = [item for region in regions for item in region.operations.values() if isinstance(item, Linear)]
     products = sum(2 if linear.multiplier else 1 for linear in linears)
     return Tuning(emit_graph(file, regions, interface, paged=paged), program, obstacle, products, selects, shares)
+
+
+def _tune_for_device(file: GraphFile, interface: Interface) -> Tuning:
+    operations, obstacle = canonicalise(file, interface) if interface.may_page else ({}, "its cache cannot be paged")
+    if interface.may_page and not obstacle:
+        try:
+            return Tuning(emit_device_graph(file, operations, interface), pages_on_device=True)
+        except Unsupported as error:
+            obstacle = str(error)
+    if not (interface.may_select_logit_rows and select_logit_rows(file, interface, {})):
+        return Tuning(obstacle=obstacle)
+    file.graph.commit()
+    return Tuning(file.model.SerializeToString(), obstacle=obstacle, selects_logit_rows=True)
 
 
 def explain(tunings: Sequence[Tuning]) -> str:

@@ -43,11 +43,12 @@ def _translate(found: Translation, node: NodeProto, is_embedding: bool) -> None:
 
 
 def _interface_obstacle(graph: Graph, interface: Interface) -> str:
-    layers = [node for node in graph.nodes if node.op_type == "GroupQueryAttention"]
+    layers = [node for node in graph.nodes if node.op_type in attention.LAYERS]
     if not layers:
         return "the graph does not use GroupQueryAttention"
     known = {interface.input_ids, interface.attention_mask, interface.position_ids, interface.logits}
     known.update(name for node in layers for name in (*node.input[3:5], *node.output[1:3]))
+    known.update(name for node in layers if node.op_type == "PagedAttention" for name in node.input[5:])
     extra = [value.name for value in (*graph.proto.input, *graph.proto.output) if value.name not in known]
     return f"the graph has an extra input or output, {extra[0]!r}" if extra else ""
 

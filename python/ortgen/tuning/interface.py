@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ortgen.graph.onnx_messages import TensorProto
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -18,3 +20,11 @@ class Interface:
     """The graph may take `ortgen.logit_rows`, and give logits as [rows, vocab_size]."""
     may_share_cross_cache: bool = False
     """The graph may take one cross-attention cache for all the rows of a batch."""
+    on_device: bool = False
+    """A device's provider runs every operation, so the limits of our kernels do not apply."""
+
+    @property
+    def float_types(self) -> tuple[int, ...]:
+        """The types that activations and their constants may have."""
+        halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16) if self.on_device else ()
+        return (TensorProto.FLOAT, *halves)

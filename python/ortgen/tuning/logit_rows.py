@@ -8,7 +8,7 @@ from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, constant_shape, find_constant
 from ortgen.tuning.operations.base import Input, Operations
 
-# Indices into the flattened [batch, sequence] positions. The stock decoder feeds it, and reads logits as [rows, vocab].
+# Indices into the flattened [batch, sequence] positions. The dense decoder feeds it, and reads logits as [rows, vocab].
 _LOGIT_ROWS = declare("ortgen.logit_rows", TensorProto.INT64, [None])
 _SELECTED = "ortgen.selected"
 

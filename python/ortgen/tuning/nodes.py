@@ -39,11 +39,12 @@ def find_constant(file: GraphFile, name: str) -> Constant | None:
     return found if found and not found.replaceable else None
 
 
-def constant(file: GraphFile, name: str, data_type: int | None = TensorProto.FLOAT) -> Constant:
-    """The constant called `name`, which must be of `data_type` unless that is None."""
+def constant(file: GraphFile, name: str, *data_types: int) -> Constant:
+    """The constant called `name`. If types are given, it must be of one of them."""
     found = find_constant(file, name)
-    if found is None or data_type not in (None, found.proto.data_type):
-        raise Unsupported(f"{name!r} is not a {'' if data_type is None else f'{numpy_type(data_type)} '}constant")
+    if found is None or (data_types and found.proto.data_type not in data_types):
+        kind = f"{numpy_type(data_types[0])} " if len(data_types) == 1 else ""
+        raise Unsupported(f"{name!r} is not a {kind}constant")
     return found
 
 
@@ -57,7 +58,7 @@ def integers(file: GraphFile, name: str) -> list[int]:
 def constant_shape(file: GraphFile, name: str) -> list[int]:
     """The shape of a constant, or of one that is reshaped."""
     node = file.graph.producer(name, "Reshape")
-    dims = list(constant(file, name if node is None else node.input[0], None).proto.dims)
+    dims = list(constant(file, name if node is None else node.input[0]).proto.dims)
     shape = dims if node is None else integers(file, inputs(node, 2)[1])
     if shape.count(-1) == 1 and 0 not in shape:
         shape[shape.index(-1)] = math.prod(dims) // -math.prod(shape)

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
 from ortgen.config.settings import Settings
-from ortgen.config.spec import ENCODER, ModelSpec, SessionSpec, TensorNames, TokenIds
+from ortgen.config.spec import ENCODER, ModelSpec, ProviderSpec, SessionSpec, TensorNames, TokenIds
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.loading.locate import ModelSource, find_export
 from ortgen.model.encoders.classes import Classes, read_classes
@@ -19,6 +19,7 @@ from ortgen.model.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
 from ortgen.model.encoders.tokenizer import EncoderTokenizer
 from ortgen.model.preparation import load_graphs
 from ortgen.runtime.library import load_runtime
+from ortgen.runtime.providers import choose_providers
 from ortgen.sources.folder import ModelFolder
 
 COMPANIONS = (
@@ -39,6 +40,7 @@ class LoadedEncoder:
     """A model that is ready to run."""
 
     graph: _core.TextEncoder
+    device_type: str
     path: Path
     tokenizer: EncoderTokenizer
     head: Recipe | Classes
@@ -62,15 +64,18 @@ class LoadedEncoder:
             ) from None
 
 
-def load_encoder(spec: ModelSource, precision: str | None, threads: int, spin: bool) -> LoadedEncoder:
+def load_encoder(
+    spec: ModelSource, precision: str | None, threads: int, spin: bool, device: str | None
+) -> LoadedEncoder:
     """Fetch a model if need be, check its files and make its session."""
     load_runtime()
+    providers = [ProviderSpec(name, entry[name], {}) for entry in choose_providers([], device) for name in entry]
     folder, filename = find_export(spec, precision, COMPANIONS)
     path = folder.file(filename)
     config = Settings.read(folder, "config.json", optional=True)
     tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename))
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
-    session = SessionSpec(threads, _session_options(spin))
+    session = SessionSpec(threads, _session_options(spin), providers)
     model_spec = ModelSpec({ENCODER: filename}, session, _TENSOR_NAMES, TokenIds(pad=tokenizer.pad_id))
     model = load_graphs(os.fspath(spec), folder, model_spec, {}, "an encoder runs as it was exported").core
     try:
@@ -86,7 +91,7 @@ def load_encoder(spec: ModelSource, precision: str | None, threads: int, spin: b
     if length <= len(tokenizer.frame):
         file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
         raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
-    return LoadedEncoder(graph, path, tokenizer, head, length, limit)
+    return LoadedEncoder(graph, model.device_type, path, tokenizer, head, length, limit)
 
 
 def _tokenizer_folder(folder: ModelFolder, graph: str) -> ModelFolder:

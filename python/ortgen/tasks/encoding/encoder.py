@@ -27,6 +27,7 @@ class Encoder:
     - `spin` lets the threads busy-wait between a run's operators. They sleep between runs either way.
     - `max_length` is the most tokens read of a text, whose end is dropped. The default is the model's own limit.
     - `precision` picks among an export's variants, such as "int8" for `onnx/model_quantized.onnx`.
+    - `device` is as for `Model`. The default is the CPU.
     """
 
     def __init__(
@@ -37,8 +38,9 @@ class Encoder:
         spin: bool = True,
         max_length: int | None = None,
         precision: str | None = None,
+        device: str | None = None,
     ) -> None:
-        self._runner = EncoderRunner(spec, threads, spin, max_length, precision)
+        self._runner = EncoderRunner(spec, threads, spin, max_length, precision, device)
 
     def __repr__(self) -> str:
         return f"Encoder({self._runner.id!r})"
@@ -47,6 +49,11 @@ class Encoder:
     def id(self) -> str:
         """The model's name: the path or hub name that was given."""
         return self._runner.id
+
+    @property
+    def device_type(self) -> str:
+        """Where it runs, as for `Model`."""
+        return self._runner.model.device_type
 
     @property
     def max_length(self) -> int:

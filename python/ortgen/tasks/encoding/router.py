@@ -52,6 +52,7 @@ class Router:
         spin: bool = False,
         max_length: int | None = None,
         precision: str | None = None,
+        device: str | None = None,
     ) -> None:
         examples = None if routes is None else _list_examples(routes)
         self._threshold = _check_threshold(threshold, least=0 if examples is None else -1)
@@ -61,7 +62,7 @@ class Router:
                 f"not {type(admission).__name__}"
             )
         self._admission: Admission = admission or contextlib.nullcontext
-        self._encoder = encoder = EncoderRunner(spec, threads, spin, max_length, precision)
+        self._encoder = encoder = EncoderRunner(spec, threads, spin, max_length, precision, device)
         if max_length is None:
             encoder.limit_to(min(encoder.max_length, _DEFAULT_MAX_LENGTH))
 

@@ -17,22 +17,32 @@ from ortgen.tasks.encoding.pooling import Floats, to_embeddings, to_probabilitie
 
 # Enough rows to keep the matrix products busy, and few enough for the activations to stay in the cache.
 _BATCH_TOKENS_PER_THREAD = 256
+# A GPU needs thousands of tokens a run to be kept busy.
+_BATCH_TOKENS_ON_A_DEVICE = 8192
 
 
 class EncoderRunner:
     """The arguments and attributes are `Encoder`'s."""
 
     def __init__(
-        self, spec: ModelSource, threads: int | None, spin: bool, max_length: int | None, precision: str | None
+        self,
+        spec: ModelSource,
+        threads: int | None,
+        spin: bool,
+        max_length: int | None,
+        precision: str | None,
+        device: str | None,
     ) -> None:
         threads = default_threads() if threads is None else thread_count(threads)
         if not isinstance(spin, bool):
             raise ArgumentError(f"spin must be True or False, not {spin!r}")
-        self.model = model = load_encoder(spec, precision, threads, spin)
+        self.model = model = load_encoder(spec, precision, threads, spin, device)
         self.id = os.fspath(spec)
         self.dimensions = model.head.width if isinstance(model.head, Recipe) else None
         self.classes = model.head.names if isinstance(model.head, Classes) else ()
-        self._batch_tokens = _BATCH_TOKENS_PER_THREAD * threads
+        self._batch_tokens = (
+            _BATCH_TOKENS_PER_THREAD * threads if model.device_type == "CPU" else _BATCH_TOKENS_ON_A_DEVICE
+        )
         self.limit_to(model.default_length if max_length is None else max_length)
 
     def require_embeddings(self) -> int:

@@ -13,7 +13,7 @@ from ortgen import _core
 from ortgen._arguments import count
 from ortgen._errors import ArgumentError
 from ortgen.loading import ModelSource, is_present
-from ortgen.model.engine import KV_CACHE_BYTES, MAX_BATCH_SIZE, MAX_SCHEDULED_TOKENS
+from ortgen.model.engine import default_limits
 from ortgen.model.loaded import LoadedModel
 from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
@@ -63,7 +63,7 @@ class Pipeline:
         self._tokenizer_spec = tokenizer
         self._lookup = lookup
         self._draft = draft
-        self._kv_cache_bytes = KV_CACHE_BYTES if kv_cache_bytes is None else kv_cache_bytes
+        self._kv_cache_bytes = kv_cache_bytes
         self._fork_guard, self._loading = _core.ForkGuard(), threading.RLock()
         self._batcher: Batcher | None = None
 
@@ -139,8 +139,10 @@ class Pipeline:
             return self._batcher
 
     def _create_engine(self, model: LoadedModel) -> _core.Engine:
-        budget = count("kv_cache_bytes", self._kv_cache_bytes)
-        engine = _core.Engine(model.core, MAX_BATCH_SIZE, MAX_SCHEDULED_TOKENS, budget, prefix_cache=True)
+        rows, tokens, budget = default_limits(model)
+        if self._kv_cache_bytes is not None:
+            budget = count("kv_cache_bytes", self._kv_cache_bytes)
+        engine = _core.Engine(model.core, rows, tokens, budget, prefix_cache=True)
         draft = LoadedModel(self._draft, **self._model_options).core if self._draft else None
         lookup = model.is_exact if self._lookup is None else self._lookup
         speculation = model.new_params()

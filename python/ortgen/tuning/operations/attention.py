@@ -7,7 +7,7 @@ from ortgen.graph.graph import KEEPS_VALUES, Constant
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.graph.rotary import TableChoice, table_choice
-from ortgen.tuning.nodes import Unsupported, attributes, constant, describe, inputs, integers
+from ortgen.tuning.nodes import Unsupported, attributes, describe, find_constant, inputs, integers
 from ortgen.tuning.operations.base import Operation, Spelling, Translation
 
 
@@ -34,6 +34,9 @@ class Attention(Operation):
     rotary: tuple[RotaryTable, ...]
     interleaved: bool
     half_cache: bool = False
+    head_norms: tuple[str, ...] = ()
+    """The names of RMS norm weights for each head of the queries and the keys. Only a device takes them."""
+    head_norm_epsilon: float = 0
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,25 @@ class _Rotated(Operation):
     has_kernel: ClassVar[bool] = False
 
 
-def _read_attention(found: Translation, node: NodeProto) -> None:
+def _read_grouped(found: Translation, node: NodeProto) -> None:
     file, mask = found.file, found.interface.attention_mask
-    query, key, value, _, _, last_positions, total_length, cos, sin = inputs(node, 9)
+    last_positions, total_length, cos, sin, *more = inputs(node, 16 if found.interface.on_device else 9)[5:]
+    if any(more[:5]):
+        raise Unsupported(f"{describe(node)} is not plain causal attention")
+    if not (_is_last_position(file, last_positions, mask) and _is_mask_width(file, total_length, mask)):
+        raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
+    _define_attention(found, node, cos, sin, more[5:])
+
+
+def _read_paged(found: Translation, node: NodeProto) -> None:
+    ends, pasts, blocks, cos, sin, *more, _ = inputs(node, 17)[5:]
+    if any(more[:2] + more[4:]) or not {ends, pasts, blocks} <= found.file.facts.inputs.keys():
+        raise Unsupported(f"{describe(node)} is not plain causal attention")
+    _define_attention(found, node, cos, sin, more[2:4])
+
+
+def _define_attention(found: Translation, node: NodeProto, cos: str, sin: str, head_norms: list[str]) -> None:
+    query, key, value = node.input[:3]
     form = attributes(
         node,
         num_heads=0,
@@ -64,14 +83,13 @@ def _read_attention(found: Translation, node: NodeProto) -> None:
         do_rotary=0,
         rotary_interleaved=0,
         smooth_softmax=0,
+        qk_norm_epsilon=1e-6,
     )
     heads, kv_heads = form["num_heads"], form["kv_num_heads"]
     if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
         raise Unsupported(f"{describe(node)} is not plain causal attention")
     if not {form["do_rotary"], form["rotary_interleaved"]} <= {0, 1} or form["softcap"] < 0:
         raise Unsupported(f"{describe(node)} has a rotary switch or a softcap that is out of range")
-    if not (_is_last_position(file, last_positions, mask) and _is_mask_width(file, total_length, mask)):
-        raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
 
     packed = not (key or value)
     reads, rotations = zip(
@@ -82,13 +100,15 @@ def _read_attention(found: Translation, node: NodeProto) -> None:
     if size == 0 or [found.width(name) for name in reads] != [count * size for count in counts]:
         raise Unsupported(f"the inputs of {describe(node)} are not whole heads")
 
-    tables = _rotary_tables(file, cos, sin, mask) if form["do_rotary"] else ()
+    tables = _rotary_tables(found, cos, sin) if form["do_rotary"] else ()
     interleaved = bool(form["rotary_interleaved"])
     if any(rotations):
         rotation = rotations[0]
         if not rotation or rotations[1:] != (rotation, None) or tables or rotation.head_size != size:
             raise Unsupported(f"{describe(node)} does not get its queries and keys rotated once, and alike")
         tables, interleaved = rotation.tables, rotation.interleaved
+    if any(head_norms) and (any(rotations) or not all(find_constant(found.file, name) for name in head_norms)):
+        raise Unsupported(f"{describe(node)} does not normalise its heads by constants, before rotating them")
     attention = Attention(
         heads * size,
         reads,
@@ -100,6 +120,8 @@ def _read_attention(found: Translation, node: NodeProto) -> None:
         window=max(form["local_window_size"], 0),
         rotary=tables,
         interleaved=interleaved,
+        head_norms=tuple(filter(None, head_norms)),
+        head_norm_epsilon=form["qk_norm_epsilon"],
     )
     found.define(node.output[0], attention)
 
@@ -117,7 +139,7 @@ def _read_rotation(found: Translation, node: NodeProto) -> None:
     form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
     if node.domain != "com.microsoft" or file.graph.source(positions, *KEEPS_VALUES) != names.position_ids:
         raise Unsupported(f"{describe(node)} does not rotate by {names.position_ids!r}")
-    tables = _rotary_tables(file, cos, sin, names.attention_mask)
+    tables = _rotary_tables(found, cos, sin)
     rotated = 2 * tables[0].pairs
     head_size = width // max(form["num_heads"], 1) if form["rotary_embedding_dim"] else rotated
     plain = form["scale"] == 1 and not form["is_packed_batching"] and form["interleaved"] in (0, 1)
@@ -151,14 +173,18 @@ def _is_mask_width(file: GraphFile, name: str, mask: str) -> bool:
     return shape is not None and not shape.attribute and file.graph.source(shape.input[0], "Cast") == mask
 
 
-def _rotary_tables(file: GraphFile, cos: str, sin: str, mask: str) -> tuple[RotaryTable, ...]:
+def _rotary_tables(found: Translation, cos: str, sin: str) -> tuple[RotaryTable, ...]:
+    file, mask = found.file, found.interface.attention_mask
+
     def table(cosines: Constant, sines: Constant, above_length: int = 0) -> RotaryTable:
         if len(cosines.proto.dims) != 2 or cosines.proto.dims != sines.proto.dims:
             raise Unsupported(f"the rotary tables {cos!r} and {sin!r} are not matrices of one shape")
         return RotaryTable(cosines, sines, cosines.proto.dims[1], above_length)
 
     if (cosines := table_choice(file.graph, cos)) is None:
-        return (table(constant(file, cos), constant(file, sin)),)
+        return (table(found.floats(cos), found.floats(sin)),)
+    if found.interface.on_device:
+        raise Unsupported("its rotary tables depend on the length")
     sines = table_choice(file.graph, sin)
     if sines is None or sines.node is not cosines.node or not _is_mask_width(file, cosines.length, mask):
         raise Unsupported(f"{describe(cosines.node)} does not choose rotary tables by length")
@@ -175,4 +201,6 @@ def _is_between_two(choice: TableChoice) -> bool:
     return len(choice.short) == len(choice.long) == 1 and all(usable)
 
 
-SPELLINGS: dict[str, Spelling] = {"GroupQueryAttention": _read_attention, "RotaryEmbedding": _read_rotation}
+LAYERS: dict[str, Spelling] = {"GroupQueryAttention": _read_grouped, "PagedAttention": _read_paged}
+"""Both take the cache as inputs 3 and 4, and give it as outputs 1 and 2."""
+SPELLINGS: dict[str, Spelling] = LAYERS | {"RotaryEmbedding": _read_rotation}

@@ -16,12 +16,12 @@ from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, constant
 
 TOKENS = "ortgen.tokens"
-"""The rows of a value that comes from an embedding, whose tensor is [batch, sequence, width]."""
+"""The rows of a value that comes from an embedding, whose tensor is [batch, sequence, width] or [tokens, width]."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """Makes one float32 [rows, width] matrix, a value, from the values that `reads` names."""
+    """Makes one [rows, width] matrix, a value, from the values that `reads` names."""
 
     width: int
     reads: tuple[str, ...]
@@ -70,6 +70,7 @@ class Translation:
         self.file = file
         self.interface = interface
         self.operations: Operations = {}
+        self.rank = 2 if len(file.facts.inputs.get(interface.input_ids, ())) == 1 else 3  # Of a value with TOKENS.
         # TOKENS, or the Input that a value descends from. Values with the same rows differ only in their last axis.
         self.rows: dict[str, str] = {}
         self.head_sizes: dict[str, int] = {}  # Of the values whose tensors are reshaped to one head a row.
@@ -94,10 +95,14 @@ class Translation:
     def width(self, name: str) -> int:
         return self.operations[self.value(name, per_head=True)].width
 
+    def floats(self, name: str) -> Constant:
+        """The constant `name`, if it is of a type that activations may have."""
+        return constant(self.file, name, *self.interface.float_types)
+
     def row(self, name: str, width: int, beside: str) -> ConstantRow:
         """The constant `name`, if it broadcasts against the value `beside` as one row, without raising its rank."""
-        source = constant(self.file, name)
-        dims, rank = source.proto.dims, 3 if self.rows[beside] == TOKENS else 1
+        source = self.floats(name)
+        dims, rank = source.proto.dims, self.rank if self.rows[beside] == TOKENS else 1
         if len(dims) > rank or math.prod(dims) not in (1, width) or math.prod(dims) not in (1, *dims[-1:]):
             raise Unsupported(f"{name!r} is neither a scalar nor a row of {width}")
         return ConstantRow(source, width)

@@ -117,7 +117,9 @@ def _read_reshape(found: Translation, node: NodeProto) -> None:
     width = found.width(found.value(source, per_token=True, per_head=True))
     target = integers(found.file, shape)
     size = target[-1] if target else 0
-    leading = ([0, -1], [0, 0]) if size == width else ([0, -1], [0, 0, -1], [0, 0, width // max(size, 1)])
+    kept = [0] * (found.rank - 1)
+    merged = [*kept[1:], -1]
+    leading = (merged, kept) if size == width else (merged, [*kept, -1], [*kept, width // max(size, 1)])
     if attributes(node, allowzero=0)["allowzero"] or size < 1 or width % size or target[:-1] not in leading:
         raise Unsupported(f"{describe(node)} does more than split or join heads")
     found.define(node.output[0], Copy(width, (source,)))
@@ -126,7 +128,7 @@ def _read_reshape(found: Translation, node: NodeProto) -> None:
 
 
 def _read_copy(found: Translation, node: NodeProto) -> None:
-    if attributes(node, to=TensorProto.FLOAT, saturate=1)["to"] != TensorProto.FLOAT:
+    if attributes(node, to=TensorProto.FLOAT, saturate=1)["to"] not in found.interface.float_types:
         raise Unsupported(f"{describe(node)} leaves float32")
     source = found.value(node.input[0])
     found.define(node.output[0], Copy(found.width(source), (source,)))
@@ -137,7 +139,7 @@ def _read_split(found: Translation, node: NodeProto) -> None:
     count, width = len(node.output), found.width(found.value(source, per_token=True))
     widths = integers(found.file, sizes) if sizes else [width // count] * count
     axis = attributes(node, axis=0, num_outputs=0)["axis"]
-    if axis not in (-1, 2) or len(widths) != count or min(widths) < 1 or sum(widths) != width:
+    if axis not in (-1, found.rank - 1) or len(widths) != count or min(widths) < 1 or sum(widths) != width:
         raise Unsupported(f"{describe(node)} does not split the last axis")
     for index, name in enumerate(node.output):
         if name:

@@ -1,7 +1,7 @@
-"""A real device: ONNX Runtime's WebGPU provider. docs/devices.md says how to run it without a GPU."""
+"""The dense path on a real device, which float32 graphs take."""
 
-import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -11,11 +11,14 @@ import ortgen as og
 from ortgen.api.devices import available_devices
 from support import exports
 from support.checkpoints import VOCAB_SIZE
+from support.devices import DEVICE, needs_device
 from support.generation import greedy, run, start
 from support.lora import add_lora_inputs, write_adapter
 from support.seam import Seam, bytes_copied
 
-pytestmark = pytest.mark.skipif("VK_DRIVER_FILES" not in os.environ, reason="VK_DRIVER_FILES names no Vulkan driver")
+pytestmark = needs_device
+# CUDA has no float32 attention, and so leaves it, with its cache, to the CPU.
+webgpu_only = pytest.mark.skipif(DEVICE != "webgpu", reason="it needs WebGPU")
 
 PROMPT = [11, 50, 123, 7, 200]
 LOGITS_ROW = VOCAB_SIZE * 4
@@ -23,7 +26,7 @@ LOGITS_ROW = VOCAB_SIZE * 4
 
 @pytest.fixture(scope="module")
 def model(tiny_fp32):
-    return og.Model(tiny_fp32, device="webgpu", threads=1)
+    return og.Model(tiny_fp32, device=DEVICE, threads=1)
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +62,14 @@ def log():
 
 
 def test_the_probes_find_it(tiny_fp32):
-    assert og.is_webgpu_available()
-    assert "webgpu" in available_devices()
+    assert getattr(og, f"is_{DEVICE}_available")()
+    assert DEVICE in available_devices()
     assert og.Model(tiny_fp32, device="auto").device_type != "CPU"
 
 
 def test_it_gives_the_cpus_tokens(model, tiny_oracle):
-    assert (model.device_type, model.info.tuned) == ("WebGPU", False)
+    assert (model.device_type.lower(), model.info.tuned) == (DEVICE, False)
+    assert model.info.reason == "its activations are not float16 or bfloat16"
     assert greedy(model, PROMPT, 12) == tiny_oracle.greedy(PROMPT, 12)
 
 
@@ -83,7 +87,7 @@ def test_only_the_logits_that_are_read_reach_the_host(model):
         copied = bytes_copied(lambda: run(generators[0], 1))
         assert copied["to_host"] == LOGITS_ROW
     assert copied["within"] == LOGITS_ROW
-    assert copied["to_device"] == 8 * (85 + 1) + 12  # The mask and one id as int64, and the ends of the logits' copy.
+    assert copied["to_device"] == 8 * (85 + 2) + 12  # The mask, an id and a row as int64; the ends of the logits' copy.
 
 
 def test_moving_the_cache_stays_on_the_device(model, tiny_oracle):
@@ -97,9 +101,37 @@ def test_batches_forks_and_rewinds(model, tiny_oracle):
     Seam(model, tiny_oracle.logits).wander(25)
 
 
+def test_prompts_of_different_lengths_share_a_run(model, tiny_oracle):
+    seam = Seam(model, tiny_oracle.logits)
+
+    def runs(lengths):
+        batch = [seam.new() for _ in lengths]
+        count = bytes_copied(lambda: seam.feed([(row, n, 1) for row, n in zip(batch, lengths, strict=True)]))["runs"]
+        seam.step(batch)
+        return count
+
+    assert runs([3, 14, 1, 9]) == runs([14])
+
+
+def test_four_threads(model, tiny_oracle):
+    prompts = [[seed, *PROMPT] for seed in range(10, 18)]
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda prompt: greedy(model, prompt, 6), prompts))
+    assert replies == [tiny_oracle.greedy(prompt, 6) for prompt in prompts]
+
+
+@webgpu_only
+def test_attention_on_the_cpu_is_reported(tiny_fp32):
+    config = og.Config(tiny_fp32)
+    config.set_provider_option("webgpu", "forceCpuNodeNames", "/layers.0/attention/GroupQueryAttention")
+    with pytest.warns(UserWarning, match="leaves GroupQueryAttention .* to the CPU.*float16") as caught:
+        og.Model(config, threads=1)
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize("variant", ["float16", "no_cache"])
 def test_other_exports(tmp_path, variant):
-    model = og.Model(exports.write_export(tmp_path, variant), device="webgpu", threads=1)
+    model = og.Model(exports.write_export(tmp_path, variant), device=DEVICE, threads=1)
     Seam(model, exports.reference_logits, tolerance=2e-2).wander(12)
 
 
@@ -112,7 +144,7 @@ def test_the_cache_can_be_read(model, tiny_fp32):
 
 def test_an_adapter_applies(tiny_fp32, tiny_checkpoint, tmp_path):
     oracle = write_adapter(tmp_path / "a.onnx_adapter", tiny_checkpoint, seed=0)
-    model = og.Model(add_lora_inputs(tiny_fp32, tmp_path / "model"), device="webgpu", threads=1)
+    model = og.Model(add_lora_inputs(tiny_fp32, tmp_path / "model"), device=DEVICE, threads=1)
     adapters = og.Adapters(model)
     adapters.load(tmp_path / "a.onnx_adapter", "a")
     generator = start(model, PROMPT)
@@ -120,6 +152,7 @@ def test_an_adapter_applies(tiny_fp32, tiny_checkpoint, tmp_path):
     assert run(generator, 4) == oracle.greedy(PROMPT, 4)
 
 
+@webgpu_only
 @pytest.mark.parametrize("asked_by", ["generator", "config"])
 def test_captured_steps_have_fixed_shapes_and_the_same_logits(capturable, tiny_oracle, log, asked_by):
     config = og.Config(capturable)
@@ -141,6 +174,7 @@ def test_captured_steps_have_fixed_shapes_and_the_same_logits(capturable, tiny_o
     assert not [entry for entry in log if "graph capture is off" in entry]
 
 
+@webgpu_only
 def test_a_graph_that_cannot_be_captured_runs_plainly(model, tiny_oracle, log):
     params = og.GeneratorParams(model)
     params.try_use_cuda_graph_with_max_batch_size(1)
@@ -150,6 +184,7 @@ def test_a_graph_that_cannot_be_captured_runs_plainly(model, tiny_oracle, log):
     assert sum("graph capture is off" in entry for entry in log) == 1
 
 
+@webgpu_only
 def test_a_device_that_is_not_there_is_an_error(tiny_fp32):
     with pytest.raises(og.ModelError, match="device 7 of the WebGpu provider"):
         og.Model(tiny_fp32, device="webgpu:7")
@@ -160,6 +195,7 @@ def test_a_device_that_is_not_there_is_an_error(tiny_fp32):
         og.Model(config)
 
 
+@webgpu_only
 def test_a_library_in_use_cannot_be_unregistered(model):
     with pytest.raises(RuntimeError, match="while a model on a device"):
         og.unregister_execution_provider_library("ortgen.webgpu")

@@ -1,4 +1,4 @@
-// On some GPUs and drivers, ONNX Runtime's WebGPU attention is silently wrong for a pass of 32 tokens or more.
+// A provider can be silently wrong on one GPU or driver. These checks compute the same logits in two ways.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +6,13 @@
 #include <functional>
 #include <span>
 
-#include "runtime/roaming_array.h"
+#include "model/decoder.h"
 
 namespace ortgen {
 
-// Passes this short take another shader.
+class Model;
+
+// On some drivers, WebGPU's GroupQueryAttention is wrong for a pass of 32 tokens or more. These take another shader.
 inline constexpr size_t kSafePassTokens = 16;
 
 // Feeds a new sequence at most `pass_tokens` at a time, and returns the logits of its last positions.
@@ -18,5 +20,9 @@ using Prefill = std::function<RoamingArray<float>(std::span<const int32_t> token
 
 // Whether a prompt gives the same logits in one pass as in short ones, up to rounding.
 bool long_passes_are_right(const Prefill& prefill, size_t vocab_size);
+
+// Throws ModelError unless one long pass agrees with short passes, a fork and a batch of decode steps, and each
+// shortlist with its row.
+void check_paged_device(Decoder& decoder, const Model& model);
 
 }  // namespace ortgen

@@ -1,0 +1,42 @@
+// One pass as the tensors that a graph from ortgen/tuning/emit_device.py takes and gives.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "decoders/paged/backend.h"
+#include "runtime/session.h"
+
+namespace ortgen {
+
+inline const std::string kLogitsOutput = "ortgen.logits";        // float32 [logit rows, vocabulary]
+inline const std::string kShortlistOutput = "ortgen.shortlist";  // float32 [logit rows, 2 * size + 1]
+inline const std::string kBoundsInput = "ortgen.bounds";         // PagedAttention's attention_metadata, on the host.
+
+struct PassShape {
+  size_t rows;    // At least the number of feeds. The others are fillers of one token.
+  size_t blocks;  // The width of the block table.
+
+  auto operator<=>(const PassShape&) const = default;
+};
+
+struct DevicePass {
+  struct Input {
+    const std::string* name;
+    HostTensor tensor;
+  };
+
+  // No sequence is longer than `positions`.
+  DevicePass(const Session& session, std::span<const Feed> feeds, std::span<const BlockTable> tables, PassShape shape,
+             size_t positions);
+
+  // `shortlists` is the graph's output.
+  Logits results(const HostTensor& shortlists, Buffer logits, size_t vocab_size) const;
+
+  std::vector<Input> inputs;
+  HostTensor bounds;
+  size_t graph_rows;                // Of the graph's outputs.
+  std::vector<float> temperatures;  // Of their first rows, which are those that the feeds asked for.
+};
+
+}  // namespace ortgen

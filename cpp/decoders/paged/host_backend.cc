@@ -1,0 +1,115 @@
+#include "decoders/paged/host_backend.h"
+
+#include <cstring>
+
+#include "model/graph_call.h"
+#include "ops/batch_plan.h"
+#include "ops/mapped_memory.h"
+#include "ops/tuned_program.h"
+#include "runtime/errors.h"
+
+namespace ortgen {
+namespace {
+
+using kernels::kPageTokens;
+
+// An idle pool larger than this goes back to the operating system.
+constexpr size_t kIdleBytes = size_t{32} << 20;
+
+class HostBackend final : public PagedBackend {
+ public:
+  HostBackend(Session& session, const TunedProgram& program, const ModelSpec& spec)
+      : session_(session), program_(program), spec_(spec) {}
+
+  CacheCosts costs() const override { return {program_.block_bytes() / kPageTokens, kPageTokens}; }
+  bool grows_slowly() const override { return false; }
+
+  void grow(size_t blocks) override {
+    memory_.grow_to(blocks * program_.block_bytes());
+    blocks_ = blocks;
+  }
+
+  bool release() noexcept override {
+    if (memory_.size() <= kIdleBytes) return false;
+    memory_.release();
+    return true;
+  }
+
+  void copy(std::span<const BlockCopy> copies) override {
+    for (const BlockCopy& copy : copies) std::memcpy(block(copy.to), block(copy.from), program_.block_bytes());
+  }
+
+  HostTensor read(size_t layer, CachePart part, BlockTable blocks, size_t length) override {
+    const auto& layers = program_.layer_caches();
+    if (layer >= layers.size()) throw ArgumentError("there is no layer ", layer, " among ", layers.size());
+    const LayerCache& cache = layers[layer];
+    const size_t size = cache.format.head_size;
+    HostTensor tensor = HostTensor::zeros(
+        cache.format.half ? ElementType::kFloat16 : ElementType::kFloat32,
+        {static_cast<int64_t>(cache.kv_heads), static_cast<int64_t>(length), static_cast<int64_t>(size)});
+    const size_t bytes = element_size(tensor.type);
+    std::byte* next = tensor.bytes.data();
+    for (size_t head = 0; head < cache.kv_heads; ++head) {
+      for (size_t position = 0; position < length; ++position) {
+        const std::byte* page = block(blocks[position / kPageTokens]) + cache.page_offset(head);
+        const size_t slot = position % kPageTokens;
+        for (size_t i = 0; i < size; ++i, next += bytes) {
+          const size_t index = part == CachePart::kKeys ? i * kPageTokens + slot
+                                                        : size * kPageTokens + slot * cache.format.value_stride() + i;
+          std::memcpy(next, page + index * bytes, bytes);
+        }
+      }
+    }
+    return tensor;
+  }
+
+  Logits run(std::span<const Feed> feeds, std::span<const BlockTable> tables, RunContext& context) override {
+    std::vector<int32_t> plan;
+    std::vector<int64_t> ids, positions;
+    size_t logit_rows = 0;
+    for (size_t row = 0; row < feeds.size(); ++row) {
+      const Feed& feed = feeds[row];
+      const size_t past = feed.sequence->length();
+      BatchPlan::append({past, feed.logit_rows, feed.tokens, tables[row]}, plan);
+      ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
+      for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
+      logit_rows += feed.logit_rows;
+    }
+    RoamingArray<float> logits(logit_rows * spec_.vocab_size);
+
+    GraphCall call(session_, context);
+    call.input(plan_name_, view(plan.data(), ElementType::kInt32, {plan.size()}));
+    call.input(pool_name_, view(block(0), ElementType::kUint8, {blocks_, program_.block_bytes()}));
+    // These two are inputs only where ONNX Runtime looks up an embedding.
+    if (session_.find_input(spec_.names.input_ids))
+      call.input(spec_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
+    if (session_.find_input(spec_.names.position_ids))
+      call.input(spec_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
+    call.output(spec_.names.logits,
+                view(logits.host().data(), ElementType::kFloat32, {1, logit_rows, spec_.vocab_size}));
+    call.run();
+    return logits;
+  }
+
+ private:
+  std::byte* block(int32_t index) const { return memory_.data() + index * program_.block_bytes(); }
+
+  Ort::Value view(void* data, ElementType type, std::initializer_list<size_t> shape) const {
+    return tensor_view(*session_.device(), {data, type}, Shape(shape.begin(), shape.end()));
+  }
+
+  Session& session_;
+  const TunedProgram& program_;
+  const ModelSpec& spec_;
+  const std::string plan_name_ = kPlanInput, pool_name_ = kPoolInput;
+  MappedMemory memory_;
+  size_t blocks_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<PagedBackend> make_host_backend(Session& session, const TunedProgram& program, const ModelSpec& spec) {
+  return std::make_unique<HostBackend>(session, program, spec);
+}
+
+}  // namespace ortgen

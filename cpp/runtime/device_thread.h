@@ -1,0 +1,36 @@
+// The one thread that does a device's work. ONNX Runtime keeps graph recordings for each thread and never frees them,
+// and on CUDA a synchronisation in one thread breaks a capture in any other.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+
+namespace ortgen {
+
+class DeviceThread {
+ public:
+  // The thread of that name, which lives as long as the process.
+  static DeviceThread& named(const std::string& name);
+
+  // Runs `work` after that of earlier callers, waits for it, and throws what it throws. So that this cannot deadlock,
+  // `work` must take no lock that anyone holds while calling here. What it logs is written by the caller.
+  void run(const std::function<void()>& work);
+
+ private:
+  struct Job;
+
+  DeviceThread();
+  void serve();
+  template <class Ready>
+  void wait(std::unique_lock<std::mutex>& lock, Ready ready);
+
+  const int process_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Job*> jobs_;
+};
+
+}  // namespace ortgen

@@ -1,0 +1,67 @@
+"""The tuned path on a device, against transformers: the builder's folders, and a trained model."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import ortgen as og
+from support.builder import build_all
+from support.devices import DEVICE, TOLERANCE, needs_device
+from support.generation import random_tokens
+from support.oracle import mean_kl
+from support.raw import all_logits
+
+pytestmark = needs_device
+
+PAGED = ["use_paged_attention=true"]
+BUILDS = {
+    "llama": ("llama", "Llama", {}, "fp16", []),
+    "llama-int4": ("llama", "Llama", {"tie_word_embeddings": True}, "int4", ["accuracy_level=1"]),
+    "llama-paged": ("llama", "Llama", {}, "fp16", PAGED),
+    "qwen2-pruned": ("qwen2", "Qwen2", {}, "fp16", [*PAGED, "prune_lm_head=true"]),
+    "qwen3": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", []),
+    "qwen3-packed": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", []),
+    "qwen3-paged": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", PAGED),
+}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    root = build_all(tmp_path_factory.mktemp("built"), BUILDS, DEVICE)
+    packed = onnx.load(path := root / "qwen3-packed/model.onnx", load_external_data=False)
+    sources = {node.output[0]: node.input[0] for node in packed.graph.node if node.op_type == "Split"}
+    for node in packed.graph.node:
+        if node.op_type == "GroupQueryAttention" and node.input[0] in sources:
+            node.input[:3] = [sources[node.input[0]], "", ""]
+    onnx.save(packed, path)
+    return root
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_the_builders_folders_are_tuned(built, name):
+    model, tokens = og.Model(built / name), random_tokens(14)
+    assert model.info.reason == "every layer runs on PagedAttention, with captured steps"
+    if "int4" in name:
+        expected = all_logits(og.Model(built / name, device="cpu", tuned=False), tokens)
+    else:
+        reference = AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32)
+        expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    np.testing.assert_allclose(all_logits(model, tokens, chunk=13), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"tuned": False}], ids=str)
+def test_a_paged_folder_says_what_it_needs(built, options):
+    with pytest.raises(og.ModelError, match="paged attention needs the tuned path on a GPU"):
+        og.Model(built / "llama-paged", **options)
+
+
+def test_smollm_answers(smollm_checkpoint, smollm_transformers):
+    pipeline = og.Pipeline(smollm_checkpoint, device=DEVICE, precision="fp16", kv_cache_bytes=64 << 20)
+    assert pipeline.model.info.reason == "every layer runs on PagedAttention, with captured steps"
+    assert "Paris" in pipeline.complete("The capital of France is", max_new_tokens=3, do_sample=False).text
+
+    tokens = og.Tokenizer(pipeline.model).encode("The Eiffel Tower was built in 1889 for the World's Fair.").tolist()
+    expected = smollm_transformers(torch.tensor([tokens])).logits[0].numpy()
+    assert mean_kl(expected, all_logits(pipeline.model, tokens, chunk=len(tokens) - 1)) < 0.01
