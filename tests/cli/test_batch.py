@@ -170,6 +170,7 @@ def test_a_field_that_cannot_be_read_is_named(batch):
     causes = [
         ({"category": "geo"}, 'unknown field "category"; put your own data in "metadata"'),
         ({"max_tokens": 3}, 'did you mean "max_new_tokens"'),
+        ({"seed": 3}, 'did you mean "random_seed"'),
         ({"temperature": "0,7"}, "temperature"),
         ({"max_new_tokens": 2.5}, "max_new_tokens"),
         ({"top_k": float("inf")}, "top_k"),

@@ -114,6 +114,7 @@ def test_a_graph_that_onnxruntime_quantised_is_int8_whatever_its_name(cli, tmp_p
         ("whisper checkpoint", "run MODEL Hi", "transcribe"),
         ("whisper checkpoint", "chat MODEL", "transcribe"),
         ("whisper checkpoint", "batch MODEL stdin -o out.jsonl", "transcribe"),
+        ("whisper checkpoint", "bench MODEL", "transcribe"),
         ("whisper export", "serve MODEL --port 0", "serve --speech-model"),
         ("whisper export", "embed MODEL Hi", "transcribe"),
         ("checkpoint", "transcribe MODEL stdin", "run"),

@@ -44,6 +44,17 @@ def test_a_config_takes_a_device(server, tiny_checkpoint, tiny_oracle):
     assert greedy(model, [5, 6], 3) == tiny_oracle.greedy([5, 6], 3)
 
 
+@pytest.mark.skipif("dml" in available_devices(), reason="needs a device that is missing")
+@pytest.mark.parametrize("command", ["run MODEL Hi", "info MODEL", "bench MODEL"])
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_missing_device_costs_no_download_or_conversion(server, tiny_checkpoint, capsys, command, is_local):
+    shutil.copytree(tiny_checkpoint, server.root / NAME)
+    model = str(tiny_checkpoint) if is_local else NAME
+    assert main([*(word.replace("MODEL", model) for word in command.split()), "--device", "dml"]) == 1
+    assert "cannot run on Dml" in capsys.readouterr().err
+    assert (server.asked, cache.entries()) == ([], [])
+
+
 def test_pull_and_convert_take_a_device(server, tiny_checkpoint, tmp_path, capsys):
     shutil.copytree(tiny_checkpoint, server.root / NAME)
     assert main(["convert", NAME, "--device", "cuda", "-o", str(tmp_path / "out")]) == 0

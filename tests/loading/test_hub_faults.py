@@ -67,6 +67,32 @@ def test_a_first_load_makes_one_api_call_and_leaves_the_branch_known(hub, kind):
     assert hub.loads(kind)
 
 
+def token_ids(tokenizer):
+    return tokenizer.bos_token_id, tokenizer.pad_token_id, list(tokenizer.eos_token_ids)
+
+
+@pytest.mark.parametrize("kind", PARTS)
+def test_a_tokenizer_needs_no_weights_and_has_its_models_ids(hub, made, kind):
+    hub.publish(kind)
+    ids = token_ids(og.Tokenizer(NAME))
+    assert not [name for name in hub.sent if ".onnx" in name or name.endswith(".safetensors")]
+    hub.asked.clear()
+    assert (token_ids(og.Tokenizer(NAME)), hub.asked) == (ids, [])
+    if kind != "embedder":
+        assert ids == token_ids(og.Model(made[kind][0], threads=1, tuned=False))
+    assert hub.loads(kind)
+
+
+def test_a_graph_with_only_a_tokenizer_json_has_one_end_token(hub):
+    folder = hub.publish("export")
+    for path in folder.glob("*.json"):
+        if path.name != "tokenizer.json":
+            path.unlink()
+    ends = og.Model(folder, threads=1, tuned=False).eos_token_ids
+    assert ends
+    assert [list(og.Tokenizer(source).eos_token_ids) for source in (folder, NAME)] == [ends, ends]
+
+
 @pytest.mark.parametrize("fetcher", ["snapshot", "one by one"])
 @pytest.mark.parametrize(("kind", "missing"), [(kind, name) for kind, names in PARTS.items() for name in names])
 def test_a_partial_snapshot_does_not_load_until_it_is_completed(hub, kind, missing, fetcher):

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ortgen.api.config import Config, edited_files
 from ortgen.api.handle import Handle, ModelHandle, unwrap
 from ortgen.api.tensor import Tensor
 from ortgen.config.spec_parser import parse_token_ids
-from ortgen.loading import resolve
+from ortgen.loading.locate import find_tokenizer, has_own_config, resolve
 from ortgen.model.loaded import LoadedModel
 from ortgen.sources.folder import ModelFolder
 from ortgen.text.chat_template import Records
@@ -181,20 +180,14 @@ def _load(source: object) -> LoadedTokenizer:
         return model.load_tokenizer()
     if not isinstance(source, Config | str | os.PathLike):
         raise ArgumentError(f"a Tokenizer needs a Model, a Config, a path or a hub name, not {type(source).__name__}")
-    if not isinstance(source, Config) and _is_bare_tokenizer(path := Path(source)):
+    path = None if isinstance(source, Config) else find_tokenizer(source)
+    if path and not has_own_config(path):
         folder = ModelFolder(path) if path.is_dir() else None
         files = load_tokenizer(folder) if folder else load_tokenizer(ModelFolder(path.parent), path.name)
         return LoadedTokenizer(files, saved_token_ids(files, folder))
-    found = edited_files(source) if isinstance(source, Config) else resolve(source)
+    found = edited_files(source) if isinstance(source, Config) else resolve(path or source)
     files = load_tokenizer(found.tokenizer_folder)
     try:
         return LoadedTokenizer(files, parse_token_ids(found.config, files.vocabulary.size))
     except ModelError as error:
         raise ModelError(f"cannot load {found.folder}: {error}") from None
-
-
-def _is_bare_tokenizer(path: Path) -> bool:
-    """A checkpoint counts too: converting its weights to read its tokenizer would take minutes."""
-    if path.is_dir():
-        return not (path / "genai_config.json").exists()
-    return path.suffix == ".json" and path.exists()

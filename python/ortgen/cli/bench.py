@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    model = options.load_model(args)
+    model = options.load_model(args, ["text"])
     needed = max(args.prompt_tokens, _SHORT_PROMPT + args.new_tokens) + 2
     if needed > model.context_length:
         message = f"this needs {needed} tokens of context and the model has {model.context_length}"

@@ -14,7 +14,7 @@ from ortgen.api.handle import unwrap
 from ortgen.cli import options, terminal
 from ortgen.config.settings import Settings
 from ortgen.config.spec import DECODER
-from ortgen.loading.locate import find_export, is_encoder
+from ortgen.loading.locate import check_device, find_export, is_encoder
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.library import default_threads, load_runtime
@@ -40,6 +40,7 @@ def main(args: argparse.Namespace) -> None:
         system["cuda_problem"] = problem
     model = None
     if name := args.model or os.environ.get("ORTGEN_MODEL"):
+        check_device(name, args.device)
         encodes = is_encoder(name, args.precision, COMPANIONS, args.device)
         model = _encoder(name, args) if encodes else _generative_model(args)
     if args.json:

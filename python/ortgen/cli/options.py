@@ -3,12 +3,15 @@
 import argparse
 import importlib.util
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen.api.handle import wrap
 from ortgen.api.model import Model
 from ortgen.cli.inputs import read_input
+from ortgen.loading import GENERATIVE, Kind
+from ortgen.model.loaded import LoadedModel
 from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_model
 
 _MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
@@ -109,9 +112,9 @@ def open_pipeline(args: argparse.Namespace) -> Pipeline:
     return Pipeline(args.model, **pipeline_options(args))
 
 
-def load_model(args: argparse.Namespace) -> Model:
+def load_model(args: argparse.Namespace, kinds: Collection[Kind] = GENERATIVE) -> Model:
     """The model alone, for a command that needs no text and so no tokenizer."""
-    return Model(named_model(args.model), **pipeline_options(args))
+    return wrap(Model, LoadedModel(named_model(args.model), kinds=kinds, **pipeline_options(args)))
 
 
 def generation_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -22,7 +22,9 @@ from ortgen.sources.hub_requests import HubError
 from ortgen.sources.layouts import CONFIG_FILES
 
 _POINTER = "snapshot.json"
+_VOCABULARIES = ("tokenizer.json", "vocab.json")
 _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.
+_CONFIGURED_TOKENIZER = "tokenizer-config"  # Likewise, for one that was fetched with its model's configs.
 _EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
@@ -77,9 +79,27 @@ def fetch_tokenizer(name: HubName) -> Path:
     if found := _find_remembered(name, _TOKENIZER):
         return found[0]
     with open_repository(name) as repository:
-        if repository.files.isdisjoint(("tokenizer.json", "vocab.json")):
+        if repository.files.isdisjoint(_VOCABULARIES):
             raise repository.explain(ModelError(f"tokenizer={name.text!r} has no tokenizer.json on the hub"))
         return _remember(repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
+
+
+def fetch_configured_tokenizer(name: HubName) -> Path:
+    """A local folder with a model's tokenizer and the configs that give its token ids."""
+    if found := _find_model(name, Variant(None)) or _find_remembered(name, _CONFIGURED_TOKENIZER):
+        return found[0]
+    try:
+        with open_repository(name) as repository:
+            if repository.files.isdisjoint(_VOCABULARIES):
+                raise repository.explain(ModelError(f"{name.text} has no tokenizer.json on the hub"))
+            if repository.files.isdisjoint(CONFIG_FILES) and layouts.find_graph(repository.files, None):
+                return _fetch_model(repository, Variant(None))[0]  # Only its graph shows it to be a model.
+            files = repository.matching(*CONFIG_FILES, *TOKENIZER_PATTERNS)
+            return _remember(repository, files, _CONFIGURED_TOKENIZER, None)
+    except HubError:
+        if substitute := _find_substitute(name, Variant(None)):
+            return substitute[0]
+        raise
 
 
 def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:

@@ -16,8 +16,8 @@ GENERATIVE: tuple[Kind, ...] = ("text", "speech")
 ANY_KIND: tuple[Kind, ...] = (*GENERATIVE, "encoder")
 
 _ADVICE = {
-    "text": "a text model, which generates and takes no audio: use ortgen.Pipeline, `ortgen run`, `ortgen chat` or "
-    "`ortgen serve`",
+    "text": "a text model, which takes no audio and gives no embeddings: use ortgen.Pipeline, `ortgen run`, "
+    "`ortgen chat` or `ortgen serve`",
     "speech": "a speech model, which needs audio: use ortgen.Transcriber, `ortgen transcribe` or "
     "`ortgen serve --speech-model`",
     "encoder": "an encoder, which embeds or classifies texts: use ortgen.Encoder, `ortgen embed` or "

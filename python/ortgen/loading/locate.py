@@ -13,6 +13,7 @@ from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence
 from ortgen.loading.variant import Variant
+from ortgen.runtime.providers import choose_providers
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
@@ -91,6 +92,26 @@ def find_checkpoint(spec: ModelSource) -> Path:
     if not (_path(text) / "config.json").is_file():
         raise ModelError(f"{text} is not a checkpoint: that is a hub name (owner/name), or a folder with a config.json")
     return _path(text)
+
+
+def find_tokenizer(spec: ModelSource) -> Path | None:
+    """The file or folder to read a tokenizer from, with nothing converted. None if `resolve` must say."""
+    text = _text(spec, "model")
+    path = hub.fetch_configured_tokenizer(name) if (name := _hub_name(text)) else _path(text)
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        return path
+    return path if path.suffix == ".json" and os.path.lexists(path) else None
+
+
+def has_own_config(spec: ModelSource) -> bool:
+    """Whether a model is a local folder with a genai_config.json, which loads with no download or conversion."""
+    return os.path.lexists(_path(_text(spec, "model")) / layouts.GENAI_CONFIG)
+
+
+def check_device(spec: ModelSource, device: str | None) -> None:
+    """Raise ModelError for a missing device, before a download or a conversion is spent on it."""
+    if device != "auto" and not has_own_config(spec):  # Such a config may choose among several devices.
+        choose_providers([], device)
 
 
 def find_export(spec: ModelSource, precision: str | None, companions: Collection[str]) -> tuple[ModelFolder, str]:

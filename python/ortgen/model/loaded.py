@@ -14,6 +14,7 @@ from ortgen.config.genai_config import provider_options, section
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.spec_parser import parse_spec
 from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
+from ortgen.loading.locate import check_device
 from ortgen.model.preparation import load_graphs
 from ortgen.model.search import configured_params
 from ortgen.runtime.library import default_threads, load_runtime
@@ -45,6 +46,7 @@ class LoadedModel:
         load_runtime()
         files = source
         if not isinstance(files, ModelFiles):
+            check_device(files, device)
             files = resolve(files, precision=precision, device=device, tokenizer=tokenizer, kinds=kinds)
         self.id, self.folder, self.tokenizer_folder = files.id, files.folder, files.tokenizer_folder
 

@@ -84,7 +84,7 @@ class LoadedTokenizer:
 
 def saved_token_ids(files: TokenizerFiles, folder: ModelFolder | None) -> TokenIds:
     """For a tokenizer with no model: the ids that a model made of `folder` would have, or else its own."""
-    if folder and folder.matching("config.json", "generation_config.json"):
+    if folder and folder.matching("config.json", "generation_config.json", "*.onnx", "onnx/*.onnx"):
         config = Settings.read(folder, "config.json", optional=True)
         config = config.section("text_config").with_defaults(config.values)
         size = config.count("vocab_size", files.vocabulary.size)

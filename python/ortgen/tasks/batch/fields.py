@@ -17,6 +17,7 @@ Request = str | Mapping[str, Any]
 
 _TEXT_FIELDS = ("prompt", "system", "stop", *KINDS)
 _NESTED_FIELDS = ("messages", "logit_bias")
+_OTHER_NAMES = {"seed": "random_seed"}  # As the command line and the server call it.
 
 
 def parse_request(request: Request) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def read_fields(fields: Mapping[str, Any], search_options: Collection[str]) -> d
     known = [*_TEXT_FIELDS, *_NESTED_FIELDS, *search_options]
     for name in given:
         if name not in known:
-            guess = "".join(f' (did you mean "{near}"?)' for near in difflib.get_close_matches(name, known, 1, 0.75))
+            meant = [_OTHER_NAMES[name]] if name in _OTHER_NAMES else difflib.get_close_matches(name, known, 1, 0.75)
+            guess = "".join(f' (did you mean "{near}"?)' for near in meant)
             raise ArgumentError(f'unknown field {_quoted(name)}{guess}; put your own data in "metadata"')
     return {name: _read_field(name, _plain(value)) for name, value in given.items()}
 
