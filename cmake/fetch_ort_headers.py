@@ -5,6 +5,7 @@ every platform. Their version is the oldest ONNX Runtime that the extension can 
 """
 
 import asyncio
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -28,3 +29,4 @@ def fetch(target: Path) -> None:
 
 if __name__ == "__main__":
     fetch(Path(sys.argv[1]))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.
