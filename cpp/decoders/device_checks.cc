@@ -1,9 +1,12 @@
 #include "decoders/device_checks.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <numeric>
 #include <vector>
 
+#include "decoders/paged/device_cache.h"
 #include "model/model.h"
 #include "model/run_context.h"
 #include "runtime/errors.h"
@@ -33,6 +36,10 @@ bool lists_the_top(const Shortlist& shortlist, std::span<const float> row) {
     return static_cast<size_t>(entry.token) < row.size() && row[entry.token] == entry.score;
   };
   if (shortlist.best.empty() || !std::ranges::all_of(shortlist.best, is_its_logit)) return false;
+  const float peak = std::ranges::max(row);
+  double total = 0;
+  for (const float score : row) total += std::exp((score - peak) / shortlist.temperature);
+  if (!(std::abs(shortlist.total / total - 1) < kShortlistTotalError)) return false;
   const float bar = std::ranges::min(shortlist.best, {}, &ScoredToken::score).score;
   const auto is_above = [&](float score) { return score > bar; };
   return std::ranges::count_if(row, is_above) == std::ranges::count_if(shortlist.best, is_above, &ScoredToken::score);
@@ -48,35 +55,47 @@ bool long_passes_are_right(const Prefill& prefill, size_t vocab_size) {
 
 void check_paged_device(Decoder& decoder, const Model& model) {
   // Three, since a provider may run a step once before it records it. Two kernels at bfloat16 differ by a few percent.
-  constexpr size_t kSteps = 3;
+  constexpr size_t kSteps = 3, kEarly = 3 * kSafePassTokens;
   constexpr double kTolerance = 0.15;
   const size_t vocab_size = model.spec().vocab_size;
-  const std::vector<int32_t> all = trial_tokens(std::min(3 * kSafePassTokens, model.positions()), vocab_size);
-  if (all.size() <= kSteps + 1) throw ModelError("its context is too short for a trial");
+  const std::vector<int32_t> all = trial_tokens(std::min(kDeviceBlockTokens + 2, model.positions()), vocab_size);
+  if (all.size() <= kEarly + kSteps) throw ModelError("its context is too short for a trial");
   RunContext context(model);
-  const auto feed = [&](Sequence& sequence, size_t count, size_t logit_rows) {
-    return Feed{&sequence, std::span(all).subspan(sequence.length(), count), logit_rows};
-  };
-  const auto run = [&](std::initializer_list<Feed> feeds) {
-    return decoder.forward({feeds.begin(), feeds.size()}, context);
-  };
+  std::map<size_t, RoamingArray<float>> expected;  // By position: what it first gave.
 
-  const auto whole = decoder.create_sequence(nullptr), ahead = decoder.create_sequence(nullptr);
-  const RoamingArray<float> expected = run({feed(*whole, all.size(), kSteps + 1)}).values;
-  while (const size_t left = all.size() - kSteps - ahead->length())
-    run({feed(*ahead, std::min(left, kSafePassTokens), 0)});
-  const auto behind = ahead->fork();
-  behind->truncate(ahead->length() - 1);
-
-  for (size_t step = 0; step < kSteps; ++step) {
-    const Logits logits = run({feed(*behind, 1, 1), feed(*ahead, 1, 1)});
-    for (size_t i = 0; i < 2; ++i) {
-      const RoamingArray<float> row = logits.values.fetch_row(i, vocab_size);
-      if (!agree(row.host(), expected.host().subspan((step + i) * vocab_size, vocab_size), kTolerance)) {
-        throw ModelError("a decode step and a long pass gave different logits");
-      }
-      if (!lists_the_top(logits.shortlists[i], row.host())) throw ModelError("TopK did not give the top logits");
+  // Each sequence takes its next `count` tokens.
+  const auto advance = [&](std::initializer_list<Sequence*> sequences, size_t count, size_t logit_rows) {
+    std::vector<Feed> feeds;
+    for (Sequence* sequence : sequences) {
+      feeds.push_back({sequence, std::span(all).subspan(sequence->length(), count), logit_rows, 0.5f + feeds.size()});
     }
+    const Logits logits = decoder.forward(feeds, context);
+    for (size_t i = 0; i < feeds.size() * logit_rows; ++i) {
+      const RoamingArray<float> row = logits.values.fetch_row(i, vocab_size);
+      const size_t position = feeds[i / logit_rows].sequence->length() - logit_rows + i % logit_rows;
+      if (!agree(row.host(), expected.emplace(position, row).first->second.host(), kTolerance)) {
+        throw ModelError("a short pass and a long one gave different logits");
+      }
+      if (!lists_the_top(logits.shortlists[i], row.host())) throw ModelError("a shortlist did not match its logits");
+    }
+  };
+  const auto cut = [](Sequence& sequence, size_t back) {
+    std::unique_ptr<Sequence> fork = sequence.fork();
+    fork->truncate(sequence.length() - back);
+    return fork;
+  };
+
+  const auto whole = decoder.create_sequence(nullptr), early = decoder.create_sequence(nullptr);
+  advance({whole.get()}, kEarly, kSteps);
+  advance({whole.get()}, all.size() - kEarly, kSteps + 1);
+  while (const size_t left = kEarly - kSteps - early->length())
+    advance({early.get()}, std::min(left, kSafePassTokens), 0);
+  // Three rows and a filler. Two cross the edge of a block, and passes of other shapes come between the replays.
+  const auto ahead = cut(*whole, kSteps), behind = cut(*whole, kSteps + 1);
+  for (size_t step = 0; step < kSteps; ++step) {
+    advance({early.get(), ahead.get(), behind.get()}, 1, 1);
+    advance({cut(*whole, 2).get()}, 2, 2);
+    advance({cut(*whole, step + 1).get()}, 1, 1);
   }
 }
 

@@ -21,7 +21,7 @@ using Prefill = std::function<RoamingArray<float>(std::span<const int32_t> token
 // Whether a prompt gives the same logits in one pass as in short ones, up to rounding.
 bool long_passes_are_right(const Prefill& prefill, size_t vocab_size);
 
-// Throws ModelError unless one long pass agrees with short passes, a fork and a batch of decode steps, and each
+// Throws ModelError unless long passes agree with short passes, forks and batches of decode steps, and each
 // shortlist with its row.
 void check_paged_device(Decoder& decoder, const Model& model);
 

@@ -9,7 +9,6 @@
 namespace ortgen {
 namespace {
 
-constexpr size_t kMaxEntries = 64;
 // A dense decoder may copy a forked cache whole, and computing one token takes about as long as copying this many.
 constexpr size_t kTokensCopiedPerComputed = 64;
 

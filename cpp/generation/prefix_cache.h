@@ -17,6 +17,8 @@ bool reuse_cache(Row& row, const Row& source, size_t max_length);
 // Few enough entries that comparing their tokens costs less than hashing would.
 class PrefixCache {
  public:
+  static constexpr size_t kMaxEntries = 64;
+
   explicit PrefixCache(CacheCosts costs) : costs_(costs) {}
 
   // Takes the cache out of `row`. Only rows of the same `owner` will be given it.

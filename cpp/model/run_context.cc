@@ -6,6 +6,7 @@
 #include "model/graph_contract.h"
 #include "model/model.h"
 #include "runtime/errors.h"
+#include "runtime/log.h"
 #include "runtime/session.h"
 
 namespace ortgen {
@@ -64,6 +65,9 @@ void RunContext::check_running() const {
 }
 
 void RunContext::set_runtime_option(const std::string& key, const std::string& value) {
+  if (key == "memory.enable_memory_arena_shrinkage" && model_.session().captures_graphs()) {
+    return log(LogOption::kWarning, concat("ignoring ", key, ": it would free memory that captured steps use"));
+  }
   // ONNX Runtime takes any key, so a misspelt one is caught by its form: all its own but these two are dotted.
   if (key.find('.') != std::string::npos || key == "gpu_graph_id" || key == "disable_synchronize_execution_providers") {
     run_options_->AddConfigEntry(key.c_str(), value.c_str());

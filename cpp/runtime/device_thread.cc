@@ -31,7 +31,7 @@ DeviceThread& DeviceThread::named(const std::string& name) {
   static auto& threads = *new std::map<std::string, DeviceThread*>;
   const std::scoped_lock lock(mutex);
   DeviceThread*& thread = threads[name];
-  if (!thread || thread->process_ != getpid()) thread = new DeviceThread;
+  if (!thread || thread->stayed_with_parent()) thread = new DeviceThread;
   return *thread;
 }
 
@@ -48,9 +48,11 @@ void DeviceThread::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
   changed_.wait(lock, ready);
 }
 
+bool DeviceThread::stayed_with_parent() const { return getpid() != process_; }
+
 void DeviceThread::run(const std::function<void()>& work) {
   // A forked process has no such thread, but must still be able to free what it inherited.
-  if (serving == this || getpid() != process_) return work();
+  if (serving == this || stayed_with_parent()) return work();
   Job job{work};
   {
     std::unique_lock lock(mutex_);

@@ -18,6 +18,8 @@ class DeviceThread {
   // Runs `work` after that of earlier callers, waits for it, and throws what it throws. So that this cannot deadlock,
   // `work` must take no lock that anyone holds while calling here. What it logs is written by the caller.
   void run(const std::function<void()>& work);
+  // True in a forked process, where `run` calls `work` itself.
+  bool stayed_with_parent() const;
 
  private:
   struct Job;

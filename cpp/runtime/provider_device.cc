@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "runtime/device_thread.h"
+#include "runtime/errors.h"
 #include "runtime/providers.h"
 #include "runtime/session.h"
 #include "runtime/small_graph.h"
@@ -132,9 +133,17 @@ class ProviderDevice final : public Device {
     return static_cast<ElementType>(value.GetTensorTypeAndShapeInfo().GetElementType());
   }
 
+  void refuse_after_fork() const {
+    if (!thread_.stayed_with_parent()) return;
+    throw ArgumentError(
+        "this model was loaded before a fork, and its device stayed with the parent: load it in the child process, or "
+        "use the spawn start method");
+  }
+
   OrtAllocator* raw_allocator() { return allocator_; }
 
   Buffer allocate_with(decltype(OrtAllocator::Alloc) function, size_t bytes) {
+    refuse_after_fork();
     void* data = nullptr;
     try {
       execute([&] { data = function(allocator_, (bytes / kGranule + 1) * kGranule); });
@@ -154,6 +163,7 @@ class ProviderDevice final : public Device {
   }
 
   void copy(const Ort::Value& from, const Ort::Value& to) {
+    refuse_after_fork();
     if (!copies_directly_ || to.GetTensorSizeInBytes() == 0) return run(Operation::kCopy, {{"from", &from}}, to);
     execute([&] { Ort::ThrowOnError(copy_directly(from, to)); });
   }
@@ -169,6 +179,7 @@ class ProviderDevice final : public Device {
   }
 
   void run(Operation operation, std::initializer_list<Input> inputs, const Ort::Value& result) {
+    refuse_after_fork();
     if (result.GetTensorSizeInBytes() == 0) return;
     execute([&] {
       Ort::Session& session = helper(operation, type_of(*inputs.begin()->second), type_of(result));

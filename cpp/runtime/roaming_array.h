@@ -55,29 +55,30 @@ class RoamingArray {
   std::span<T> host() const {
     if (!state_) return {};
     std::scoped_lock lock(state_->mutex);
-    if (!state_->on_host) {
-      if (!state_->host) state_->host = std::make_unique_for_overwrite<T[]>(state_->size);
-      state_->remote.device->download({state_->remote.data(), kElementType<T>}, state_->host.get(), state_->size);
-      state_->on_host = true;
-    }
+    download();
     return {state_->host.get(), state_->size};
   }
 
-  // A copy of one row of a [size() / width, width] matrix, on the host. No other row leaves the device.
+  // A copy of one row of a [size() / width, width] matrix, on the host. A row that comes alone costs more, so once an
+  // eighth of them have been asked for, all the rest come together.
   RoamingArray fetch_row(size_t row, size_t width) const {
     std::scoped_lock lock(state_->mutex);
+    if (state_->rows_fetched++ >= size() / width / 8) download();
     if (state_->on_host) return RoamingArray(std::span<const T>(state_->host.get() + row * width, width));
-    Buffer source = state_->remote;
-    if (row > 0) {  // Only the start of a buffer can be downloaded.
-      source = source.device->allocate(width * sizeof(T));
-      const RowRange range = {row, 0, 1};
-      source.device->copy_rows(
-          {{state_->remote.data(), kElementType<T>}, size() / width, {source.data(), kElementType<T>}, 1, width},
-          {&range, 1});
-    }
+    const Buffer alone = copy_of_rows({row, 0, 1}, width);  // Only the start of a buffer can be downloaded.
     RoamingArray copy(width);
-    source.device->download({source.data(), kElementType<T>}, copy.host().data(), width);
+    alone.device->download({alone.data(), kElementType<T>}, copy.host().data(), width);
     return copy;
+  }
+
+  // Lets go of the device buffer that it was made with, so that it may be overwritten. The other copies of this array
+  // keep their values.
+  void leave_buffer(size_t width) {
+    if (state_.use_count() > 1) {
+      std::scoped_lock lock(state_->mutex);
+      state_->remote = state_->on_host ? Buffer() : copy_of_rows({0, 0, size() / width}, width);
+    }
+    state_.reset();
   }
 
   // The values, to read or write on `device`: an address there, which may be an opaque handle.
@@ -100,7 +101,26 @@ class RoamingArray {
     std::unique_ptr<T[]> host;
     Buffer remote;
     bool on_host = true;  // Which side holds the current values.
+    size_t rows_fetched = 0;
   };
+
+  // These two need the lock.
+  void download() const {
+    if (state_->on_host) return;
+    if (!state_->host) state_->host = std::make_unique_for_overwrite<T[]>(state_->size);
+    state_->remote.device->download({state_->remote.data(), kElementType<T>}, state_->host.get(), state_->size);
+    state_->on_host = true;
+  }
+
+  Buffer copy_of_rows(RowRange range, size_t width) const {
+    const Buffer& from = state_->remote;
+    Buffer to = from.device->allocate(range.count * width * sizeof(T));
+    from.device->copy_rows(
+        {{from.data(), kElementType<T>}, size() / width, {to.data(), kElementType<T>}, range.count, width},
+        {&range, 1});
+    return to;
+  }
+
   std::shared_ptr<State> state_;
 };
 

@@ -13,6 +13,8 @@ struct ScoredToken {
 };
 
 inline constexpr size_t kShortlistSize = 64;
+// A device sums in float32, and in another order than the host. The two totals differ by less than this share.
+inline constexpr double kShortlistTotalError = 1e-3;
 
 // The top of one row of logits. It often settles the next token, so that the row can stay on its device.
 struct Shortlist {

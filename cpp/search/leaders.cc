@@ -10,9 +10,6 @@
 namespace ortgen {
 namespace {
 
-// A device sums in float32 and in another order. A nucleus whose edge is nearer than this is left to the host's sum.
-constexpr double kTotalError = 1e-3;
-
 bool has_top_p(const SearchOptions& options) { return options.top_p > 0 && options.top_p < 1; }
 
 // How many of the ranked leaders pass top-p and min-p, if it is sure that no other token does.
@@ -59,7 +56,8 @@ Leaders::Leaders(const Shortlist& shortlist, const SearchOptions& options)
 }
 
 std::optional<int32_t> sample_leaders(Leaders leaders, const SearchOptions& options, RandomKey random) {
-  return settle(std::move(leaders), options, random, kTotalError);
+  // A nucleus whose edge is within the error is left to the host's sum.
+  return settle(std::move(leaders), options, random, kShortlistTotalError);
 }
 
 int32_t sample_listed(std::span<float> logits, const SearchOptions& options, RandomKey random) {

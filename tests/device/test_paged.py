@@ -1,5 +1,7 @@
 """The tuned path on a device: its logits, what it copies, and when it gives way to the dense path."""
 
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,20 +83,20 @@ def test_a_fork_moves_less_than_a_block_and_a_rewind_nothing(seam):
     assert bytes_copied(lambda: seam.step([parent, child]))["within"] == 0
 
 
-def test_no_cache_moves_when_requests_join_and_leave(paged, tiny_oracle):
-    engine, prompts, events = og.Engine(paged), {}, []
+def test_no_cache_moves_when_requests_join_and_leave(tiny_fp16, tiny_oracle):
+    engine, prompts, events = og.Engine(og.Model(tiny_fp16, device=DEVICE, threads=1), max_batch_size=3), {}, []
 
     def serve():
-        for index in range(6):
-            prompt = [10 + index, *random_tokens(5 + 40 * index, seed=index)]
-            prompts[begin(engine, prompt, 9 - index, **NO_EOS)] = prompt
+        for index in range(18):
+            prompt = [10 + index, *random_tokens(5 + index % 6 * 40, seed=index)]
+            prompts[begin(engine, prompt, 9 - index % 6, **NO_EOS)] = prompt
             events.extend(step(engine) + step(engine))
         events.extend(drain(engine))
 
     assert bytes_copied(serve)["within"] == 0
     for index, (request, prompt) in enumerate(prompts.items()):
         reply = tokens_of(events, request)
-        assert len(reply) == 9 - index
+        assert len(reply) == 9 - index % 6
         assert_greedy(tiny_oracle, prompt, reply)
 
 
@@ -132,7 +134,7 @@ def test_a_seed_gives_the_same_tokens_from_the_shortlist_and_from_the_row(paged,
         whole.get_logits()
         expected += run(whole, 1)
     assert tokens == expected
-    assert (to_host > 4 * VOCAB_SIZE * 6) == fetches
+    assert (to_host > 12 * 1024) == fetches
 
 
 @pytest.mark.parametrize(
@@ -155,10 +157,33 @@ def test_a_nucleus_is_drawn_from_in_proportion(paged, options, kept):
 def test_logits_that_are_held_survive_the_steps_of_others(paged, tiny_oracle):
     generators = [start(paged, [*PROMPT, last]) for last in range(20, 24)]
     for generator in generators:
-        generator.append_tokens([30])  # More decode steps than there are fixed buffers.
+        generator.append_tokens([30])  # A decode step, into the same fixed buffer.
     for last, generator in enumerate(generators, 20):
         expected = tiny_oracle.logits([*PROMPT, last, 30])[-1]
         np.testing.assert_allclose(generator.get_logits()[0, 0], expected, atol=TOLERANCE)
+
+
+def test_a_forked_child_is_refused_the_logits(paged):
+    generator = start(paged, PROMPT)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(60)
+            generator.get_logits()
+        except og.ArgumentError as error:
+            os._exit("before a fork" not in str(error))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_few_rows_of_a_large_batch_are_fetched_alone(paged, tiny_oracle):
+    engine = og.Engine(paged)
+    prompts = [[10 + index, 5] for index in range(16)]
+    requests = [begin(engine, prompt, 1, logit_bias={0: 1e-3} if prompt == [17, 5] else {}) for prompt in prompts]
+    events = []
+    assert bytes_copied(lambda: events.extend(step(engine)))["to_host"] == 4 * (16 * 3 * 64 + VOCAB_SIZE)
+    for prompt, request in zip(prompts, requests, strict=True):
+        assert_greedy(tiny_oracle, prompt, tokens_of(events, request))
 
 
 def test_the_cache_can_be_read(paged, tiny_fp32):

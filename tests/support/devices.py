@@ -13,6 +13,7 @@ TOLERANCE = 0.2
 
 def assert_greedy(oracle, prompt, reply):
     """Each token of `reply` must be the oracle's best, or so close to it that rounding can tip the choice."""
+    assert reply
     logits = oracle.logits([*prompt, *reply])[len(prompt) - 1 : -1]
     shortfalls = logits.max(axis=1) - logits[range(len(reply)), reply]
     assert (shortfalls < TOLERANCE).all(), shortfalls

@@ -18,9 +18,7 @@ class DeviceBackend final : public PagedBackend {
       throw ModelError("ortgen keeps no cache in the memory of the ", session_.provider(), " provider");
   }
 
-  ~DeviceBackend() override {
-    device_.execute([&] { recordings_.forget(); });
-  }
+  ~DeviceBackend() override { recordings_.forget(); }
 
   CacheCosts costs() const override { return {cache_.bytes_per_token(), kDeviceBlockTokens, kDevicePassTokens}; }
   bool grows_slowly() const override { return true; }
@@ -28,34 +26,24 @@ class DeviceBackend final : public PagedBackend {
   bool release() noexcept override { return false; }
 
   void grow(size_t blocks) override {
-    session_.ort();  // Throws in a forked process.
-    device_.execute([&] {
-      cache_.grow(blocks);
-      recordings_.forget();
-    });
+    cache_.grow(blocks);
+    recordings_.forget();
   }
 
-  void copy(std::span<const BlockCopy> copies) override {
-    session_.ort();
-    cache_.copy(copies);
-  }
+  void copy(std::span<const BlockCopy> copies) override { cache_.copy(copies); }
 
   HostTensor read(size_t layer, CachePart part, BlockTable blocks, size_t length) override {
-    session_.ort();
     return cache_.read(layer, part, blocks, length);
   }
 
   Logits run(std::span<const Feed> feeds, std::span<const BlockTable> tables, RunContext& context) override {
-    session_.ort();
-    const PassShape exact = {feeds.size(), std::ranges::max(tables, {}, &BlockTable::size).size()};
+    const size_t blocks = std::ranges::max(tables, {}, &BlockTable::size).size();
     const auto decodes = [](const Feed& feed) { return feed.tokens.size() == 1 && feed.logit_rows == 1; };
-    const bool replays = session_.captures_graphs() && std::ranges::all_of(feeds, decodes) && !logs_runs();
-    std::optional<Logits> logits;
-    if (const std::optional<PassShape> shape = replays ? Recordings::bucket(exact) : std::nullopt) {
-      const DevicePass pass(session_, feeds, tables, *shape, positions_);
-      device_.execute([&] { logits = recordings_.run(pass, *shape, context); });
-    }
-    return logits ? std::move(*logits) : run_plainly(DevicePass(session_, feeds, tables, exact, positions_), context);
+    const bool is_decode_step = std::ranges::all_of(feeds, decodes);
+    const PassShape exact = {feeds.size(), blocks, blocks}, shape = is_decode_step ? exact.rounded() : exact;
+    const DevicePass pass(session_, feeds, tables, shape, positions_);
+    const bool replays = is_decode_step && session_.captures_graphs() && shape.rows <= Recordings::kMostRows;
+    return replays && !logs_runs() ? recordings_.run(pass, shape, context) : run_plainly(pass, context);
   }
 
  private:

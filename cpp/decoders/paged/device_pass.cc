@@ -1,6 +1,7 @@
 #include "decoders/paged/device_pass.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -18,6 +19,12 @@ HostTensor tensor_of(const std::vector<T>& values, size_t rows = 0) {
 }
 
 }  // namespace
+
+PassShape PassShape::rounded() const {
+  constexpr size_t kFewestBlocks = 4;
+  const size_t width = std::bit_ceil(std::max(blocks, kFewestBlocks));
+  return {std::bit_ceil(rows), width, width > kFewestBlocks ? width / 2 + 1 : 1};
+}
 
 DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std::span<const BlockTable> tables,
                        PassShape shape, size_t positions) {
@@ -43,8 +50,9 @@ DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std:
   graph_rows = logit_rows.size();
   std::vector<float> scales(graph_rows, 1);
   std::ranges::transform(temperatures, scales.begin(), [](float temperature) { return 1 / temperature; });
-  bounds =
-      tensor_of<int32_t>({longest, static_cast<int32_t>(std::min(shape.blocks * kDeviceBlockTokens, positions)), 0});
+  const size_t most = std::min(shape.blocks * kDeviceBlockTokens, positions);
+  const size_t least = (shape.least_blocks - 1) * kDeviceBlockTokens;
+  bounds = tensor_of<int32_t>({longest, static_cast<int32_t>(most), static_cast<int32_t>(least)});
 
   const auto add = [&]<class T>(const char* name, const std::vector<T>& values, size_t rows = 1) {
     if (const TensorInfo* info = session.find_input(name)) {
@@ -63,8 +71,8 @@ DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std:
 Logits DevicePass::results(const HostTensor& shortlists, Buffer logits, size_t vocab_size) const {
   if (temperatures.empty()) return {};
   Logits results(RoamingArray<float>(temperatures.size() * vocab_size, std::move(logits)));
-  std::vector<float> row(shortlists.shape[1]);  // The scores, their tokens, the total.
-  const size_t size = row.size() / 2, row_bytes = row.size() * sizeof(float);
+  std::vector<float> row(shortlists.shape[1]);  // The scores, their tokens, and the total repeated.
+  const size_t size = row.size() / 3, row_bytes = row.size() * sizeof(float);
   for (const float temperature : temperatures) {
     std::memcpy(row.data(), &shortlists.bytes[results.shortlists.size() * row_bytes], row_bytes);
     Shortlist& shortlist = results.shortlists.emplace_back(Shortlist{{}, row.back(), temperature});

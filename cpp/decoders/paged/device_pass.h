@@ -10,12 +10,16 @@
 namespace ortgen {
 
 inline const std::string kLogitsOutput = "ortgen.logits";        // float32 [logit rows, vocabulary]
-inline const std::string kShortlistOutput = "ortgen.shortlist";  // float32 [logit rows, 2 * size + 1]
+inline const std::string kShortlistOutput = "ortgen.shortlist";  // float32 [logit rows, 3 * size]
 inline const std::string kBoundsInput = "ortgen.bounds";         // PagedAttention's attention_metadata, on the host.
 
 struct PassShape {
-  size_t rows;    // At least the number of feeds. The others are fillers of one token.
-  size_t blocks;  // The width of the block table.
+  size_t rows;          // At least the number of feeds. The others are fillers of one token.
+  size_t blocks;        // The width of the block table.
+  size_t least_blocks;  // Some sequence has at least this many. CUDA splits long sequences' attention, if it is told.
+
+  // One of a few shapes that hold this one. Providers record a graph, or build a plan, for each shape of a decode step.
+  PassShape rounded() const;
 
   auto operator<=>(const PassShape&) const = default;
 };

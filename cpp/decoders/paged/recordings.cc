@@ -1,32 +1,22 @@
 #include "decoders/paged/recordings.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "model/graph_call.h"
 
 namespace ortgen {
-namespace {
 
-constexpr size_t kMostRows = 128;
-constexpr size_t kFewestBlocks = 4;
-// Each has recordings of its own, which ONNX Runtime never frees.
-constexpr int kLogitsBuffers = 2;
-
-}  // namespace
-
-std::optional<PassShape> Recordings::bucket(PassShape exact) {
-  if (exact.rows > kMostRows) return std::nullopt;
-  return PassShape{std::bit_ceil(exact.rows), std::bit_ceil(std::max(exact.blocks, kFewestBlocks))};
+void Recordings::forget() {
+  session_.device()->execute([&] { recordings_.clear(); });
 }
 
-Buffer* Recordings::unused_logits(size_t rows) {
-  for (int count = 0; count < kLogitsBuffers; ++count) {
-    Buffer& buffer = logits_[{rows, count}];
-    if (!buffer.memory) buffer = session_.device()->allocate(rows * vocab_size_ * sizeof(float));
-    if (buffer.memory.use_count() == 1) return &buffer;
-  }
-  return nullptr;
+Logits Recordings::run(const DevicePass& pass, PassShape shape, RunContext& context) {
+  Device& device = *session_.device();
+  FixedLogits& fixed = logits_[shape.rows];
+  if (!fixed.buffer.memory) fixed.buffer = device.allocate(shape.rows * vocab_size_ * sizeof(float));
+  fixed.latest.leave_buffer(vocab_size_);
+  device.execute([&] { replay_into(fixed.buffer, pass, shape, context); });
+  Logits logits = pass.results(recordings_.at(shape).shortlists, fixed.buffer, vocab_size_);
+  fixed.latest = logits.values;
+  return logits;
 }
 
 Recordings::Recording Recordings::bind(const DevicePass& pass, const Buffer& logits) {
@@ -54,13 +44,9 @@ Recordings::Recording Recordings::bind(const DevicePass& pass, const Buffer& log
   return recording;
 }
 
-std::optional<Logits> Recordings::run(const DevicePass& pass, PassShape shape, RunContext& context) {
-  const Buffer* logits = unused_logits(shape.rows);
-  if (!logits) return std::nullopt;
-  const std::pair key(shape, logits);
-  if (!recordings_.contains(key)) recordings_.emplace(key, bind(pass, *logits));
-  Recording& recording = recordings_.at(key);
-
+void Recordings::replay_into(const Buffer& logits, const DevicePass& pass, PassShape shape, RunContext& context) {
+  if (!recordings_.contains(shape)) recordings_.emplace(shape, bind(pass, logits));
+  Recording& recording = recordings_.at(shape);
   Device& device = *session_.device();
   try {
     for (size_t i = 0; i < pass.inputs.size(); ++i) {
@@ -72,12 +58,11 @@ std::optional<Logits> Recordings::run(const DevicePass& pass, PassShape shape, R
     }
     replay(session_, context, recording.binding, recording.id);
   } catch (...) {
-    recordings_.erase(key);  // It may be half made.
+    recordings_.erase(shape);  // It may be half made.
     throw;
   }
   device.download({recording.shortlists_on_device.data(), ElementType::kFloat32}, recording.shortlists.bytes.data(),
                   pass.temperatures.size() * recording.shortlists.shape[1]);
-  return pass.results(recording.shortlists, *logits, vocab_size_);
 }
 
 }  // namespace ortgen

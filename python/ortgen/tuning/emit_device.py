@@ -136,9 +136,12 @@ class _Writer:
         ids = add("Cast", ["ortgen.best_ids"], "best_tokens", to=TensorProto.FLOAT)
         shifted = add("Sub", [floats, add("Slice", [best, zero, one, one], "peak")], "shifted")
         weights = add("Exp", [add("Mul", [shifted, _SCALES], "scaled")], "weights")
-        shortlist = add("Concat", [best, ids, add("ReduceSum", [weights, one], "total")], "shortlist", axis=1)
+        # For parts of unequal widths, CUDA's Concat reads pointers from host memory that a later run may reuse.
+        total = add("ReduceSum", [weights, one], "total")
+        totals = add("Expand", [total, self._integers("ortgen.width", [1, size])], "totals")
+        shortlist = add("Concat", [best, ids, totals], "shortlist", axis=1)
         self._proto.output.append(declare(floats, TensorProto.FLOAT, [None, vocab_size]))
-        self._proto.output.append(declare(shortlist, TensorProto.FLOAT, [None, 2 * size + 1]))
+        self._proto.output.append(declare(shortlist, TensorProto.FLOAT, [None, 3 * size]))
         self._graph.splice({shortlist: nodes})
 
     def _normalise_heads(self, nodes: list[NodeProto], qkv: list[str], name: str, attention: Attention) -> list[str]:
