@@ -20,7 +20,6 @@ inline constexpr const char* kAbsentCounts[] = {"adaptive_k_decreases",
                                                 "dflash2_disables",
                                                 "dflash2_failures",
                                                 "mtp_failures",
-                                                "ngram_chained_tokens_proposed",
                                                 "ngram_grammar_candidate_rejections",
                                                 "ngram_history_syncs",
                                                 "ngram_history_tokens_synced",
@@ -61,6 +60,7 @@ inline pybind11::typing::Dict<pybind11::str, pybind11::float_> to_dict(const Spe
   values["ngram_lookup_hits"] = stats.ngram_lookup_hits;
   values["ngram_lookup_misses"] = stats.ngram_lookup_misses;
   values["ngram_lookup_tokens_proposed"] = stats.ngram_lookup_tokens_proposed;
+  values["ngram_chained_tokens_proposed"] = stats.ngram_chained_tokens_proposed;
   values["acceptance_rate"] = ratio(stats.draft_tokens_accepted, stats.draft_tokens_proposed);
   values["avg_draft_tokens_per_round"] = ratio(stats.draft_tokens_proposed, stats.rounds);
   values["mean_emitted_tokens_per_round"] = ratio(emitted, stats.rounds);

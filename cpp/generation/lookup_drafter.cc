@@ -55,6 +55,7 @@ std::vector<int32_t> LookupDrafter::propose(std::span<const int32_t> tokens, con
     if (i < limits.min_tokens || chance >= limits.break_even) draft.push_back(guess_.back());
   }
   stats.ngram_lookup_tokens_proposed += draft.size();
+  stats.ngram_chained_tokens_proposed += draft.size() - std::min(draft.size(), source.size());
   return draft;
 }
 

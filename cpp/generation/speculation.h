@@ -40,6 +40,7 @@ struct SpeculativeStats {
   size_t ngram_lookup_hits = 0;
   size_t ngram_lookup_misses = 0;
   size_t ngram_lookup_tokens_proposed = 0;
+  size_t ngram_chained_tokens_proposed = 0;
   size_t last_draft_length = 0;
 
   // A round is complete once a token follows what was accepted of its draft. An EOS or a rewind interrupts it.

@@ -60,6 +60,13 @@ def test_a_draft_model_is_exact_and_a_good_one_is_often_accepted(int4, tiny_int8
     assert 10 < stats["draft_tokens_accepted"] < stats["draft_tokens_proposed"]
 
 
+def test_a_guess_that_copies_itself_is_counted_as_chained(int4):
+    speculation = {"ngram_size": 2, "cooldown": False, "max_draft_tokens": 4}
+    stats = speculate(int4, [5] * 4, 20, speculation, logit_bias={5: 100.0})
+    # The latest match is followed by one token, so all but the first of each guess repeat it.
+    assert stats["ngram_chained_tokens_proposed"] == stats["draft_tokens_proposed"] - stats["rounds"] > 0
+
+
 def test_a_draft_model_makes_the_same_draws_as_its_target(int4):
     stats = speculate(int4, PROMPT, 100, {"draft_model": int4}, do_sample=True, random_seed=1, **NO_EOS)
     assert stats["acceptance_rate"] == 1

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from ortgen.model.engine import default_limits
 from ortgen.sources.outputs import valid_json
 from ortgen.tasks.batch.fields import Request, parse_request, read_fields
 from ortgen.tasks.text.batcher import PreparedJob
@@ -16,7 +17,6 @@ Key = TypeVar("Key")
 
 RESULT_FIELDS = ("text", "finish_reason", "tokens_in", "tokens_out")
 _COPIED_FIELDS = ("id", "metadata")
-_IN_FLIGHT = 32  # enough to keep the engine's batch full, few enough that a kill loses little
 
 
 def complete_all(
@@ -25,6 +25,8 @@ def complete_all(
     """Yield each request's key and result as it finishes. A result has RESULT_FIELDS, or an "error"."""
     batcher = batcher_of(pipeline)  # a model that does not load is no request's fault
     search_options = dict(batcher.model.new_params().search())
+    # Enough to keep the engine's batch full, few enough that a kill loses little.
+    in_flight = 2 * default_limits(batcher.model).max_batch_size
     finished: collections.deque[tuple[Key, dict[str, Any]]] = collections.deque()
     running: dict[Key, PreparedJob] = {}
 
@@ -55,7 +57,7 @@ def complete_all(
     try:
         for key, request in requests:
             start(key, request)
-            yield from drain(keep=_IN_FLIGHT - 1)
+            yield from drain(keep=in_flight - 1)
         yield from drain(keep=0)
     finally:
         for prepared in running.values():
