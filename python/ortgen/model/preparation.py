@@ -106,6 +106,7 @@ def _load(
         limit = _position_limit(file, spec, model_id) if name == DECODER else None
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt)
         inputs, spec = file.facts.inputs | inputs, avoid_wrong_kernels(spec, file.graph)
+        del file  # It may hold all the weights, and the session is about to read them again.
     used = {*spec.graphs.values(), *(filename for graph in graphs.values() for filename in graph.external)}
     if unused := sorted(data.keys() - used):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
