@@ -1,21 +1,15 @@
-"""Tensors out of one or many safetensors files, read one at a time."""
+"""A checkpoint's tensors by name, whatever format holds them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from ortgen._errors import ModelError
-from ortgen.convert.arrays import strips
-from ortgen.sources.files import is_file_name, reject_lfs_pointer
+from ortgen.convert.packings import PackedTensors
+from ortgen.convert.quantize import Quantized
+from ortgen.convert.stored import Index, Tensors
 from ortgen.sources.folder import ModelFolder
-
-_FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 
 
 class Checkpoint:
@@ -23,36 +17,29 @@ class Checkpoint:
 
     def __init__(self, folder: ModelFolder, prefixes: Sequence[str] = ("",)) -> None:
         self._config, self._prefixes = folder.path / "config.json", prefixes
-        self._listing, paths = _weight_files(folder)
-        self._files: dict[str, Path] = {}
-        for path in paths:
-            with _opened(path) as file:
-                self._files.update(dict.fromkeys(file.keys(), path))
+        self._tensors: Tensors = PackedTensors(folder)
 
     def __contains__(self, name: str) -> bool:
-        return self._stored_name(name) in self._files
+        return self._stored_name(name) in self._tensors
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self._tensors)
 
-    def read(self, name: str) -> NDArray[Any]:
-        """A tensor of finite floats, in the type that it is stored in."""
-        name = self._stored_name(name)
-        if name not in self._files:
-            raise ModelError(
-                f"{self._listing} has no tensor ending in {name}: it is incomplete, or config.json is wrong"
-            )
-        path = self._files[name]
-        # Opened anew each time: the pages of a file that stays mapped would pile up in this process's memory.
-        with _opened(path) as file:
-            stored = file.get_slice(name).get_dtype()
-            if stored not in _FLOAT_TYPES:
-                raise ModelError(f"{path}: {name} is {stored}, not one of {', '.join(_FLOAT_TYPES)}")
-            tensor: NDArray[Any] = file.get_tensor(name)
-        for rows in strips(tensor) if tensor.ndim and tensor.size else ():
-            if not np.isfinite(tensor[rows].astype(np.float32, copy=False)).all():
-                raise ModelError(f"{path}: {name} holds NaN or infinity")
-        return tensor
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Of what `read` gives."""
+        return self._tensors.shape(self._required(name))
+
+    def read(self, name: str, index: Index = ()) -> NDArray[Any]:
+        """A tensor of finite floats, in the type that it is stored in. A quantised one is expanded to float32."""
+        return self._tensors.floats(self._required(name), index)
+
+    def read_quantized(self, name: str) -> Quantized | None:
+        """A quantised tensor, repacked or else rounded to 8 bits, with its leading axes as rows. None for floats."""
+        return self._tensors.quantized(self._required(name))
+
+    def read_raw(self, name: str, index: Index = ()) -> NDArray[Any]:
+        """A tensor of any type, as it is stored."""
+        return self._tensors.raw(self._required(name), index)
 
     def refuse_shapes(self, expected: Sequence[int], found: dict[str, tuple[int, ...]]) -> NoReturn:
         """Raise ModelError for tensors that do not stack to the shape that the config gives them."""
@@ -64,36 +51,12 @@ class Checkpoint:
         if (extra := name.format(layers)) in self:
             raise ModelError(f"{self._config} ends at layer {layers - 1}, but the weights have {extra}")
 
+    def _required(self, name: str) -> str:
+        if name not in self:
+            raise ModelError(
+                f"{self._tensors.listing} has no tensor ending in {name}: it is incomplete, or config.json is wrong"
+            )
+        return self._stored_name(name)
+
     def _stored_name(self, name: str) -> str:
-        return next((prefix + name for prefix in self._prefixes if prefix + name in self._files), name)
-
-
-def _weight_files(folder: ModelFolder) -> tuple[Path, list[Path]]:
-    """The file that lists the tensors, and those that hold them."""
-    single, index = "model.safetensors", "model.safetensors.index.json"
-    if folder.has(single):
-        return folder.path / single, [folder.file(single)]
-    if not folder.has(index):
-        pickled = folder.matching("pytorch_model*.bin")
-        hint = "; PyTorch's .bin files can run code when read, so save them as safetensors first" if pickled else ""
-        raise ModelError(f"{folder} has no {single} or {index}{hint}")
-    listing, shards = folder.path / index, folder.read_json(index).get("weight_map")
-    if not isinstance(shards, dict) or not all(is_file_name(n) and Path(n).name == n for n in shards.values()):
-        raise ModelError(f"{listing}: weight_map must give, for each tensor, the name of a file in the same folder")
-    names = sorted(set(shards.values()))
-    if missing := [name for name in names if not folder.has(name)]:
-        raise ModelError(f"cannot read {folder.path / missing[0]}: {index} lists it, but it is missing")
-    return listing, [folder.file(name) for name in names]
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as raw:
-            reject_lfs_pointer(raw.read(64), path)
-        with safe_open(path, framework="numpy") as file:
-            yield file
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or error}") from None
-    except SafetensorError as error:
-        raise ModelError(f"{path} is damaged or incomplete: {error}") from None
+        return next((prefix + name for prefix in self._prefixes if prefix + name in self._tensors), name)

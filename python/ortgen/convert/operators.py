@@ -7,7 +7,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
 from ortgen.convert.graph import MICROSOFT, GraphWriter
-from ortgen.convert.quantize import BLOCK, Quantized
+from ortgen.convert.quantize import BLOCK, Quantized, join_nibbles
 
 Matrix = NDArray[Any] | Quantized  # [out, in]
 
@@ -27,25 +27,31 @@ class Table:
     def __init__(self, graph: GraphWriter, name: str, matrix: Matrix, dtype: DTypeLike) -> None:
         self._graph = graph
         self.rows, self.dtype = len(matrix), np.dtype(dtype)
+        self.order: ir.Value | None = None
         if isinstance(matrix, Quantized):
             self.bits, self.columns = matrix.bits, matrix.columns
             self.stored = [
                 graph.weight(f"{name}.weight_Q{matrix.bits}", matrix.codes, np.uint8),
                 graph.weight(f"{name}.weight_scales", matrix.scales, dtype),
             ]
+            if matrix.zero_points is not None:
+                zero_points = join_nibbles(matrix.zero_points) if matrix.bits == 4 else matrix.zero_points
+                self.stored.append(graph.weight(f"{name}.weight_zero_points", zero_points, np.uint8))
+            if matrix.order is not None:
+                self.order = graph.weight(f"{name}.order", matrix.order, np.int32)
         else:
             self.bits, self.columns = 0, matrix.shape[1]
             self.stored = [graph.weight(f"{name}.weight", matrix, dtype)]
 
     def look_up(self, name: str, ids: ir.Value) -> ir.Value:
-        """matrix[ids]. A quantised matrix must be a whole number of blocks wide."""
+        """matrix[ids]. A quantised matrix must be a whole number of blocks wide, with its columns in order."""
         graph = self._graph
         if not self.bits:
             return graph.node("Gather", name, self.stored[0], ids, axis=0)
-        codes, scales = self.stored
+        codes, *factors = self.stored
         rows = graph.node("Reshape", name, codes, graph.constant([self.rows, self.columns * self.bits // 8]))
         layout = {"bits": self.bits, "block_size": BLOCK, "gather_axis": 0, "quantize_axis": 1}
-        return graph.node("GatherBlockQuantized", name, rows, ids, scales, domain=MICROSOFT, **layout)
+        return graph.node("GatherBlockQuantized", name, rows, ids, *factors, domain=MICROSOFT, **layout)
 
     def multiply(self, name: str, x: ir.Value) -> ir.Value:
         """x @ matrix.T"""
@@ -57,4 +63,6 @@ class Table:
 def _multiply_quantized(graph: GraphWriter, name: str, x: ir.Value, table: Table) -> ir.Value:
     layout = {"K": table.columns, "N": table.rows, "bits": table.bits, "block_size": BLOCK}
     accuracy = {"accuracy_level": _INT8_ACTIVATIONS} if table.dtype == np.float32 else {}  # A GPU stays in float16.
+    if table.order is not None:
+        x = graph.node("Gather", f"{name}/order", x, table.order, axis=-1)
     return graph.node("MatMulNBits", name, x, *table.stored, domain=MICROSOFT, **accuracy, **layout)
