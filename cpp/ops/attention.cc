@@ -86,7 +86,7 @@ class AttentionCall {
   }
 
   void cut_tiles() {
-    for (const BatchPlan::Segment& segment : frame_.scratch.plan.segments()) {
+    for (const BatchPlan::Segment& segment : frame_.plan->segments()) {
       const size_t end = segment.past + segment.tokens.size(), queries = segment.tokens.size() * group_;
       if (const RotaryTable* table = rotary_table(segment); table && end > table->positions())
         throw ModelError(end, " tokens are more than the ", table->positions(), " in the rotary table");
@@ -116,7 +116,7 @@ class AttentionCall {
 
   void store(const BatchPlan::Segment& segment, size_t token, size_t kv_head) const {
     const size_t position = segment.past + token, row = segment.first_row + token;
-    std::byte* block = frame_.pool + segment.blocks[position / kPageTokens] * frame_.block_bytes;
+    std::byte* block = frame_.plan->pages(op_.cache, segment).block_of(position);
     float key[kMaxHeadSize];
     frame_.kernels.rotate(rotary(segment, position), head(op_.key, row, kv_head), 1, key);
     frame_.kernels.store(format_, key, head(op_.value, row, kv_head), block + op_.cache.page_offset(kv_head),
@@ -124,7 +124,7 @@ class AttentionCall {
   }
 
   void prepare(size_t row) const {
-    const BatchPlan::Segment& segment = frame_.scratch.plan.segment_of(row);
+    const BatchPlan::Segment& segment = frame_.plan->segment_of(row);
     const size_t token = row - segment.first_row;
     const kernels::RotaryArgs angles = rotary(segment, segment.past + token);
     for (size_t kv_head = 0; kv_head < op_.cache.kv_heads; ++kv_head) {
@@ -140,13 +140,12 @@ class AttentionCall {
       for (size_t token = 0; token < segment.tokens.size(); ++token)
         if ((segment.past + token) / kSpanTokens == span) store(segment, token, kv_head);
     }
-    kernels::AttendArgs args{format_,
-                             frame_.pool + op_.cache.page_offset(kv_head),
-                             frame_.block_bytes,
-                             tile.segment->blocks.data(),
-                             op_.softcap,
-                             query(kv_head, tile.segment->first_row) + tile.first * format_.head_size,
-                             tile.count};
+    const LayerPages pages = frame_.plan->pages(op_.cache, *tile.segment);
+    kernels::AttendArgs args{
+        format_,           pages.pool + op_.cache.page_offset(kv_head),
+        pages.block_bytes, pages.blocks,
+        op_.softcap,       query(kv_head, tile.segment->first_row) + tile.first * format_.head_size,
+        tile.count};
     for (size_t i = 0; i < tile.count; ++i) args.visible[i] = visible(*tile.segment, tile.first + i);
     args.prefetch = tile.first == 0;
     frame_.kernels.attend(args, span, partials);
@@ -232,7 +231,7 @@ Operation build_attention(const OperationSpec& spec) {
                .key = columns(1, "keys", kv_heads),
                .value = columns(2, "values", kv_heads),
                .heads = heads,
-               .cache = spec.cache.add_layer(kv_heads, {size, fields.at("half_cache")}),
+               .cache = spec.cache.add_layer(kv_heads, {size, fields.at("half_cache")}, fields.at("window")),
                .scale = fields.at("scale"),
                .softcap = fields.at("softcap"),
                .window = fields.at("window"),

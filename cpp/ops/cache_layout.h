@@ -1,14 +1,23 @@
-// Where each layer's keys and values lie in a block of the paged cache.
+// What a sequence remembers: each layer's place in a block of the paged cache, or in the recurrent state.
 #pragma once
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "kernels/kernels.h"
 
 namespace ortgen {
 
+// The layers that have one window. They share a pool of blocks, and a sequence has one block table for them.
+struct CacheGroup {
+  size_t window;  // How many positions a token sees, itself included; 0 for all.
+  size_t block_bytes = 0;
+};
+
 struct LayerCache {
-  size_t offset;  // Bytes. The KV heads' pages follow one another.
+  size_t group;
+  size_t offset;  // Bytes into a block of the group. The KV heads' pages follow one another.
   size_t kv_heads;
   kernels::PageFormat format;
 
@@ -16,13 +25,22 @@ struct LayerCache {
 };
 
 struct CacheLayout {
+  std::vector<CacheGroup> groups;
   std::vector<LayerCache> layers;
-  size_t block_bytes = 0;
+  size_t state_bytes = 0;
 
-  LayerCache add_layer(size_t kv_heads, kernels::PageFormat format) {
-    const LayerCache layer{block_bytes, kv_heads, format};
-    block_bytes = layer.page_offset(kv_heads);
+  // No operation that reads the layer may see further back than `window`.
+  LayerCache add_layer(size_t kv_heads, kernels::PageFormat format, size_t window) {
+    const size_t group = std::ranges::find(groups, window, &CacheGroup::window) - groups.begin();
+    if (group == groups.size()) groups.push_back({window});
+    const LayerCache layer{group, groups[group].block_bytes, kv_heads, format};
+    groups[group].block_bytes = layer.page_offset(kv_heads);
     return layers.emplace_back(layer);
+  }
+
+  // Returns where the new part starts, in bytes. It is aligned and padded to whole vectors.
+  size_t add_state(size_t floats) {
+    return std::exchange(state_bytes, state_bytes + kernels::round_up(floats, kernels::kPanel) * sizeof(float));
   }
 };
 

@@ -75,7 +75,7 @@ Operation build_tied_embedding(const OperationSpec& spec) {
   const kernels::Matrix table = spec.weights.matrix(spec.fields.at("table"));
   expect_size("columns in an embedding", spec.width, table.inputs);
   return [table](Frame& frame, const Value& output) {
-    const BatchPlan& plan = frame.scratch.plan;
+    const BatchPlan& plan = *frame.plan;
     for (const BatchPlan::Segment& segment : plan.segments())
       for (const int32_t token : segment.tokens)
         if (static_cast<size_t>(token) >= table.outputs)

@@ -26,9 +26,10 @@ class BorrowedWorkers final : public Workers {
 struct SessionState {
   const TunedProgram& program;
   const size_t thread_count;
-  ThreadPool threads{program.paged() ? thread_count : 1};
+  ThreadPool threads{program.planned() ? thread_count : 1};
   std::mutex mutex;
   Scratch scratch;
+  const BatchPlan* plan = nullptr;
 };
 
 template <class T>
@@ -36,12 +37,12 @@ std::span<const T> elements(Ort::ConstValue tensor) {
   return {tensor.GetTensorData<T>(), tensor.GetTensorSizeInBytes() / sizeof(T)};
 }
 
-// The data of the node's inputs from `first` on, which are the region's.
-std::vector<const float*> region_inputs(const Region& region, Ort::KernelContext context, size_t first, size_t rows) {
-  expect_size("inputs to a region", context.GetInputCount(), first + region.inputs.size());
+// The data of the node's inputs, which are the region's.
+std::vector<const float*> region_inputs(const Region& region, Ort::KernelContext context, size_t rows) {
+  expect_size("inputs to a region", context.GetInputCount(), region.inputs.size());
   std::vector<const float*> inputs;
   for (const Value& value : region.inputs) {
-    const auto input = elements<float>(context.GetInput(first + inputs.size()));
+    const auto input = elements<float>(context.GetInput(inputs.size()));
     expect_size("values in a region's input", input.size(), rows * value.width);
     inputs.push_back(input.data());
   }
@@ -49,22 +50,12 @@ std::vector<const float*> region_inputs(const Region& region, Ort::KernelContext
 }
 
 void compute_paged(SessionState& state, const Region& region, Ort::KernelContext context) {
-  const size_t block_bytes = state.program.block_bytes();
-  if (block_bytes == 0) throw ModelError("a PagedRegion node is in a graph without paged attention");
-  const auto pool = elements<std::byte>(context.GetInput(1));
-  BatchPlan& plan = state.scratch.plan;
-  plan.read(elements<int32_t>(context.GetInput(0)), pool.size() / block_bytes);
-  const std::vector<const float*> inputs = region_inputs(region, context, 2, plan.rows());
+  if (!state.plan) throw ModelError("a PagedRegion node is in a graph that is run without a batch plan");
+  const BatchPlan& plan = *state.plan;
+  const std::vector<const float*> inputs = region_inputs(region, context, plan.rows());
 
   state.threads.restart_if_forked();
-  // The pool is the decoder's own memory, bound as an input so that ONNX Runtime never copies it.
-  Frame frame{state.program.kernels(),
-              state.threads,
-              state.scratch,
-              plan.rows(),
-              plan.logit_rows(),
-              const_cast<std::byte*>(pool.data()),
-              block_bytes};
+  Frame frame{state.program.kernels(), state.threads, state.scratch, plan.rows(), plan.logit_rows(), &plan};
   const int64_t shape[] = {1, static_cast<int64_t>(frame.rows(region.output)),
                            static_cast<int64_t>(region.output.width)};
   region.execute(frame, inputs, context.GetOutput(0, shape, 3).GetTensorMutableData<float>());
@@ -76,7 +67,7 @@ void compute_unpaged(SessionState& state, const Region& region, Ort::KernelConte
   std::vector<int64_t> shape = context.GetInput(0).GetTensorTypeAndShapeInfo().GetShape();
   expect_size("columns in a region's input", shape.empty() ? 0 : shape.back(), width);
   shape.back() = static_cast<int64_t>(region.output.width);
-  const std::vector<const float*> inputs = region_inputs(region, context, 0, rows);
+  const std::vector<const float*> inputs = region_inputs(region, context, rows);
 
   BorrowedWorkers workers(context, state.thread_count);
   Frame frame{state.program.kernels(), workers, state.scratch, rows};
@@ -107,19 +98,14 @@ struct Node {
   }
 };
 
-// The last input is variadic: the region's own. In a paged graph, the plan and the pool come before it.
+// Its one input is variadic: the region's own.
 struct Operator : Ort::CustomOpBase<Operator, Node, true> {
   Operator(SessionState& shared, bool is_paged) : state(shared), paged(is_paged) {}
 
   const char* GetName() const { return paged ? "PagedRegion" : "Region"; }
-  size_t GetInputTypeCount() const { return paged ? 3 : 1; }
-  ONNXTensorElementDataType GetInputType(size_t index) const {
-    if (index + 1 == GetInputTypeCount()) return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
-    return index == 0 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32 : ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
-  }
-  OrtCustomOpInputOutputCharacteristic GetInputCharacteristic(size_t index) const {
-    return index + 1 == GetInputTypeCount() ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_REQUIRED;
-  }
+  size_t GetInputTypeCount() const { return 1; }
+  ONNXTensorElementDataType GetInputType(size_t) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; }
+  OrtCustomOpInputOutputCharacteristic GetInputCharacteristic(size_t) const { return INPUT_OUTPUT_VARIADIC; }
   int GetVariadicInputMinArity() const { return paged ? 0 : 1; }
   size_t GetOutputTypeCount() const { return 1; }
   ONNXTensorElementDataType GetOutputType(size_t) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; }
@@ -144,6 +130,20 @@ struct Domain final : Operators {
     domain.Add(&unpaged);
   }
 
+  void run(const BatchPlan& plan, const std::function<void()>& run_session) override {
+    std::scoped_lock lock(run_mutex);
+    state.plan = &plan;
+    const std::shared_ptr<void> on_exit(nullptr, [&](void*) { state.plan = nullptr; });
+    run_session();
+  }
+
+  void release_scratch() override {
+    std::scoped_lock lock(state.mutex);
+    state.scratch.buffers.release();
+    state.scratch.temporary.release();
+  }
+
+  std::mutex run_mutex;
   SessionState state;
   Operator paged{state, true};
   Operator unpaged{state, false};

@@ -24,7 +24,6 @@ struct Scratch {
   MappedMemory buffers;
   MappedMemory temporary;  // For use within one operation.
   std::vector<float*> addresses;
-  BatchPlan plan;
 };
 
 // One execution of a region.
@@ -34,8 +33,7 @@ struct Frame {
   Scratch& scratch;
   size_t all_rows;
   size_t selected_rows = 0;
-  std::byte* pool = nullptr;  // These and scratch.plan are set only in a paged graph.
-  size_t block_bytes = 0;
+  const BatchPlan* plan = nullptr;  // Set for every operation that reads one: see OperationKind.
 
   size_t rows(const Value& value) const { return value.selected ? selected_rows : all_rows; }
   float* row(const Value& value, size_t index = 0) const {

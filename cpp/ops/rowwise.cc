@@ -80,8 +80,8 @@ Operation build_columns(const OperationSpec& spec) {
 Operation build_selection(const OperationSpec& spec) {
   return [input = operand(spec, 0)](Frame& frame, const Value& output) {
     float* next = frame.row(output);
-    for (const BatchPlan::Segment& segment : frame.scratch.plan.segments()) {
-      const size_t end = segment.first_row + segment.tokens.size();
+    for (const BatchPlan::Segment& segment : frame.plan->segments()) {
+      const size_t end = segment.first_row + segment.rows;
       next = std::copy(frame.row(input, end - segment.logit_rows), frame.row(input, end), next);
     }
   };

@@ -33,4 +33,10 @@ void TunedProgram::register_operators(Ort::SessionOptions& options, int threads)
   operators_ = add_operators(*this, static_cast<size_t>(std::max(threads, 1)), options);
 }
 
+void TunedProgram::run(const BatchPlan& plan, const std::function<void()>& run_session) const {
+  operators_->run(plan, run_session);
+}
+
+void TunedProgram::release_scratch() const { operators_->release_scratch(); }
+
 }  // namespace ortgen

@@ -1,6 +1,8 @@
 // Everything behind the ortgen nodes of one rewritten graph: packed weights, regions, threads.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -20,7 +22,7 @@ class Operators;
 // Built once from the compiler's output, then given to one model, whose session it must outlive.
 //
 // Its nodes are in the domain "ortgen", and name a region by the attribute `region`:
-//   PagedRegion(plan, kv_pool, inputs...) -> [1, rows, width], in a paged graph, on the program's own threads;
+//   PagedRegion(inputs...) -> [1, rows, width], in a graph that is run with a batch plan, on the program's own threads;
 //   Region([..., width]...) -> [..., width], among ONNX Runtime's nodes and on its threads.
 class TunedProgram {
  public:
@@ -31,13 +33,17 @@ class TunedProgram {
 
   const kernels::Kernels& kernels() const { return kernels_; }
   const std::vector<Region>& regions() const { return regions_; }
-  const std::vector<LayerCache>& layer_caches() const { return cache_.layers; }
-  // The size of 32 positions' keys and values, in all layers.
-  size_t block_bytes() const { return cache_.block_bytes; }
-  // Whether attention is ours, so that the graph needs the paged decoder.
-  bool paged() const { return !cache_.layers.empty(); }
+  const CacheLayout& cache() const { return cache_; }
+  // Whether the graph is ours whole, so that its session is run through `run`.
+  bool planned() const { return std::ranges::any_of(regions_, &Region::needs_plan); }
+  // Whether it also remembers earlier tokens, so that the graph needs the paged decoder.
+  bool paged() const { return !cache_.layers.empty() || cache_.state_bytes > 0; }
 
   void register_operators(Ort::SessionOptions& options, int threads);
+  // Calls `run_session`, during which the nodes follow `plan`. Callers on several threads take turns.
+  void run(const BatchPlan& plan, const std::function<void()>& run_session) const;
+  // Gives back the memory that runs work in. The next takes what it needs.
+  void release_scratch() const;
 
  private:
   const kernels::Kernels& kernels_;

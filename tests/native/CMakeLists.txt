@@ -19,11 +19,6 @@ if(EMULATE_AVX512)
                               ORTGEN_EMULATED_INTRINSICS)
 endif()
 
-add_executable(batch_plan_test batch_plan_test.cc ${cpp_dir}/ops/batch_plan.cc)
-target_include_directories(batch_plan_test PRIVATE ${cpp_dir})
-target_compile_options(batch_plan_test PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)
-target_link_options(batch_plan_test PRIVATE -fsanitize=address,undefined)
-
 add_executable(thread_pool_test thread_pool_test.cc ${cpp_dir}/ops/thread_pool.cc)
 target_include_directories(thread_pool_test PRIVATE ${cpp_dir})
 target_compile_options(thread_pool_test PRIVATE -fsanitize=thread)

@@ -6,11 +6,9 @@
 #include <span>
 
 #include "model/decoder.h"
+#include "ops/batch_plan.h"
 
 namespace ortgen {
-
-// A sequence's blocks, in order.
-using BlockTable = std::span<const int32_t>;
 
 struct BlockCopy {
   int32_t from;

@@ -19,15 +19,17 @@ constexpr size_t kIdleBytes = size_t{32} << 20;
 class HostBackend final : public PagedBackend {
  public:
   HostBackend(Session& session, const TunedProgram& program, const ModelSpec& spec)
-      : session_(session), program_(program), spec_(spec) {}
+      : session_(session), program_(program), spec_(spec) {
+    for (const CacheGroup& group : program.cache().groups) {
+      group_offsets_.push_back(block_bytes_);
+      block_bytes_ += group.block_bytes;
+    }
+  }
 
-  CacheCosts costs() const override { return {program_.block_bytes() / kPageTokens, kPageTokens}; }
+  CacheCosts costs() const override { return {block_bytes_ / kPageTokens, kPageTokens}; }
   bool grows_slowly() const override { return false; }
 
-  void grow(size_t blocks) override {
-    memory_.grow_to(blocks * program_.block_bytes());
-    blocks_ = blocks;
-  }
+  void grow(size_t blocks) override { memory_.grow_to(blocks * block_bytes_); }
 
   bool release() noexcept override {
     if (memory_.size() <= kIdleBytes) return false;
@@ -36,11 +38,11 @@ class HostBackend final : public PagedBackend {
   }
 
   void copy(std::span<const BlockCopy> copies) override {
-    for (const BlockCopy& copy : copies) std::memcpy(block(copy.to), block(copy.from), program_.block_bytes());
+    for (const BlockCopy& copy : copies) std::memcpy(block(copy.to), block(copy.from), block_bytes_);
   }
 
   HostTensor read(size_t layer, CachePart part, BlockTable blocks, size_t length) override {
-    const auto& layers = program_.layer_caches();
+    const auto& layers = program_.cache().layers;
     if (layer >= layers.size()) throw ArgumentError("there is no layer ", layer, " among ", layers.size());
     const LayerCache& cache = layers[layer];
     const size_t size = cache.format.head_size;
@@ -51,7 +53,8 @@ class HostBackend final : public PagedBackend {
     std::byte* next = tensor.bytes.data();
     for (size_t head = 0; head < cache.kv_heads; ++head) {
       for (size_t position = 0; position < length; ++position) {
-        const std::byte* page = block(blocks[position / kPageTokens]) + cache.page_offset(head);
+        const std::byte* page =
+            block(blocks[position / kPageTokens]) + group_offsets_[cache.group] + cache.page_offset(head);
         const size_t slot = position % kPageTokens;
         for (size_t i = 0; i < size; ++i, next += bytes) {
           const size_t index = part == CachePart::kKeys ? i * kPageTokens + slot
@@ -64,35 +67,38 @@ class HostBackend final : public PagedBackend {
   }
 
   Logits run(std::span<const Feed> feeds, std::span<const BlockTable> tables, RunContext& context) override {
-    std::vector<int32_t> plan;
+    std::vector<PoolView> pools;
+    for (const size_t offset : group_offsets_) pools.push_back({memory_.data() + offset, block_bytes_});
+    BatchPlan plan(pools);
+    std::vector<std::vector<BlockTable>> by_group;
     std::vector<int64_t> ids, positions;
-    size_t logit_rows = 0;
     for (size_t row = 0; row < feeds.size(); ++row) {
       const Feed& feed = feeds[row];
       const size_t past = feed.sequence->length();
-      BatchPlan::append({past, feed.logit_rows, feed.tokens, tables[row]}, plan);
+      plan.add({.rows = feed.tokens.size(),
+                .logit_rows = feed.logit_rows,
+                .past = past,
+                .tokens = feed.tokens,
+                .tables = by_group.emplace_back(pools.size(), tables[row])});
       ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
       for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
-      logit_rows += feed.logit_rows;
     }
-    RoamingArray<float> logits(logit_rows * spec_.vocab_size);
+    RoamingArray<float> logits(plan.logit_rows() * spec_.vocab_size);
 
     GraphCall call(session_, context);
-    call.input(plan_name_, view(plan.data(), ElementType::kInt32, {plan.size()}));
-    call.input(pool_name_, view(block(0), ElementType::kUint8, {blocks_, program_.block_bytes()}));
     // These two are inputs only where ONNX Runtime looks up an embedding.
     if (session_.find_input(spec_.names.input_ids))
       call.input(spec_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
     if (session_.find_input(spec_.names.position_ids))
       call.input(spec_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
     call.output(spec_.names.logits,
-                view(logits.host().data(), ElementType::kFloat32, {1, logit_rows, spec_.vocab_size}));
-    call.run();
+                view(logits.host().data(), ElementType::kFloat32, {1, plan.logit_rows(), spec_.vocab_size}));
+    program_.run(plan, [&] { call.run(); });
     return logits;
   }
 
  private:
-  std::byte* block(int32_t index) const { return memory_.data() + index * program_.block_bytes(); }
+  std::byte* block(int32_t index) const { return memory_.data() + index * block_bytes_; }
 
   Ort::Value view(void* data, ElementType type, std::initializer_list<size_t> shape) const {
     return tensor_view(*session_.device(), {data, type}, Shape(shape.begin(), shape.end()));
@@ -101,9 +107,9 @@ class HostBackend final : public PagedBackend {
   Session& session_;
   const TunedProgram& program_;
   const ModelSpec& spec_;
-  const std::string plan_name_ = kPlanInput, pool_name_ = kPoolInput;
   MappedMemory memory_;
-  size_t blocks_ = 0;
+  std::vector<size_t> group_offsets_;
+  size_t block_bytes_ = 0;
 };
 
 }  // namespace

@@ -14,9 +14,6 @@ from ortgen.tuning.lowering import Region
 from ortgen.tuning.operations.base import ConstantRow
 
 _DOMAIN = "ortgen"
-# See cpp/ops/batch_plan.h.
-_PLAN = declare("ortgen.plan", TensorProto.INT32, [None])
-_POOL = declare("ortgen.kv_pool", TensorProto.UINT8, [None, None])
 
 
 def emit_program(regions: list[Region], folder: Path) -> _core.TunedProgram:
@@ -48,9 +45,9 @@ def _describe(region: Region) -> dict[str, Any]:
 
 def emit_graph(file: GraphFile, regions: list[Region], interface: Interface, *, paged: bool) -> bytes:
     """The file with a node for each region, and without the nodes and weights that those make needless."""
-    op_type, shared = ("PagedRegion", [_PLAN.name, _POOL.name]) if paged else ("Region", [])
+    op_type = "PagedRegion" if paged else "Region"
     nodes = {
-        region.output: [make_node(op_type, [*shared, *region.inputs], region.output, _DOMAIN, region=index)]
+        region.output: [make_node(op_type, list(region.inputs), region.output, _DOMAIN, region=index)]
         for index, region in enumerate(regions)
     }
     file.graph.splice(nodes)
@@ -67,5 +64,5 @@ def _declare_paged(graph: Graph, regions: list[Region], interface: Interface) ->
     ids = [declare(name, TensorProto.INT64, [1, None]) for name in sorted({node.input[1] for node in lookups if node})]
     for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
         del declared[:]
-    graph.proto.input.extend([_PLAN, _POOL, *ids])
+    graph.proto.input.extend(ids)
     graph.proto.output.append(declare(interface.logits, TensorProto.FLOAT, [1, None, None]))
