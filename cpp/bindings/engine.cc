@@ -24,16 +24,19 @@ bool is_interruption(const std::exception& error) {
 }
 
 std::unique_ptr<SharedEngine> create(std::shared_ptr<Model> model, size_t max_batch_size, size_t max_scheduled_tokens,
-                                     size_t kv_cache_bytes, bool prefix_cache) {
-  const EngineOptions options{max_batch_size, max_scheduled_tokens, kv_cache_bytes, prefix_cache};
+                                     size_t kv_cache_bytes, size_t pass_budget, size_t positions_per_unit,
+                                     bool prefix_cache) {
+  const EngineOptions options{max_batch_size, max_scheduled_tokens, kv_cache_bytes,
+                              pass_budget,    positions_per_unit,   prefix_cache};
   return std::make_unique<SharedEngine>(std::move(model), options, is_interruption);
 }
 
 uint64_t begin_turn(SharedEngine& self, uint64_t request, py::handle tokens, GeneratorParams params,
                     std::optional<TokenizerStream> stop_strings, std::optional<size_t> top_logprobs,
-                    bool prompt_logprobs) {
+                    bool prompt_logprobs, int64_t group) {
   const std::vector<int32_t> prompt = to_tokens(tokens, "tokens");
-  TurnSettings settings{std::move(params), std::move(stop_strings), top_logprobs, prompt_logprobs && top_logprobs};
+  TurnSettings settings{std::move(params), std::move(stop_strings), top_logprobs, prompt_logprobs && top_logprobs,
+                        group};
   return self.keeping_gil([&](Engine& engine) { return engine.begin_turn(request, prompt, std::move(settings)); });
 }
 
@@ -115,11 +118,11 @@ void bind_engine(py::module_& module) {
   module.attr("MAX_DRAFT_TOKENS") = kMaxDraftTokens;
   py::class_<SharedEngine>(module, "Engine", "The core of `ortgen.Engine`. It knows requests by number.")
       .def(py::init(&create), "model"_a.none(false), "max_batch_size"_a, "max_scheduled_tokens"_a, "kv_cache_bytes"_a,
-           "prefix_cache"_a)
+           "pass_budget"_a, "positions_per_unit"_a, "prefix_cache"_a)
       .def("open_request", &open_request, "max_tokens"_a, "conditioning"_a)
       .def("close_request", &engine_method<&Engine::close_request, uint64_t>, "request"_a)
       .def("begin_turn", &begin_turn, "request"_a, "tokens"_a, "params"_a, "stop_strings"_a, "top_logprobs"_a,
-           "prompt_logprobs"_a)
+           "prompt_logprobs"_a, "group"_a = 0)
       .def("cancel_turn", &engine_method<&Engine::cancel_turn, uint64_t, uint64_t>, "request"_a, "turn"_a)
       .def("rewind_to_start_of_turn", &engine_method<&Engine::rewind_to_start_of_turn, uint64_t, uint64_t>, "request"_a,
            "turn"_a)
@@ -127,6 +130,7 @@ void bind_engine(py::module_& module) {
       .def("step", [](SharedEngine& self) { self.releasing_gil([](Engine& engine) { engine.step(); }); })
       .def("take_events", &engine_method<&Engine::take_events, size_t>, "capacity"_a)
       .def("has_pending_requests", &engine_method<&Engine::has_pending_requests>)
+      .def("max_batch_size", [](SharedEngine& self) { return self.unguarded().max_batch_size(); })
       .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
       .def("stats", &get_stats)
       .def("speculative_stats",

@@ -89,19 +89,25 @@ class CoarseDecoder final : public Decoder {
 
 void bind_scheduler(py::module_& module) {
   py::class_<Scheduler>(module, "Scheduler")
-      .def(py::init<size_t, size_t, size_t, size_t>(), "max_batch_size"_a, "max_scheduled_tokens"_a,
-           "max_cache_tokens"_a, "block_size"_a)
+      .def(py::init<size_t, size_t, size_t, size_t, size_t, size_t>(), "max_batch_size"_a, "max_scheduled_tokens"_a,
+           "max_cache_tokens"_a, "block_size"_a, "pass_budget"_a, "positions_per_unit"_a)
       .def("draft_room", &Scheduler::draft_room, "running"_a)
       .def("admit",
            [](const Scheduler& self, const std::vector<size_t>& lengths) {
-             const auto [count, cache_tokens] = self.admit(lengths);
-             return std::pair(count, cache_tokens);
+             Scheduler::Admission admission;
+             std::vector<size_t> admitted;
+             for (size_t turn = 0; turn < lengths.size() && self.is_open(admission); ++turn) {
+               if (self.admit(admission, lengths[turn])) admitted.push_back(turn);
+             }
+             return std::pair(admitted, admission.cache_tokens);
            })
-      .def("share", [](const Scheduler& self, const std::vector<std::pair<size_t, bool>>& pairs) {
-        std::vector<Scheduler::Demand> demands;
-        for (const auto& [tokens, decoding] : pairs) demands.push_back({tokens, decoding});
-        return self.share(demands);
-      });
+      .def("share",
+           [](const Scheduler& self, const std::vector<std::tuple<size_t, bool, size_t, int64_t>>& rows, size_t pass) {
+             std::vector<Scheduler::Demand> demands;
+             for (const auto& [tokens, decoding, cached, group] : rows)
+               demands.push_back({tokens, decoding, cached, group, demands.size()});
+             return self.share(demands, pass);
+           });
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
+#include <list>
 #include <utility>
 
 #include "model/model.h"
@@ -13,8 +13,12 @@ namespace ortgen {
 namespace {
 
 Scheduler make_scheduler(const EngineOptions& options, CacheCosts costs) {
-  Scheduler scheduler{options.max_batch_size, options.max_scheduled_tokens, std::numeric_limits<size_t>::max(),
-                      std::max<size_t>(costs.block_size, 1)};
+  Scheduler scheduler{options.max_batch_size,
+                      options.max_scheduled_tokens,
+                      std::numeric_limits<size_t>::max(),
+                      std::max<size_t>(costs.block_size, 1),
+                      options.pass_budget,
+                      options.positions_per_unit};
   if (costs.bytes_per_token == 0) return scheduler;
   const size_t block_bytes = scheduler.block_size * costs.bytes_per_token;
   if (options.kv_cache_bytes < block_bytes) {
@@ -34,7 +38,8 @@ Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, Interr
       costs_(model_->decoder().cache_costs()),
       scheduler_(make_scheduler(options, costs_)),
       context_(*model_),
-      prefixes_(costs_) {
+      prefixes_(costs_),
+      turns_(options.max_batch_size) {
   const size_t longest = round_up(model_->positions(), scheduler_.block_size);
   const size_t most_rows = scheduler_.max_cache_tokens / longest + 1;
   const size_t rows = std::min(options.max_batch_size, most_rows) + PrefixCache::kMaxEntries;
@@ -87,8 +92,9 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   request.seed = search.random_seed;
   const Turn::Ids ids{id, ++request.turn_count};
   const size_t start = request.turn_starts[ids.turn] = request.tokens.size();
-  request.place =
-      turns_.emplace(turns_.end(), ids, std::move(settings), Row(all, request.conditioning), start, speculative_stats_);
+  std::list<Turn> turn;
+  turn.emplace_back(ids, std::move(settings), Row(all, request.conditioning), start, speculative_stats_);
+  request.place = turns_.add(std::move(turn));
   totals_.prompt_tokens += tokens.size();
   return ids.turn;
 }
@@ -140,12 +146,13 @@ size_t Engine::max_request_length() const {
 
 EngineStats Engine::stats() const {
   EngineStats stats = totals_;
-  for (const Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
-    for (const Row& row : turn.rows()) {
+  for (const Turn* turn : running_turns()) {
+    for (const Row& row : turn->rows()) {
       stats.kv_bytes_used += round_up(row.cached(), scheduler_.block_size) * costs_.bytes_per_token;
     }
   }
-  stats.running = admission().count;
+  std::vector<uint64_t> admitted;
+  stats.running = admission(admitted).count;
   stats.waiting = turns_.size() - stats.running;
   stats.kv_bytes_cached = prefixes_.tokens() * costs_.bytes_per_token;
   stats.kv_bytes_budget = options_.kv_cache_bytes;

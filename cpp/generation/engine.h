@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
-#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,14 +14,17 @@
 #include "generation/prefix_cache.h"
 #include "generation/scheduler.h"
 #include "generation/turn.h"
+#include "generation/turn_queue.h"
 #include "model/run_context.h"
 
 namespace ortgen {
 
 struct EngineOptions {
-  size_t max_batch_size;  // All three are at least 1.
+  size_t max_batch_size;  // The first four are at least 1.
   size_t max_scheduled_tokens;
   size_t kv_cache_bytes;
+  size_t pass_budget;  // Scheduler describes these two.
+  size_t positions_per_unit;
   bool prefix_cache;  // If false, a request reuses only what its own earlier turns cached.
 };
 
@@ -64,11 +66,12 @@ class Engine {
   void step();
   // Returns up to `capacity` events, oldest first.
   std::vector<EngineEvent> take_events(size_t capacity);
-  bool has_pending_requests() const { return !turns_.empty() || !events_.empty(); }
+  bool has_pending_requests() const { return turns_.size() > 0 || !events_.empty(); }
 
   // For the turns that begin from now on.
   void set_speculative_options(SpeculativeOptions options);
   const Model& model() const { return *model_; }
+  size_t max_batch_size() const { return options_.max_batch_size; }
   size_t max_request_length() const;
   EngineStats stats() const;
   const SpeculativeStats& speculative_stats() const { return speculative_stats_; }
@@ -80,8 +83,8 @@ class Engine {
     std::vector<int32_t> tokens;             // As of the last turn's end.
     std::map<uint64_t, size_t> turn_starts;  // By turn id, for those not rewound.
     uint64_t turn_count = 0;
-    int64_t seed = -1;                               // Stays from turn to turn.
-    std::optional<std::list<Turn>::iterator> place;  // In turns_, of the turn that is under way.
+    int64_t seed = -1;                      // Stays from turn to turn.
+    std::optional<TurnQueue::Place> place;  // In turns_, of the turn that is under way.
 
     Turn* turn() const { return place ? &**place : nullptr; }
   };
@@ -92,7 +95,10 @@ class Engine {
   void finish(Turn& turn, EngineEvent event);
   void skip_closed_events();
 
-  Scheduler::Admission admission() const;
+  // Also lists the requests whose turns are admitted.
+  Scheduler::Admission admission(std::vector<uint64_t>& requests) const;
+  // The turns of running_ that are still under way.
+  std::vector<Turn*> running_turns() const;
   std::vector<Turn*> admit();
   void reuse_prefix(Turn& turn, Row& row, std::span<Turn* const> running);
   void feed(std::span<Turn* const> running);
@@ -112,8 +118,9 @@ class Engine {
   EngineStats totals_;
   std::map<uint64_t, Request> requests_;
   uint64_t request_count_ = 0;
-  // Under way, oldest first. They only move up, so those past the first max_batch_size have never run.
-  std::list<Turn> turns_;
+  TurnQueue turns_;
+  std::vector<uint64_t> running_;  // The requests that the last step admitted. No other turn has a cache.
+  size_t passes_ = 0;
   std::deque<EngineEvent> events_;  // The first is of an open request. Those of closed ones go when they get there.
 };
 

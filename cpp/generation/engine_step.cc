@@ -1,56 +1,71 @@
 // The Engine's step: admit, reuse prefixes, draft, run one pass, and turn the logits into events.
+#include <algorithm>
 #include <exception>
-#include <ranges>
 #include <utility>
 
 #include "generation/engine.h"
 
 namespace ortgen {
+namespace {
 
-void Engine::step() {
-  if (!events_.empty() || turns_.empty()) return;
-  const std::vector<Turn*> admitted = admit();
-  std::vector<uint64_t> requests;
-  size_t rows = 0;
-  for (Turn* turn : admitted) {
-    requests.push_back(turn->ids().request);
-    rows += turn->rows().size();
-  }
-  // A turn may fail, and be destroyed, at each stage.
-  const auto still_running = [&] {
-    std::vector<Turn*> turns;
-    for (const uint64_t request : requests) {
-      if (Turn* turn = find(request).turn()) turns.push_back(turn);
-    }
-    return turns;
-  };
+// A prompt that could be finished now waits a step only to save this many tokens.
+constexpr size_t kWorthWaiting = 16;
 
-  for (Turn* turn : admitted) isolate(*turn, [&] { turn->draft(scheduler_.draft_room(rows), rows); });
-  feed(still_running());
-  for (Turn* turn : still_running()) isolate(*turn, [&] { deliver(*turn); });
+// Whether `work` would repeat what one of `others` does in the same pass, whose cache it can take at the next step.
+bool repeats(const Work& work, std::span<const Work> others, size_t reusable) {
+  Row& row = *work.row;
+  const size_t enough = work.tokens < row.unfed().size() ? std::min(work.tokens, kWorthWaiting) : kWorthWaiting;
+  return row.cached() + enough <= reusable && std::ranges::any_of(others, [&](const Work& other) {
+           return other.row->cached() == row.cached() && shared_length(row, *other.row) >= row.cached() + enough;
+         });
 }
 
-Scheduler::Admission Engine::admission() const {
-  std::vector<size_t> lengths;
-  for (const Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
+}  // namespace
+
+void Engine::step() {
+  if (!events_.empty() || turns_.size() == 0) return;
+  const std::vector<Turn*> admitted = admit();
+  size_t rows = 0;
+  for (Turn* turn : admitted) rows += turn->rows().size();
+
+  // A turn may fail, and be destroyed, at each stage.
+  for (Turn* turn : admitted) isolate(*turn, [&] { turn->draft(scheduler_.draft_room(rows), rows); });
+  feed(running_turns());
+  for (Turn* turn : running_turns()) isolate(*turn, [&] { deliver(*turn); });
+}
+
+Scheduler::Admission Engine::admission(std::vector<uint64_t>& requests) const {
+  Scheduler::Admission admission;
+  turns_.visit([&](const Turn& turn) {
     // Beams that would not fit even alone run alone, or they would wait for ever.
-    lengths.push_back(std::min(turn.cache_needed(scheduler_.block_size), scheduler_.max_cache_tokens));
+    const size_t length = std::min(turn.cache_needed(scheduler_.block_size), scheduler_.max_cache_tokens);
+    if (scheduler_.admit(admission, length)) requests.push_back(turn.ids().request);
+    return scheduler_.is_open(admission);
+  });
+  return admission;
+}
+
+std::vector<Turn*> Engine::running_turns() const {
+  std::vector<Turn*> turns;
+  for (const uint64_t id : running_) {
+    const auto request = requests_.find(id);
+    if (request != requests_.end() && request->second.place) turns.push_back(request->second.turn());
   }
-  return scheduler_.admit(lengths);
+  return turns;
 }
 
 std::vector<Turn*> Engine::admit() {
-  const auto [count, cache_tokens] = admission();
-  std::vector<Turn*> running;
-  for (Turn& turn : turns_ | std::views::take(scheduler_.max_batch_size)) {
-    if (running.size() < count) {
-      running.push_back(&turn);
-    } else if (std::ranges::any_of(turn.rows(), &Row::cached)) {
-      // A pre-empted turn finds its cache here when it runs again, unless the memory was needed meanwhile.
-      for (Row& row : turn.rows()) prefixes_.store(row, cache_owner(turn));
-      ++totals_.preemptions;
-    }
+  std::vector<uint64_t> admitted;
+  const size_t cache_tokens = admission(admitted).cache_tokens;
+  for (Turn* turn : running_turns()) {
+    const bool stays = std::ranges::find(admitted, turn->ids().request) != admitted.end();
+    if (stays || std::ranges::none_of(turn->rows(), &Row::cached)) continue;
+    // A pre-empted turn finds its cache here when it runs again, unless the memory was needed meanwhile.
+    for (Row& row : turn->rows()) prefixes_.store(row, cache_owner(*turn));
+    ++totals_.preemptions;
   }
+  running_ = std::move(admitted);
+  const std::vector<Turn*> running = running_turns();
   for (Turn* turn : running) {
     for (Row& row : turn->rows()) reuse_prefix(*turn, row, running);
   }
@@ -73,16 +88,20 @@ void Engine::reuse_prefix(Turn& turn, Row& row, std::span<Turn* const> running) 
 void Engine::feed(std::span<Turn* const> running) {
   std::vector<Scheduler::Demand> demands;
   for (Turn* turn : running) {
-    for (Row& row : turn->rows()) demands.push_back({row.unfed().size(), row.is_decoding()});
+    for (Row& row : turn->rows()) {
+      demands.push_back({row.unfed().size(), row.is_decoding(), row.cached(), turn->group(), turn->ids().request});
+    }
   }
-  const std::vector<size_t> shares = scheduler_.share(demands);
+  const std::vector<size_t> shares = scheduler_.share(demands, passes_++);
 
   std::vector<Work> works;
   std::vector<size_t> ends;  // Of each turn's works.
   auto share = shares.begin();
   for (Turn* turn : running) {
     for (Row& row : turn->rows()) {
-      if (const size_t tokens = *share++) works.push_back(turn->work(row, tokens));
+      Work work = turn->work(row, *share++);
+      if (work.tokens == 0 || (options_.prefix_cache && repeats(work, works, turn->reusable_length()))) continue;
+      works.push_back(std::move(work));
     }
     ends.push_back(works.size());
   }

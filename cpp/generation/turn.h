@@ -44,6 +44,7 @@ struct TurnSettings {
   std::optional<TokenizerStream> stop_strings;
   std::optional<size_t> top_logprobs;  // Log-probabilities are reported if this is set.
   bool prompt_logprobs = false;
+  int64_t group = 0;  // Turns with the same positive number share one caller's part of the batch. See TurnQueue.
 };
 
 class Turn {
@@ -59,6 +60,8 @@ class Turn {
   Turn& operator=(const Turn&) = delete;
 
   Ids ids() const { return ids_; }
+  // A turn that was given no group has one of its own.
+  int64_t group() const { return settings_.group > 0 ? settings_.group : -static_cast<int64_t>(ids_.request); }
   // The conversation so far. A beam search adds to it only once it has ended.
   std::span<const int32_t> tokens() const { return row().tokens(); }
   // The rows to feed: one, or the live beams, best first.

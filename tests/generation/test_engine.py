@@ -33,7 +33,7 @@ def test_requests_that_join_at_any_step_get_what_they_would_alone(model):
 
 
 def test_a_long_prompt_is_read_between_another_requests_tokens(model):
-    engine = og.Engine(model, max_scheduled_tokens=21)
+    engine = og.Engine(model, max_scheduled_tokens=21, pass_budget=100)
     short = begin(engine, PROMPT, 50, **NO_EOS)
     step(engine)
     long = begin(engine, random_tokens(200, 1), 5)

@@ -31,8 +31,9 @@ def test_a_later_request_reuses_exactly_the_shared_tokens(model):
     assert engine.get_stats().cached_prompt_tokens == 239
 
 
-def test_requests_that_arrive_together_read_their_prompt_once(model):
-    engine = og.Engine(model, max_scheduled_tokens=25)
+@pytest.mark.parametrize("tokens_a_step", [25, 70, 400])
+def test_requests_that_arrive_together_read_their_prompt_once(model, tokens_a_step):
+    engine = og.Engine(model, max_scheduled_tokens=tokens_a_step, pass_budget=1000)
     requests = [begin(engine, [*SHARED, token], 6) for token in (5, 6, 7)]
     events = drain(engine)
     assert engine.get_stats().cached_prompt_tokens == 200

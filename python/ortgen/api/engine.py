@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortgen import _core
-from ortgen._arguments import count, instance
+from ortgen._arguments import instance
 from ortgen.api.engine_state import EngineState
 from ortgen.api.events import EngineEventBuffer, fill_buffer
 from ortgen.api.generator_params import GeneratorParams
@@ -12,7 +12,7 @@ from ortgen.api.handle import SharedHandle, loaded_model, unwrap
 from ortgen.api.model import Model
 from ortgen.api.request import Request
 from ortgen.api.turn_options import RequestOptions, open_request
-from ortgen.model.engine import EngineStats, default_limits
+from ortgen.model.engine import EngineStats, choose_limits, create_engine, default_limits
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,27 @@ class Engine(SharedHandle[EngineState]):
         max_scheduled_tokens: int | None = None,
         kv_cache_bytes: int | None = None,
         prefix_cache: bool | None = None,
+        pass_budget: int | None = None,
     ) -> None:
         loaded = loaded_model(model)
-        configured, defaults = loaded.spec.engine, default_limits(loaded)
-        if max_batch_size is None:
-            max_batch_size = configured.max_batch_size or defaults.max_batch_size
-        if max_scheduled_tokens is None:
-            max_scheduled_tokens = configured.max_scheduled_tokens or defaults.max_scheduled_tokens
-        if kv_cache_bytes is None:
-            kv_cache_bytes = defaults.kv_cache_bytes
-        if prefix_cache is None:
-            prefix_cache = configured.prefix_caching
-        batch = count("max_batch_size", max_batch_size, 1)
-        tokens = count("max_scheduled_tokens", max_scheduled_tokens, 1)
-        core = _core.Engine(loaded.core, batch, tokens, count("kv_cache_bytes", kv_cache_bytes), bool(prefix_cache))
-        self._capabilities = EngineCapabilities(batch, tokens, core.max_request_length())
+        configured = loaded.spec.engine
+        defaults = choose_limits(
+            default_limits(loaded),
+            max_batch_size=configured.max_batch_size or None,
+            max_scheduled_tokens=configured.max_scheduled_tokens or None,
+        )
+        limits = choose_limits(
+            defaults,
+            max_batch_size=max_batch_size,
+            max_scheduled_tokens=max_scheduled_tokens,
+            kv_cache_bytes=kv_cache_bytes,
+            pass_budget=pass_budget,
+        )
+        prefix_cache = configured.prefix_caching if prefix_cache is None else bool(prefix_cache)
+        core = create_engine(loaded, limits, prefix_cache=prefix_cache)
+        self._capabilities = EngineCapabilities(
+            limits.max_batch_size, limits.max_scheduled_tokens, core.max_request_length()
+        )
         self._speculation = GeneratorParams(model)
         core.set_speculation(unwrap(self._speculation))
         super().__init__(EngineState(loaded, core))

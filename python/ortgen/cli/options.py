@@ -61,7 +61,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = Tru
 
 
 def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
-    """Speculation and memory."""
+    """Speculation, memory and batching."""
     group = parser.add_argument_group("engine")
     group.add_argument("--draft", metavar="MODEL", help="a smaller model with the same vocabulary, to guess tokens")
     group.add_argument(
@@ -70,6 +70,15 @@ def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
         help="guess tokens from earlier text (default: if every layer is tuned)",
     )
     group.add_argument("--kv-cache-mib", type=whole_number(1), metavar="N", help="the KV cache's limit (default: 2048)")
+    group.add_argument(
+        "--max-batch-size", type=whole_number(1), metavar="N", help="the most replies generated at once (default: 16)"
+    )
+    group.add_argument(
+        "--pass-budget",
+        type=whole_number(1),
+        metavar="N",
+        help="the work, in prompt tokens, that may come between two tokens of another request's reply (default: 32)",
+    )
 
 
 def add_generation_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +112,8 @@ def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
     options["tuned"] = False if args.stock else None
     if "draft" in args:
         kv_cache_bytes = args.kv_cache_mib and args.kv_cache_mib << 20
-        options |= {"draft": args.draft, "lookup": args.lookup, "kv_cache_bytes": kv_cache_bytes}
+        options |= {name: getattr(args, name) for name in ("draft", "lookup", "max_batch_size", "pass_budget")}
+        options["kv_cache_bytes"] = kv_cache_bytes
     return options
 
 

@@ -10,7 +10,17 @@ from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.text.pipeline import Pipeline
 
-_TEXT_OPTIONS = ("precision", "device", "tokenizer", "stock", "draft", "lookup", "kv_cache_mib")
+_TEXT_OPTIONS = (
+    "precision",
+    "device",
+    "tokenizer",
+    "stock",
+    "draft",
+    "lookup",
+    "kv_cache_mib",
+    "max_batch_size",
+    "pass_budget",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -106,6 +106,7 @@ class ModelSpec:
     layers: int = 0
     kv_heads: int = 0
     head_size: int = 0
+    hidden_size: int = 0
     conditioning: ConditioningSpec | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)

@@ -104,6 +104,7 @@ def parse_spec(config: dict[str, Any], origin: str) -> ModelSpec:
         layers=decoder["num_hidden_layers"].integer(0, _MAX_LAYER_SIZE, 0),
         kv_heads=decoder["num_key_value_heads"].integer(0, _MAX_LAYER_SIZE, 0),
         head_size=decoder["head_size"].integer(0, _MAX_LAYER_SIZE, 0),
+        hidden_size=decoder["hidden_size"].integer(0, default=0),
         names=_tensor_names(decoder["inputs"], decoder["outputs"]),
         session=_session(decoder["session_options"]),
         run_options=decoder["run_options"].options(),

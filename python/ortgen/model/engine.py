@@ -5,19 +5,42 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ortgen import _core
+from ortgen._arguments import count
 from ortgen.model.loaded import LoadedModel
+
+_PASS_BUDGET = 32  # about six decode steps of one row
+# A layer's products take 12 * hidden_size**2 multiplications a token, and its attention 2 * hidden_size a position,
+# in floats, at about half the speed.
+_POSITIONS_PER_UNIT_OF_WIDTH = 3
 
 
 class EngineLimits(NamedTuple):
     max_batch_size: int
     max_scheduled_tokens: int
     kv_cache_bytes: int
+    pass_budget: int
 
 
 def default_limits(model: LoadedModel) -> EngineLimits:
-    """On a GPU, a step of 64 rows takes little longer than a step of one."""
+    """On a GPU, a step of 64 rows takes little longer than a step of one. Only our own kernels suit small passes."""
     rows, cache_bytes = (64, 4 << 30) if model.pages_on_device else (16, 2 << 30)
-    return EngineLimits(rows, model.core.pass_tokens, cache_bytes)
+    tokens = model.core.pass_tokens
+    return EngineLimits(rows, tokens, cache_bytes, _PASS_BUDGET if model.is_exact else tokens)
+
+
+def choose_limits(defaults: EngineLimits, **given: int | None) -> EngineLimits:
+    """`defaults`, with those of the limits that a caller gave."""
+    least = {"kv_cache_bytes": 0}  # enough for a graph that has no cache
+    return defaults._replace(
+        **{name: count(name, value, least.get(name, 1)) for name, value in given.items() if value is not None}
+    )
+
+
+def create_engine(model: LoadedModel, limits: EngineLimits, *, prefix_cache: bool) -> _core.Engine:
+    """The core's Engine. It is told what attention costs only where our own kernels do it."""
+    width = model.spec.hidden_size or model.spec.kv_heads * model.spec.head_size
+    positions = _POSITIONS_PER_UNIT_OF_WIDTH * width if model.is_exact else 0
+    return _core.Engine(model.core, *limits, positions_per_unit=positions, prefix_cache=prefix_cache)
 
 
 class FinishReason(enum.IntEnum):

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from ortgen.model.engine import default_limits
 from ortgen.sources.outputs import valid_json
 from ortgen.tasks.batch.fields import Request, parse_request, read_fields
 from ortgen.tasks.text.batcher import PreparedJob
@@ -26,7 +25,8 @@ def complete_all(
     batcher = batcher_of(pipeline)  # a model that does not load is no request's fault
     search_options = dict(batcher.model.new_params().search())
     # Enough to keep the engine's batch full, few enough that a kill loses little.
-    in_flight = 2 * default_limits(batcher.model).max_batch_size
+    in_flight = 2 * batcher.engine.max_batch_size()
+    group = batcher.new_group()  # nobody waits for a single token, so passes may be large
     finished: collections.deque[tuple[Key, dict[str, Any]]] = collections.deque()
     running: dict[Key, PreparedJob] = {}
 
@@ -44,7 +44,7 @@ def complete_all(
             options = {**defaults, **read_fields(fields, search_options)}
             prompt = options.pop("prompt" if "prompt" in options else "messages")
             running[key] = batcher.prepare(make_job(batcher, prompt, **options))
-            batcher.submit(running[key], functools.partial(report, key, copied))
+            batcher.submit(running[key], functools.partial(report, key, copied), group)
         except (RuntimeError, TypeError, ValueError) as error:
             report(key, copied, error)
 

@@ -1,6 +1,7 @@
 """Runs the jobs of many callers together on one Engine."""
 
 import collections
+import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class PreparedJob:
     """False for a beam search, whose tokens all come at its end."""
     deliver: Deliver = lambda _: None
     cancelled: bool = False
+    group: int = 0
 
 
 class Batcher:
@@ -43,6 +45,7 @@ class Batcher:
         self._active: dict[int, PreparedJob] = {}  # by the engine's request
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
         self._stepping_thread: int | None = None
+        self._groups = itertools.count(1)
 
     def check_length(self, prompt: Prompt) -> None:
         """Raise ArgumentError unless a reply has room after the prompt."""
@@ -69,9 +72,13 @@ class Batcher:
         reply = ReplyText(job, self.tokenizer, () if job.guidance else self.model.spec.rules.stop_strings)
         return PreparedJob(reply, params, streams=search["num_beams"] == 1)
 
-    def submit(self, prepared: PreparedJob, deliver: Deliver) -> None:
+    def new_group(self) -> int:
+        """A number to submit several jobs with, so that together they get one caller's share of the batch."""
+        return next(self._groups)
+
+    def submit(self, prepared: PreparedJob, deliver: Deliver, group: int = 0) -> None:
         """Queue a job, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
-        prepared.deliver = deliver
+        prepared.deliver, prepared.group = deliver, group
         prepared.reply.start_clock()
         self._arrivals.append(prepared)
 
@@ -121,7 +128,7 @@ class Batcher:
         self._active[request] = prepared
         try:
             self.engine.begin_turn(
-                request, job.prompt.tokens, prepared.params, None, job.top_logprobs, job.prompt_logprobs
+                request, job.prompt.tokens, prepared.params, None, job.top_logprobs, job.prompt_logprobs, prepared.group
             )
         except Exception as error:
             self._close(request).deliver(error)

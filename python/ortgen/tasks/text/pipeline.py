@@ -10,10 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
-from ortgen._arguments import count
 from ortgen._errors import ArgumentError
 from ortgen.loading import ModelSource, is_present
-from ortgen.model.engine import default_limits
+from ortgen.model.engine import choose_limits, create_engine, default_limits
 from ortgen.model.loaded import LoadedModel
 from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
@@ -34,7 +33,8 @@ class Pipeline:
     `$ORTGEN_MODEL`. `precision`, `threads`, `tuned`, `device` and `tokenizer` are as for `Model`. `lookup` guesses
     tokens from earlier text and `draft` names a smaller model to guess them. On a graph that is tuned whole, neither
     changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
-    `kv_cache_bytes` bounds the memory for running requests and remembered prompts.
+    `kv_cache_bytes` bounds the memory for running requests and remembered prompts. `max_batch_size` and `pass_budget`
+    are as for `Engine`.
     """
 
     def __init__(
@@ -49,6 +49,8 @@ class Pipeline:
         lookup: bool | None = None,
         draft: ModelSource | None = None,
         kv_cache_bytes: int | None = None,
+        max_batch_size: int | None = None,
+        pass_budget: int | None = None,
     ) -> None:
         if not isinstance(spec, str | os.PathLike | None):
             raise ArgumentError(f"a Pipeline needs a path or a hub name, not {type(spec).__name__}")
@@ -63,7 +65,7 @@ class Pipeline:
         self._tokenizer_spec = tokenizer
         self._lookup = lookup
         self._draft = draft
-        self._kv_cache_bytes = kv_cache_bytes
+        self._limits = {"kv_cache_bytes": kv_cache_bytes, "max_batch_size": max_batch_size, "pass_budget": pass_budget}
         self._fork_guard, self._loading = _core.ForkGuard(), threading.RLock()
         self._batcher: Batcher | None = None
 
@@ -139,10 +141,10 @@ class Pipeline:
             return self._batcher
 
     def _create_engine(self, model: LoadedModel) -> _core.Engine:
-        rows, tokens, budget = default_limits(model)
-        if self._kv_cache_bytes is not None:
-            budget = count("kv_cache_bytes", self._kv_cache_bytes)
-        engine = _core.Engine(model.core, rows, tokens, budget, prefix_cache=True)
+        limits = choose_limits(default_limits(model), **self._limits)
+        # A pass must have room for a token of each row, and for the budget beside them.
+        tokens = max(limits.max_scheduled_tokens, 2 * limits.max_batch_size, limits.pass_budget)
+        engine = create_engine(model, limits._replace(max_scheduled_tokens=tokens), prefix_cache=True)
         draft = LoadedModel(self._draft, **self._model_options).core if self._draft else None
         lookup = model.is_exact if self._lookup is None else self._lookup
         speculation = model.new_params()
