@@ -24,7 +24,7 @@ PYTHON_TIERS = [
     {"cli", "_exported_tasks"},
     {"server"},
     {"tasks", "api"},
-    {"model"},
+    {"model", "chat"},
     {"loading"},
     {"text", "media"},
     {"tuning", "convert"},

@@ -5,6 +5,10 @@ class ArgumentError(RuntimeError, ValueError):
     """A bad argument, or a call out of order. The object it was raised on is still usable."""
 
 
+class PromptTooLong(ArgumentError):
+    """A prompt that leaves no room for a reply."""
+
+
 class ModelError(ArgumentError):
     """A model that is missing, damaged or not supported."""
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 from ortgen import _core
 from ortgen._arguments import count
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, PromptTooLong
+from ortgen.chat.events import Text
+from ortgen.chat.prompter import Prompter
 from ortgen.model.engine import FinishReason, failure_of, logprobs_of
 from ortgen.model.loaded import LoadedModel
 from ortgen.model.search import set_search_options
@@ -41,6 +43,7 @@ class Batcher:
     def __init__(self, model: LoadedModel, engine: _core.Engine) -> None:
         self.model, self.engine, self.tokenizer = model, engine, model.load_tokenizer()
         self.max_tokens = engine.max_request_length()
+        self.chat = Prompter(self.tokenizer, self.max_tokens)
         self._arrivals: collections.deque[PreparedJob] = collections.deque()
         self._active: dict[int, PreparedJob] = {}  # by the engine's request
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
@@ -48,9 +51,9 @@ class Batcher:
         self._groups = itertools.count(1)
 
     def check_length(self, prompt: Prompt) -> None:
-        """Raise ArgumentError unless a reply has room after the prompt."""
+        """Raise PromptTooLong unless a reply has room after the prompt."""
         if (length := len(prompt.tokens)) >= self.max_tokens:
-            raise ArgumentError(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
+            raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
 
     def prepare(self, job: Job) -> PreparedJob:
         """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
@@ -143,14 +146,15 @@ class Batcher:
         prepared = self._active[event.request]
         reply, (logprobs, prompt_logprobs) = prepared.reply, logprobs_of(event)
         _, _, reply.tokens_cached = event.usage
-        text = "" if token is None else reply.add(token)
+        events = [] if token is None else reply.add(token)
+        completion = None
         if reason != FinishReason.NONE or reply.stopped:
             rest, completion = reply.finish(at_end_token=reason == FinishReason.EOS)
             self._close(event.request)
-            text = text + rest if prepared.streams else completion.text
-            prepared.deliver(Update(text, logprobs, prompt_logprobs, completion, reply.stop_index))
-        elif prepared.streams:
-            prepared.deliver(Update(text, logprobs, prompt_logprobs))
+            events = events + rest if prepared.streams else reply.joined_events()
+        if completion or prepared.streams:
+            text = "".join(piece.text for piece in events if isinstance(piece, Text))
+            prepared.deliver(Update(text, logprobs, prompt_logprobs, completion, reply.stop_index, events))
 
     def _close(self, request: int) -> PreparedJob:
         self.engine.close_request(request)

@@ -6,7 +6,9 @@ from typing import Literal
 import numpy as np
 import numpy.typing as npt
 
-Finish = Literal["stop", "length"]
+from ortgen.chat.events import ToolCall
+
+Finish = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Completion:
 
     text: str
     finish_reason: Finish
-    """"stop" at the model's end token or a stop string, "length" at a token limit."""
+    """"stop" at the model's end token or a stop string, "length" at a token limit, "tool_calls" after whole calls."""
     tokens_in: int
     tokens_out: int
     """The tokens generated, a stop string's among them. The end token is not counted."""
@@ -30,3 +32,8 @@ class Completion:
     """The ids of the prompt and of the generated tokens."""
     logits: npt.NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
     """On request, [len(tokens), vocabulary]: row i scores the token that follows tokens[i]."""
+    reasoning: str = ""
+    """What the model thought before it answered. It is not part of `text`."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tokens_reasoning: int = 0
+    """Those of `tokens_out` that went on reasoning."""

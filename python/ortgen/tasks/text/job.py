@@ -1,17 +1,18 @@
 """What to generate, and the news of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen.chat.events import Event
+from ortgen.chat.parser import ReplyParser
+from ortgen.chat.prompter import ChatPrompt
+from ortgen.chat.request import Guidance
 from ortgen.model.engine import TokenLogprobs
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.prompts import Prompt
 from ortgen.text.grammar import KINDS
-
-Guidance = tuple[str, str | Mapping[str, Any]]
-"""The arguments of `set_guidance`."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Job:
     guidance: Guidance | None = None
     top_logprobs: int | None = None  # how many alternatives each token reports; None reports nothing
     prompt_logprobs: bool = False
+    new_parser: Callable[[Sequence[str]], ReplyParser] | None = None  # None if the reply is only text
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class Update:
     prompt_logprobs: Sequence[TokenLogprobs] | None = None
     completion: Completion | None = None
     stop_index: int | None = None
+    events: Sequence[Event] = ()  # `text` is their Text pieces, joined
+
+
+def chat_job(
+    prompt: ChatPrompt, search: Mapping[str, Any], stop: str | Sequence[str] = (), top_logprobs: int | None = None
+) -> Job:
+    """One reply to a prepared conversation. The stop strings end its answer, but not its reasoning or its calls."""
+    tokens = Prompt(prompt.tokens, is_chat=prompt.has_template)
+    return Job(tokens, search, stop, prompt.guidance, top_logprobs, new_parser=prompt.new_parser)
 
 
 def pop_guidance(options: dict[str, Any]) -> Guidance | None:
