@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ortgen.config.settings import Settings
 from ortgen.convert.families import FAMILIES, SPECIFIC_KEYS, WRAPPERS, Family, has_rotary
+from ortgen.convert.quantization_config import read_quantization
 from ortgen.convert.rotary import Rotary, read_rotary
 from ortgen.sources.folder import ModelFolder
 
@@ -101,8 +102,7 @@ def _read_config(config: Settings) -> tuple[Family, Settings]:
     if model_type not in FAMILIES:
         known = ", ".join(sorted([*FAMILIES, *WRAPPERS, "whisper"]))
         config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
-    if config.get("quantization_config"):
-        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+    read_quantization(config)
     for feature in ("add_cross_attention", "use_bidirectional_attention"):
         if config.get(feature):
             config.refuse(f"{feature} is not supported: only causal decoders convert")

@@ -39,8 +39,8 @@ class Calibrator:
         """A MatrixSource."""
         if layer is None:
             return quantize(self._weights.matrix(role), 8)
-        if layer == self._next_layer:
-            self._moments = self._measure(layer, self._write_layer(layer))
+        while self._next_layer <= layer:  # No one asks for a layer that is already quantised.
+            self._moments = self._measure(self._next_layer, self._write_layer(self._next_layer))
             self._next_layer += 1
         moments = self._moments.pop(role)
         if not np.isfinite(moments).all():

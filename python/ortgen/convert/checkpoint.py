@@ -1,13 +1,15 @@
 """A checkpoint's tensors by name, whatever format holds them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ortgen._errors import ModelError
 from ortgen.convert.packings import PackedTensors
-from ortgen.convert.quantize import Quantized
+from ortgen.convert.quantize import Origin, Quantized, quantize, stack_rows
 from ortgen.convert.stored import Index, Tensors
 from ortgen.sources.folder import ModelFolder
 
@@ -36,6 +38,22 @@ class Checkpoint:
     def read_quantized(self, name: str) -> Quantized | None:
         """A quantised tensor, repacked or else rounded to 8 bits, with its leading axes as rows. None for floats."""
         return self._tensors.quantized(self._required(name))
+
+    def stack_quantized(self, names: Sequence[str], shape: Sequence[int]) -> Quantized | None:
+        """The rows of these tensors as one matrix of `shape`, if any of them is quantised."""
+        stored = {name: self.read_quantized(name) for name in names}
+        if all(part is None for part in stored.values()):
+            return None
+        shapes = {name: self.shape(name) if part is None else part.shape for name, part in stored.items()}
+        if any(found[1:] != tuple(shape[1:]) for found in shapes.values()) or shape[0] != sum(
+            found[0] for found in shapes.values()
+        ):
+            self.refuse_shapes(shape, shapes)
+        parts = [quantize(self.read(name), 8) if part is None else part for name, part in stored.items()]
+        if (matrix := stack_rows(parts)) is not None:
+            return matrix
+        origins = frozenset(Origin(origin.name, False) for part in parts for origin in part.origins)
+        return replace(quantize(np.concatenate([self.read(name) for name in names]), 8), origins=origins)
 
     def read_raw(self, name: str, index: Index = ()) -> NDArray[Any]:
         """A tensor of any type, as it is stored."""

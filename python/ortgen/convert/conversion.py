@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +18,7 @@ from ortgen.convert.companions import GRAPH_FILE, copy_tokenizer, write_configs
 from ortgen.convert.decoder import DecoderBuilder, MatrixSource
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
-from ortgen.convert.quantize import quantize
+from ortgen.convert.matrices import Matrices
 from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.target import write_record
 from ortgen.convert.version import CONVERTER_VERSION
@@ -53,40 +54,39 @@ def run_conversion(
     model, form = read_whisper_shape(source) or read_architecture(source), Format(precision, providers)
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
     with stage(target) as folder, progress if show else nullcontext():
+        record: dict[str, object] = {"converter_version": CONVERTER_VERSION, "precision": precision}
+        record["calibrated"] = False
         copy_tokenizer(source, folder)
         if isinstance(model, WhisperShape):
             write_whisper(source, folder, model, form, progress)
         else:
-            _write_decoder(source, folder, model, form, progress, calibrated=calibrated)
-        record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": calibrated}
+            record |= _write_decoder(source, folder, model, form, progress, calibrated=calibrated)
         write_record(folder, record | ({"device": gpu} if gpu else {}))
 
 
 def _write_decoder(
     source: ModelFolder, folder: Path, model: Architecture, form: Format, progress: Progress, *, calibrated: bool
-) -> None:
-    writer = _Writer(model, Weights(source, model), progress)
+) -> dict[str, object]:
+    """Returns what the record says of the weights."""
+    weights = Weights(source, model)
+    writer = _Writer(model, weights, progress)
     config = write_configs(source, folder, model, form.providers)
     with TemporaryDirectory(dir=folder) as scratch:
         bos = config["model"].get("bos_token_id")
-        matrices = writer.calibrated(Path(scratch), bos) if calibrated else writer.rounded(form.precision)
+        calibrate = partial(writer.calibrated, Path(scratch), bos) if calibrated else None
+        matrices = Matrices(weights, form.precision, calibrate)
         writer.write(folder / GRAPH_FILE, matrices, form.dtype, f"Converting to {form.precision}")
+    stored = {"quantised_source": sorted(matrices.notes), "layer_bits": sorted(matrices.layer_bits)}
+    return {"calibrated": matrices.is_calibrated} | (stored if matrices.notes else {})
 
 
 class _Writer:
     def __init__(self, model: Architecture, weights: Weights, progress: Progress) -> None:
         self._model, self._weights, self._progress = model, weights, progress
 
-    def rounded(self, precision: str) -> MatrixSource:
-        if precision in ("fp32", "fp16"):
-            return self._weights.matrix
-        # The embedding and the head stay at 8 bits: at 4 they cause a third of a small model's error.
-        layer_bits = 4 if precision == "int4" else 8
-        return lambda role, layer: quantize(self._weights.matrix(role, layer), 8 if layer is None else layer_bits)
-
     def calibrated(self, scratch: Path, bos: int | None) -> MatrixSource:
         draft = scratch / "draft.onnx"
-        self.write(draft, self.rounded("int8"), np.float32, "Preparing to calibrate")
+        self.write(draft, Matrices(self._weights, "int8"), np.float32, "Preparing to calibrate")
         task = self._progress.add_task("Sampling calibration text", total=sample_length(self._model))
         tokens = sample_text(draft, self._model, bos, lambda: self._progress.advance(task))
         return Calibrator(self._model, self._weights, tokens, scratch).matrix

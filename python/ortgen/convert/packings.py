@@ -20,11 +20,6 @@ _AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of eight neighbour
 _FP8_TYPES = ("F8_E4M3", "F8_E5M2")
 
 
-def check_quantization(config: Settings) -> None:
-    """Raise ModelError if config.json names a quantised format that does not convert."""
-    read_quantization(config)
-
-
 class PackedTensors:
     """The `Tensors` of safetensors files, in which a quantised matrix goes by the name MODULE.weight."""
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.checkpoint import Checkpoint
+from ortgen.convert.quantize import Quantized
 from ortgen.sources.folder import ModelFolder
 
 # What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
@@ -25,10 +26,13 @@ class Weights:
 
     def matrix(self, role: str, layer: int | None = None) -> NDArray[Any]:
         """[out, in], in the checkpoint's own type."""
-        if self.tied and role in ("embedding", "head"):
-            role = "embedding" if self._has("embedding") else "head"
-        transposed = self._architecture.family.transposed and layer is not None
+        role, transposed = self._stored_role(role), self._architecture.family.transposed and layer is not None
         return self._stack(role, layer, "weight", self._shape(role), transposed)
+
+    def stored(self, role: str, layer: int | None = None) -> Quantized | None:
+        """[out, in], if the checkpoint holds the matrix quantised."""
+        role = self._stored_role(role)
+        return self._checkpoint.stack_quantized(self._names(role, layer, "weight"), self._shape(role))
 
     def gain(self, role: str, layer: int | None = None) -> Floats:
         """The factors of a norm."""
@@ -45,6 +49,11 @@ class Weights:
             reason = f"{key} is not set" if key else "this model_type has none"
             model.config.refuse(f"the weights have {self._names(role, layer, 'bias')[0]}, but {reason}")
         return self._stack(role, layer, "bias", self._shape(role)[:1]).astype(np.float32)
+
+    def _stored_role(self, role: str) -> str:
+        if self.tied and role in ("embedding", "head"):
+            return "embedding" if self._has("embedding") else "head"
+        return role
 
     def _shares_embedding(self) -> bool:
         if not self._architecture.config.get("tie_word_embeddings"):
