@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "model/model.h"
+#include "ops/cross_pages.h"
 #include "runtime/errors.h"
 #include "runtime/ort.h"
 
@@ -26,6 +27,13 @@ std::shared_ptr<const Conditioning::Tensors> Conditioning::derived(const std::fu
 void Conditioning::add_derived(Tensors tensors) const {
   const std::scoped_lock lock(mutex_);
   merge(std::move(tensors));
+}
+
+void Conditioning::derive_cross_pages(const std::function<std::shared_ptr<const CrossPages>()>& derive) const {
+  const std::scoped_lock lock(mutex_);
+  if (for_operations_.cross_pages) return;
+  for_operations_.cross_pages = derive();
+  derived_bytes_ = for_operations_.cross_pages->memory.size();
 }
 
 void Conditioning::merge(Tensors tensors) const {

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "ops/segment_conditioning.h"
 #include "runtime/tensor.h"
 
 namespace Ort {
@@ -38,6 +39,11 @@ class Conditioning {
   // For what a later graph derives. A tensor that is already there stays.
   void add_derived(Tensors tensors) const;
 
+  // For a decoder that reads pages in place of those tensors. The first call runs `derive`, while others wait.
+  void derive_cross_pages(const std::function<std::shared_ptr<const CrossPages>()>& derive) const;
+  // For a batch plan, after that.
+  const SegmentConditioning& for_operations() const { return for_operations_; }
+
   // Whether sequences under the two may share a cache. Either may be null, for none.
   friend bool same_conditioning(const Conditioning* a, const Conditioning* b);
 
@@ -49,6 +55,7 @@ class Conditioning {
   const size_t hash_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Tensors> derived_;  // Replaced, never changed, since other threads may be reading it.
+  mutable SegmentConditioning for_operations_;
   mutable std::atomic<size_t> derived_bytes_ = 0;
 };
 

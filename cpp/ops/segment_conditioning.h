@@ -1,9 +1,15 @@
 // A sequence's conditioning, in the form in which operations read it.
 #pragma once
 
+#include <memory>
+
 namespace ortgen {
 
+struct CrossPages;  // ops/cross_pages.h
+
 // It does not change while a run can see it.
-struct SegmentConditioning {};
+struct SegmentConditioning {
+  std::shared_ptr<const CrossPages> cross_pages;  // Null unless the decoder has cross-attention.
+};
 
 }  // namespace ortgen

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "model/conditioning.h"
 #include "model/graph_call.h"
 #include "ops/batch_plan.h"
 #include "ops/mapped_memory.h"
@@ -75,11 +76,13 @@ class HostBackend final : public PagedBackend {
     for (size_t row = 0; row < feeds.size(); ++row) {
       const Feed& feed = feeds[row];
       const size_t past = feed.sequence->length();
+      const SharedConditioning& conditioning = feed.sequence->conditioning();
       plan.add({.rows = feed.tokens.size(),
                 .logit_rows = feed.logit_rows,
                 .past = past,
                 .tokens = feed.tokens,
-                .tables = by_group.emplace_back(pools.size(), tables[row])});
+                .tables = by_group.emplace_back(pools.size(), tables[row]),
+                .conditioning = conditioning ? &conditioning->for_operations() : nullptr});
       ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
       for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
     }
