@@ -6,6 +6,9 @@ import tokenizers
 
 # Below this many characters, encoding is too quick to be worth `tokenizers` starting its threads and freeing the GIL.
 _LONG_TEXT = 10_000
+_USUAL_CHARACTERS_PER_TOKEN = 4
+_PIECE_CHARACTERS = 16_384
+_TOKENS_PER_CUT = 64  # far more than cutting a word in two adds
 # Byte-level vocabularies spell a printable byte as itself, and the others as the letters from U+0100 on.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
@@ -31,6 +34,17 @@ class Vocabulary:
         if sum(map(len, texts)) < _LONG_TEXT:
             return [self.backend.encode(text, add_special_tokens=add_special_tokens).ids for text in texts]
         return [row.ids for row in self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)]
+
+    def is_far_over(self, text: str, limit: int) -> bool:
+        """Whether a long text has more than `limit` tokens, judged from no more of it than shows that.
+
+        Encoding takes about 100 bytes of memory a character, so ask this first. False means that it has to be encoded.
+        """
+        if len(text) <= max(_PIECE_CHARACTERS, _USUAL_CHARACTERS_PER_TOKEN * limit):
+            return False
+        pieces = (text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS))
+        counts = (len(self.encode([piece], False)[0]) - _TOKENS_PER_CUT for piece in pieces)
+        return any(total > limit for total in itertools.accumulate(counts))
 
     def decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
         """The text of the tokens, with U+FFFD for bytes that form no character."""
