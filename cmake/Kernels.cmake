@@ -22,9 +22,11 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx_vnni -mavx2 -mfma -mf16c -mavxvnni)
   # GCC 12 takes the deliberately undefined vectors in its own AVX-512 headers for mistakes.
   add_instruction_set(avx512_vnni -mavx512f -mavx512bw -mavx512vnni -mfma -Wno-uninitialized
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(neon_dot -march=armv8.2-a+dotprod)
+  add_instruction_set(neon_i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()

@@ -24,9 +24,10 @@ SourceTensor read_tensor(const ReadTensor& read, size_t reference) {
   return {{static_cast<const std::byte*>(array->data()), static_cast<size_t>(array->nbytes())}, array};
 }
 
-std::shared_ptr<TunedProgram> build_program(const std::string& description, const ReadTensor& read) {
+std::shared_ptr<TunedProgram> build_program(const std::string& description, const ReadTensor& read, size_t threads) {
   WithoutGil unlocked;
-  return std::make_shared<TunedProgram>(description, [&](size_t reference) { return read_tensor(read, reference); });
+  return std::make_shared<TunedProgram>(
+      description, [&](size_t reference) { return read_tensor(read, reference); }, threads);
 }
 
 }  // namespace
@@ -34,7 +35,7 @@ std::shared_ptr<TunedProgram> build_program(const std::string& description, cons
 void bind_tuning(py::module_& module) {
   py::class_<TunedProgram, std::shared_ptr<TunedProgram>>(module, "TunedProgram",
                                                           "The weights and regions behind a rewritten graph.")
-      .def(py::init(&build_program), py::arg("description"), py::arg("read"),
+      .def(py::init(&build_program), py::arg("description"), py::arg("read"), py::arg("threads"),
            "`description` is JSON, and `read` gives the array of each tensor that it refers to by number.")
       .def_property_readonly("instruction_set",
                              [](const TunedProgram& program) { return std::string(program.kernels().name); })

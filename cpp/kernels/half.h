@@ -1,4 +1,4 @@
-// IEEE float16 storage, with scalar conversions for code that runs once per model.
+// 16-bit floats in storage, with scalar conversions for code that runs once per model.
 #pragma once
 
 #include <bit>
@@ -10,7 +10,14 @@ struct Half {
   uint16_t bits;
 };
 
+// The upper half of a float32.
+struct BrainFloat {
+  uint16_t bits;
+};
+
 inline constexpr float kHalfMax = 65504.0f;
+
+inline float to_float(BrainFloat value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
 // Exact for finite values.
 inline float to_float(Half half) {

@@ -4,25 +4,39 @@
 #include <stdexcept>
 #include <string>
 
-#if defined(__aarch64__) && defined(__linux__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
 namespace ortgen::kernels {
 
-extern const Kernels kPortable, kAvx2, kAvx512Vnni, kNeonDot;
+extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512Vnni, kNeonDot, kNeonI8mm;
 
 namespace {
+
+#if defined(__x86_64__)
+// Clang's __builtin_cpu_supports knows it only from version 19.
+bool has_avx_vnni() {
+  unsigned eax = 0, ebx, ecx, edx;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+}
+#endif
 
 std::vector<const Kernels*> detect() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512Vnni);
+    if (has_avx_vnni()) found.push_back(&kAvxVnni);
     found.push_back(&kAvx2);
   }
 #elif defined(__aarch64__) && defined(__linux__)
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(&kNeonDot);
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) {
+    if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) found.push_back(&kNeonI8mm);
+    found.push_back(&kNeonDot);
+  }
 #elif defined(__aarch64__) && defined(__APPLE__)
   found.push_back(&kNeonDot);
 #endif

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/matrix.h"
+#include "kernels/page.h"
 
 namespace ortgen::kernels {
 
@@ -15,8 +16,10 @@ enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kSigmoid, kTanh, kRelu }
 struct QuantisedBlock {
   int8_t values[kBlock];
   float scale;
-  int32_t sum;        // Of the values: it stands in for subtracting a zero point from every weight.
+  // Multiples of the values' sum, which stand in for subtracting a zero point from every weight.
+  float negated_sum;
   int32_t int4_bias;  // -8 * sum
+  int32_t int8_bias;  // -128 * sum
 };
 
 struct Projection {
@@ -24,19 +27,23 @@ struct Projection {
   const float* bias = nullptr;  // Padded to whole panels.
 };
 
-// output = activation(input x main) * (input x multiplier) + residual
+// output = activation(input x main + main_addend) * (input x multiplier + multiplier_addend) + residual
 struct LinearArgs {
   const Projection* main;
   const Projection* multiplier;  // Optional; of the same shape and format.
   Activation activation;
   const void* input;      // [rows, blocks] QuantisedBlock for a quantised matrix, else [rows, inputs] float
-  const float* residual;  // Optional; [rows, outputs]
+  const float* residual;  // Optional; as the output.
   float* output;          // [rows, outputs]
+  size_t stride = 0;      // Between the output's rows, if they are part of wider ones.
+  const float* main_addend = nullptr;  // Both optional; as the output.
+  const float* multiplier_addend = nullptr;
 };
 
-struct Range {
-  size_t begin, end;
-};
+// `linear` is quickest on this many rows and panels, or on multiples of them.
+inline constexpr size_t kRowUnit = 24, kPanelUnit = 2;
+// It unpacks weights once for this many rows.
+inline constexpr size_t kHeldRows = 4 * kRowUnit;
 
 struct NormArgs {
   size_t width;
@@ -54,34 +61,21 @@ struct RotaryArgs {
   const float* sin;
 };
 
-// A page holds one KV head of 32 positions: keys as [head_size][32], then values as [32][head_size padded to 16].
-inline constexpr size_t kPageTokens = 32;
 // Attention is summed over spans of this many positions, counted from position 0, which are then merged in order.
 // So the spans may run on different threads without changing a bit of the result.
 inline constexpr size_t kSpanTokens = 256;
-inline constexpr size_t kMaxQueries = 6;
+inline constexpr float kNoScore = -0x1p126f;  // Below any score, and finite.
 
-struct PageFormat {
-  size_t head_size;
-  bool half;  // float16, else float32
-
-  constexpr size_t value_stride() const { return round_up(head_size, kPanel); }
-  constexpr size_t bytes() const { return kPageTokens * (head_size + value_stride()) * (half ? 2 : 4); }
-  // A partial result: the weighted sum of values, the largest score and the sum of weights, then padding.
-  constexpr size_t partial_floats() const { return value_stride() + kPanel; }
-};
-
-// Up to kMaxQueries queries of one sequence, against one KV head.
+// Some queries of one sequence, against one KV head.
 struct AttendArgs {
   PageFormat format;
   const std::byte* pages;  // The head's page in block 0.
   size_t block_bytes;
   const int32_t* blocks;  // The sequence's block table.
   float softcap;          // 0 for none.
-  const float* queries;   // [count, head_size], rotated and scaled
+  const float* queries;   // [count, format.width()], rotated, scaled and prepared
   size_t count;
-  Range visible[kMaxQueries];  // The positions each query attends to; both ends rise with the query.
-  bool prefetch;               // Worth it unless other queries have just read these pages.
+  const Range* visible;  // The positions each query attends to; both ends rise with the query.
 };
 
 struct Kernels {
@@ -97,9 +91,11 @@ struct Kernels {
 
   void (*rotate)(const RotaryArgs& args, const float* head, float scale, float* output);
   void (*store)(PageFormat format, const float* key, const float* value, std::byte* page, size_t slot);
-  // Writes [count] partial results for one span.
-  void (*attend)(const AttendArgs& args, size_t span, float* partials);
-  // Adds the next span's partial result to the total, which starts as a copy of the first.
+  // In place, on format.width() floats of which the first head_size are set.
+  void (*prepare_query)(PageFormat format, float* query);
+  // Merges one span into each query's total. A total starts as zeros, with kNoScore as its largest score.
+  void (*attend)(const AttendArgs& args, size_t span, float* totals);
+  // Adds the next span's partial result to the total.
   void (*merge)(PageFormat format, const float* partial, float* total);
   void (*finish)(PageFormat format, const float* total, float* output);
 

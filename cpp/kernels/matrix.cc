@@ -31,6 +31,35 @@ void pack_block(const uint8_t* source, int bits, std::byte* lane) {
   }
 }
 
+int centred_zero_point(const uint8_t* row, size_t group, int bits) {
+  return bits == 8 ? row[group] - 128 : (row[group / 2] >> (group % 2 * 4) & 15) - 8;
+}
+
+template <class Element>
+void pack_floats(const FloatWeights& weights, const Matrix& matrix, Range panels) {
+  // A few inputs of every panel at a time, so that either order of the source is read in whole cache lines.
+  constexpr size_t kInputs = 32;
+  for (size_t start = 0; start < matrix.inputs; start += kInputs) {
+    for (size_t panel = panels.begin; panel < panels.end; ++panel) {
+      const size_t lanes = std::min(kPanel, matrix.outputs - panel * kPanel);
+      Element* packed = reinterpret_cast<Element*>(matrix.data + panel * matrix.panel_bytes()) + start * kPanel;
+      for (size_t input = start; input < std::min(matrix.inputs, start + kInputs); ++input, packed += kPanel) {
+        const Element* source = static_cast<const Element*>(weights.values) + input * weights.input_stride +
+                                panel * kPanel * weights.output_stride;
+        for (size_t lane = 0; lane < lanes; ++lane) packed[lane] = source[lane * weights.output_stride];
+      }
+    }
+  }
+}
+
+float float_at(const Matrix& matrix, const std::byte* panel, size_t index) {
+  if (matrix.bits == 32) return reinterpret_cast<const float*>(panel)[index];
+  const uint16_t bits = reinterpret_cast<const uint16_t*>(panel)[index];
+  return matrix.bfloat ? to_float(BrainFloat{bits}) : to_float(Half{bits});
+}
+
+}  // namespace
+
 // Brings the largest scale to just under 2^15.
 float scale_factor(const float* scales, size_t count) {
   float largest = 0;
@@ -40,21 +69,14 @@ float scale_factor(const float* scales, size_t count) {
   return std::ldexp(1.0f, std::clamp(exponent - 15, -100, 100));
 }
 
-int centred_zero_point(const uint8_t* row, size_t group, int bits) {
-  return bits == 8 ? row[group] - 128 : (row[group / 2] >> (group % 2 * 4) & 15) - 8;
-}
-
-}  // namespace
-
-void pack(const QuantisedWeights& weights, Matrix& matrix) {
+void pack(const QuantisedWeights& weights, const Matrix& matrix, Range panels) {
   const int bits = matrix.bits;
   const size_t groups = ceil_div(matrix.inputs, weights.group_size);
   const size_t blocks = matrix.blocks(), blocks_per_group = weights.group_size / kBlock;
   const size_t header = record_header_bytes(matrix.asymmetric), stride = record_bytes(bits, matrix.asymmetric);
-  matrix.factor = scale_factor(weights.scales, matrix.outputs * groups);
   const float inverse = 1 / matrix.factor;
 
-  for (size_t output = 0; output < matrix.outputs; ++output) {
+  for (size_t output = panels.begin * kPanel; output < std::min(matrix.outputs, panels.end * kPanel); ++output) {
     const size_t lane = output % kPanel;
     const uint8_t* source = weights.values + output * groups * weights.group_size * bits / 8;
     std::byte* record = matrix.data + output / kPanel * matrix.panel_bytes();
@@ -72,22 +94,15 @@ void pack(const QuantisedWeights& weights, Matrix& matrix) {
   }
 }
 
-void pack(const float* weights, size_t input_stride, size_t output_stride, Matrix& matrix) {
-  float* packed = reinterpret_cast<float*>(matrix.data);
-  for (size_t first = 0; first < matrix.outputs; first += kPanel) {
-    const size_t lanes = std::min(kPanel, matrix.outputs - first);
-    for (size_t input = 0; input < matrix.inputs; ++input, packed += kPanel) {
-      const float* source = weights + input * input_stride + first * output_stride;
-      for (size_t lane = 0; lane < lanes; ++lane) packed[lane] = source[lane * output_stride];
-    }
-  }
+void pack(const FloatWeights& weights, const Matrix& matrix, Range panels) {
+  (matrix.bits == 32 ? pack_floats<float> : pack_floats<uint16_t>)(weights, matrix, panels);
 }
 
 void unpack_output(const Matrix& matrix, size_t output, float* weights) {
   const std::byte* panel = matrix.data + output / kPanel * matrix.panel_bytes();
   const size_t lane = output % kPanel;
   if (!matrix.quantised()) {
-    for (size_t i = 0; i < matrix.inputs; ++i) weights[i] = reinterpret_cast<const float*>(panel)[i * kPanel + lane];
+    for (size_t i = 0; i < matrix.inputs; ++i) weights[i] = float_at(matrix, panel, i * kPanel + lane);
     return;
   }
   for (size_t block = 0; block < matrix.blocks(); ++block) {

@@ -1,7 +1,8 @@
-// The packed layout of a weight matrix, the same for every instruction set.
+// The packed layout of a weight matrix, which products with few rows read as it is. For many rows, each instruction set
+// unpacks a few records at a time into a layout of its own.
 //
 // Outputs are grouped in panels of 16, stored one after another, so a product reads memory front to back.
-//   float32 panel:   [inputs][16] floats.
+//   float panel:     [inputs][16] floats, of 32 or 16 bits.
 //   quantised panel: one record per quantisation block of 32 inputs:
 //     16 float16 scales;
 //     only if asymmetric: 16 int8 zero points relative to the middle of the range, and 16 bytes of padding;
@@ -26,19 +27,24 @@ constexpr size_t record_bytes(int bits, bool asymmetric) {
   return record_header_bytes(asymmetric) + kPanel * kBlock * bits / 8;
 }
 
+struct Range {
+  size_t begin, end;
+};
+
 struct Matrix {
   size_t outputs = 0;
   size_t inputs = 0;
-  int bits = 32;  // 4, 8, or 32 for float32
+  int bits = 32;  // 4 or 8 if quantised, else 16 or 32
   bool asymmetric = false;
-  float factor = 1;  // A power of two that multiplies every scale; it keeps them in float16's normal range.
+  bool bfloat = false;  // At 16 bits: bfloat16, else float16.
+  float factor = 1;     // A power of two that multiplies every scale; it keeps them in float16's normal range.
   std::byte* data = nullptr;
 
-  constexpr bool quantised() const { return bits != 32; }
+  constexpr bool quantised() const { return bits < 16; }
   constexpr size_t panels() const { return ceil_div(outputs, kPanel); }
   constexpr size_t blocks() const { return ceil_div(inputs, kBlock); }
   constexpr size_t panel_bytes() const {
-    return quantised() ? blocks() * record_bytes(bits, asymmetric) : inputs * kPanel * sizeof(float);
+    return quantised() ? blocks() * record_bytes(bits, asymmetric) : inputs * kPanel * bits / 8;
   }
   constexpr size_t bytes() const { return panels() * panel_bytes(); }
 };
@@ -51,9 +57,18 @@ struct QuantisedWeights {
   size_t group_size;           // A multiple of kBlock.
 };
 
-// Both fill matrix.data, which must be zeroed and hold matrix.bytes().
-void pack(const QuantisedWeights& weights, Matrix& matrix);
-void pack(const float* weights, size_t input_stride, size_t output_stride, Matrix& matrix);
+// A float matrix of the packed one's type. The strides count elements.
+struct FloatWeights {
+  const void* values;
+  size_t input_stride, output_stride;
+};
+
+// What Matrix::factor must be before these scales are packed.
+float scale_factor(const float* scales, size_t count);
+
+// Both fill some panels of matrix.data, which must be zeroed and hold matrix.bytes().
+void pack(const QuantisedWeights& weights, const Matrix& matrix, Range panels);
+void pack(const FloatWeights& weights, const Matrix& matrix, Range panels);
 
 // The weights of one output, as [inputs] floats: an embedding, where the table is tied to the head.
 void unpack_output(const Matrix& matrix, size_t output, float* weights);

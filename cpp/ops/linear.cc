@@ -10,63 +10,103 @@ namespace {
 using kernels::ceil_div;
 
 // A task's rows stay in the level 2 cache while panels pass over them.
-constexpr size_t kRowsPerTask = 48;
+constexpr size_t kInputBytesPerTask = 320 << 10;
 // With a row or two, tasks last under a microsecond, so threads finish together.
 constexpr size_t kWeightBytesPerTask = 8192;
-
-const void* prepare_input(Frame& frame, const Value& input, const kernels::Matrix& matrix) {
-  if (!matrix.quantised()) return frame.row(input);
-  const size_t rows = frame.rows(input), per_row = matrix.blocks();
-  auto* blocks = frame.scratch.temporary.room_for<kernels::QuantisedBlock>(rows * per_row);
-  frame.workers.for_each_row(rows, input.width, [&](size_t row) {
-    frame.kernels.quantise(frame.row(input, row), input.width, blocks + row * per_row);
-  });
-  return blocks;
-}
+constexpr size_t kWidestFusedNorm = 16384;  // Its row is kept on the stack.
 
 // activation(input x main) * (input x multiplier) + residual
-struct Linear {
-  Value input;
+struct Product {
   kernels::Projection main;
   kernels::Activation activation;
   std::optional<kernels::Projection> multiplier;
   std::optional<Value> residual;
+  std::optional<Value> output;  // None for the last, whose output is the operation's.
+  kernels::Range tasks;         // Its own, among those for one block of rows.
+  size_t panels_per_task;
+};
 
-  void operator()(Frame& frame, const Value& output) const {
-    const kernels::LinearArgs args{&main,
-                                   multiplier ? &*multiplier : nullptr,
-                                   activation,
-                                   prepare_input(frame, input, main.matrix),
-                                   residual ? frame.row(*residual) : nullptr,
-                                   frame.row(output)};
-    const size_t rows = frame.rows(output), panels = main.matrix.panels();
-    const size_t per_task = ceil_div(kWeightBytesPerTask, main.matrix.panel_bytes());
-    const size_t across = ceil_div(panels, per_task);
-    frame.workers.for_each(ceil_div(rows, kRowsPerTask) * across, [&](size_t task) {
-      const size_t row = task / across * kRowsPerTask, panel = task % across * per_task;
-      frame.kernels.linear(args, {row, std::min(rows, row + kRowsPerTask)},
-                           {panel, std::min(panels, panel + per_task)});
+// The products of one input, in one dispatch.
+struct Linear {
+  Value input;
+  std::optional<kernels::NormArgs> norm;  // Applied as the input is quantised.
+  std::vector<Product> products;
+
+  void operator()(Frame& frame, const Value& last_output) const {
+    const void* prepared = prepare_input(frame);
+    const size_t rows = frame.rows(input), height = block_height(rows), across = products.back().tasks.end;
+    frame.workers.for_each(ceil_div(rows, height) * across, [&](size_t task) {
+      const Product* product = products.data();
+      while (task % across >= product->tasks.end) ++product;
+      const kernels::LinearArgs args{&product->main,
+                                     product->multiplier ? &*product->multiplier : nullptr,
+                                     product->activation,
+                                     prepared,
+                                     product->residual ? frame.row(*product->residual) : nullptr,
+                                     frame.row(product->output.value_or(last_output))};
+      const size_t row = task / across * height,
+                   panel = (task % across - product->tasks.begin) * product->panels_per_task;
+      frame.kernels.linear(args, {row, std::min(rows, row + height)},
+                           {panel, std::min(product->main.matrix.panels(), panel + product->panels_per_task)});
     });
+  }
+
+  const kernels::Matrix& matrix() const { return products[0].main.matrix; }
+
+  const void* prepare_input(Frame& frame) const {
+    if (!matrix().quantised()) return frame.row(input);
+    const size_t rows = frame.rows(input), per_row = matrix().blocks();
+    auto* blocks = frame.scratch.temporary.room_for<kernels::QuantisedBlock>(rows * per_row);
+    frame.workers.for_each_row(rows, input.width, [&](size_t row) {
+      alignas(64) float normalised[kWidestFusedNorm];
+      if (norm) frame.kernels.normalise(*norm, frame.row(input, row), normalised);
+      frame.kernels.quantise(norm ? normalised : frame.row(input, row), input.width, blocks + row * per_row);
+    });
+    return blocks;
+  }
+
+  // Cuts the rows into blocks of about one size.
+  size_t block_height(size_t rows) const {
+    const size_t row_bytes =
+        matrix().quantised() ? matrix().blocks() * sizeof(kernels::QuantisedBlock) : input.width * sizeof(float);
+    const size_t units = std::clamp<size_t>(kInputBytesPerTask / row_bytes / kernels::kRowUnit, 2,
+                                            kernels::kHeldRows / kernels::kRowUnit);
+    return kernels::round_up(ceil_div(rows, ceil_div(rows, units * kernels::kRowUnit)), kernels::kRowUnit);
+  }
+
+  void add(const OperationSpec& spec, std::optional<Value> output) {
+    const size_t first_task = products.empty() ? 0 : products.back().tasks.end;
+    Product& product = products.emplace_back(
+        Product{spec.weights.projection(spec.fields.at("main")), activation_named(spec.fields.at("activation"))});
+    const auto expect_shape = [&](const kernels::Matrix& found) {
+      expect_size("inputs to a matrix", input.width, found.inputs);
+      expect_size("outputs of a matrix", spec.width, found.outputs);
+      if (found.quantised() != matrix().quantised()) throw ModelError("the matrices of one input differ in format");
+    };
+    const kernels::Matrix& main = product.main.matrix;
+    expect_shape(main);
+    if (const nlohmann::json& multiplier = spec.fields.at("multiplier"); !multiplier.is_null())
+      expect_shape(product.multiplier.emplace(spec.weights.projection(multiplier)).matrix);
+    if (spec.reads.size() > 1)
+      expect_size("columns in a residual", product.residual.emplace(spec.reads[1]).width, main.outputs);
+    product.output = output;
+    product.panels_per_task = kernels::round_up(ceil_div(kWeightBytesPerTask, main.panel_bytes()), kernels::kPanelUnit);
+    product.tasks = {first_task, first_task + ceil_div(main.panels(), product.panels_per_task)};
   }
 };
 
 }  // namespace
 
 Operation build_linear(const OperationSpec& spec) {
-  Linear linear{spec.reads.at(0), spec.weights.projection(spec.fields.at("main")),
-                activation_named(spec.fields.at("activation"))};
-  const kernels::Matrix& matrix = linear.main.matrix;
-  expect_size("inputs to a matrix", linear.input.width, matrix.inputs);
-  expect_size("outputs of a matrix", spec.width, matrix.outputs);
-  if (const nlohmann::json& multiplier = spec.fields.at("multiplier"); !multiplier.is_null()) {
-    const kernels::Matrix& other = linear.multiplier.emplace(spec.weights.projection(multiplier)).matrix;
-    if (other.inputs != matrix.inputs || other.outputs != matrix.outputs || other.quantised() != matrix.quantised())
-      throw ModelError("the two matrices of a gate differ in shape or format");
+  Linear linear{spec.reads.at(0)};
+  if (const nlohmann::json& norm = spec.fields.at("norm"); !norm.is_null()) {
+    expect_size("weights in a product's norm",
+                linear.norm.emplace(load_norm(norm, linear.input.width, spec.weights)).width, linear.input.width);
   }
-  if (spec.reads.size() > 1) {
-    linear.residual = spec.reads[1];
-    expect_size("columns in a residual", linear.residual->width, matrix.outputs);
-  }
+  for (const auto& [earlier, output] : spec.joined) linear.add(earlier, output);
+  linear.add(spec, std::nullopt);
+  if (linear.norm && (!linear.matrix().quantised() || linear.input.width > kWidestFusedNorm))
+    throw std::logic_error("this product cannot take a norm");
   return linear;
 }
 

@@ -17,6 +17,8 @@ struct OperationSpec {
   size_t width;                  // Of its output.
   WeightLoader& weights;
   CacheLayout& cache;
+  // The operations just before it that are marked `with_next`, each with its output. It computes them too.
+  std::vector<std::pair<OperationSpec, Value>> joined;
 };
 
 // The sizes come from a model file, so a builder checks them, and throws ModelError.
@@ -48,6 +50,9 @@ inline constexpr OperationKind kOperationKinds[] = {
     {"Selection", build_selection, OperationKind::kSelected},
     {"TiedEmbedding", build_tied_embedding, OperationKind::kPlanned},
 };
+
+// `fields` are those of a Norm, for rows of `width`.
+kernels::NormArgs load_norm(const nlohmann::json& fields, size_t width, WeightLoader& weights);
 
 // "" names none.
 kernels::Activation activation_named(const std::string& name);

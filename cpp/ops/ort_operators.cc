@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "ops/expect.h"
-#include "ops/thread_pool.h"
+#include "ops/shared_threads.h"
 #include "runtime/ort.h"
 
 namespace ortgen {
@@ -26,7 +26,7 @@ class BorrowedWorkers final : public Workers {
 struct SessionState {
   const TunedProgram& program;
   const size_t thread_count;
-  ThreadPool threads{program.planned() ? thread_count : 1};
+  const std::shared_ptr<SharedThreads> threads = shared_threads(program.planned() ? thread_count : 1);
   std::mutex mutex;
   Scratch scratch;
   const BatchPlan* plan = nullptr;
@@ -54,8 +54,8 @@ void compute_paged(SessionState& state, const Region& region, Ort::KernelContext
   const BatchPlan& plan = *state.plan;
   const std::vector<const float*> inputs = region_inputs(region, context, plan.rows());
 
-  state.threads.restart_if_forked();
-  Frame frame{state.program.kernels(), state.threads, state.scratch, plan.rows(), plan.logit_rows(), &plan};
+  ThreadLease workers(*state.threads);
+  Frame frame{state.program.kernels(), workers, state.scratch, plan.rows(), plan.logit_rows(), &plan};
   const int64_t shape[] = {1, static_cast<int64_t>(frame.rows(region.output)),
                            static_cast<int64_t>(region.output.width)};
   region.execute(frame, inputs, context.GetOutput(0, shape, 3).GetTensorMutableData<float>());
@@ -139,8 +139,7 @@ struct Domain final : Operators {
 
   void release_scratch() override {
     std::scoped_lock lock(state.mutex);
-    state.scratch.buffers.release();
-    state.scratch.temporary.release();
+    state.scratch.release();
   }
 
   std::mutex run_mutex;

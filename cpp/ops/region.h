@@ -23,7 +23,12 @@ struct Value {
 struct Scratch {
   MappedMemory buffers;
   MappedMemory temporary;  // For use within one operation.
+  MappedMemory pages;      // Likewise, for the keys and values of attention that has no cache.
   std::vector<float*> addresses;
+
+  void release() {
+    for (MappedMemory* memory : {&buffers, &temporary, &pages}) memory->release();
+  }
 };
 
 // One execution of a region.

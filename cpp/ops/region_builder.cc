@@ -54,6 +54,7 @@ Region build_region(const nlohmann::json& description, WeightLoader& weights, Ca
     for (const size_t read : operations[now].at("reads")) last_reader.at(read) = now;
 
   std::vector<Value> values = region.inputs;
+  std::vector<std::pair<OperationSpec, Value>> joined;
   for (size_t now = 0; now < operations.size(); ++now) {
     const nlohmann::json& fields = operations[now];
     const OperationKind& kind = kind_named(fields.at("kind"));
@@ -63,7 +64,12 @@ Region build_region(const nlohmann::json& description, WeightLoader& weights, Ca
 
     Value result{spec.width, is_selected(kind, spec.reads), region.inputs.size() + region.buffers.size()};
     if (now + 1 < operations.size()) assign_buffer(result, now, last_reader[values.size()], region, busy_until);
-    region.operations.emplace_back(kind.build(spec), result);
+    if (fields.value("with_next", false)) {
+      joined.emplace_back(std::move(spec), result);
+    } else {
+      spec.joined.swap(joined);
+      region.operations.emplace_back(kind.build(spec), result);
+    }
     region.needs_plan |= kind.rows != OperationKind::kAny;
     region.output = values.emplace_back(result);
   }

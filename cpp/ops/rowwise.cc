@@ -30,15 +30,18 @@ kernels::Activation activation_named(const std::string& name) {
   return known.at(name);
 }
 
+kernels::NormArgs load_norm(const nlohmann::json& fields, size_t width, WeightLoader& weights) {
+  const auto weight = weights.floats(fields.at("weight")), bias = weights.floats(fields.at("bias"));
+  if (weight.empty() || width % weight.size())
+    throw ModelError(weight.size(), " norm weights do not fit ", width, " columns");
+  if (bias.data()) expect_size("norm biases", bias.size(), weight.size());
+  return {weight.size(), weight.data(), bias.data(), fields.at("epsilon"), fields.at("subtract_mean")};
+}
+
 // Each stretch of as many columns as there are weights is normalised on its own: the whole row, or one head.
 Operation build_norm(const OperationSpec& spec) {
   const Value input = operand(spec, 0);
-  const auto weight = spec.weights.floats(spec.fields.at("weight")), bias = spec.weights.floats(spec.fields.at("bias"));
-  if (weight.empty() || input.width % weight.size())
-    throw ModelError(weight.size(), " norm weights do not fit ", input.width, " columns");
-  if (bias.data()) expect_size("norm biases", bias.size(), weight.size());
-  const kernels::NormArgs args{weight.size(), weight.data(), bias.data(), spec.fields.at("epsilon"),
-                               spec.fields.at("subtract_mean")};
+  const kernels::NormArgs args = load_norm(spec.fields, input.width, spec.weights);
   return for_each_row([=](Frame& frame, size_t row, float* output) {
     for (size_t column = 0; column < input.width; column += args.width)
       frame.kernels.normalise(args, frame.row(input, row) + column, output + column);

@@ -20,8 +20,9 @@ const kernels::Kernels& selected_kernels() {
 
 }  // namespace
 
-TunedProgram::TunedProgram(std::string_view description, const TensorReader& read) : kernels_(selected_kernels()) {
-  WeightLoader loader(weights_, read);
+TunedProgram::TunedProgram(std::string_view description, const TensorReader& read, size_t threads)
+    : kernels_(selected_kernels()) {
+  WeightLoader loader(weights_, read, threads);
   for (const nlohmann::json& region : nlohmann::json::parse(description))
     regions_.push_back(build_region(region, loader, cache_));
 }

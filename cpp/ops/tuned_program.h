@@ -27,8 +27,8 @@ class Operators;
 class TunedProgram {
  public:
   // `description` is a JSON list of regions: see region_builder.h. The kernels are those that ORTGEN_ISA names, else
-  // the fastest.
-  TunedProgram(std::string_view description, const TensorReader& read);
+  // the fastest. `threads` pack the weights.
+  TunedProgram(std::string_view description, const TensorReader& read, size_t threads);
   ~TunedProgram();
 
   const kernels::Kernels& kernels() const { return kernels_; }

@@ -33,7 +33,8 @@ kernels::Matrix WeightLoader::matrix(const nlohmann::json& fields) {
   const auto [entry, is_new] = matrices_.try_emplace(fields.dump());
   kernels::Matrix& packed = entry->second;
   if (is_new) {
-    packed = {fields.at("outputs"), fields.at("inputs"), fields.at("bits"), !fields.at("zero_points").is_null()};
+    packed = {fields.at("outputs"), fields.at("inputs"), fields.at("bits"), !fields.at("zero_points").is_null(),
+              fields.at("bfloat")};
     expect_width("a matrix's inputs", packed.inputs);
     expect_width("a matrix's outputs", packed.outputs);
     packed.quantised() ? pack_quantised(fields, packed) : pack_float(fields, packed);
@@ -48,12 +49,22 @@ kernels::Projection WeightLoader::projection(const nlohmann::json& fields) {
   return {packed, bias.data()};
 }
 
-void WeightLoader::pack_float(const nlohmann::json& fields, kernels::Matrix& matrix) {
-  const SourceTensor values = read_(fields.at("values"));
-  expect_size("weights", values.as<float>().size(), matrix.inputs * matrix.outputs);
-  const bool transposed = fields.at("transposed");
+template <class Weights>
+void WeightLoader::pack(const Weights& weights, kernels::Matrix& matrix) {
+  constexpr size_t kPanelsPerTask = 4;
   matrix.data = store_.allocate(matrix.bytes());
-  kernels::pack(values.as<float>().data(), transposed ? 1 : matrix.outputs, transposed ? matrix.inputs : 1, matrix);
+  ThreadLease(*threads_).for_each(kernels::ceil_div(matrix.panels(), kPanelsPerTask), [&](size_t task) {
+    kernels::pack(weights, matrix, {task * kPanelsPerTask, std::min(matrix.panels(), (task + 1) * kPanelsPerTask)});
+  });
+}
+
+void WeightLoader::pack_float(const nlohmann::json& fields, kernels::Matrix& matrix) {
+  if (matrix.bits != 16 && matrix.bits != 32) throw ModelError("there is no kernel for ", matrix.bits, "-bit floats");
+  const SourceTensor values = read_(fields.at("values"));
+  expect_size("bytes of weights", values.bytes.size(), matrix.inputs * matrix.outputs * matrix.bits / 8);
+  const bool transposed = fields.at("transposed");
+  pack(kernels::FloatWeights{values.bytes.data(), transposed ? 1 : matrix.outputs, transposed ? matrix.inputs : 1},
+       matrix);
 }
 
 void WeightLoader::pack_quantised(const nlohmann::json& fields, kernels::Matrix& matrix) {
@@ -69,9 +80,10 @@ void WeightLoader::pack_quantised(const nlohmann::json& fields, kernels::Matrix&
   expect_size("scales", scales.as<float>().size(), matrix.outputs * groups);
   if (matrix.asymmetric)
     expect_size("bytes of zero points", zero_points.bytes.size(), matrix.outputs * kernels::ceil_div(groups * bits, 8));
-  matrix.data = store_.allocate(matrix.bytes());
-  kernels::pack({values.as<uint8_t>().data(), scales.as<float>().data(), zero_points.as<uint8_t>().data(), group_size},
-                matrix);
+  matrix.factor = kernels::scale_factor(scales.as<float>().data(), matrix.outputs * groups);
+  pack(kernels::QuantisedWeights{values.as<uint8_t>().data(), scales.as<float>().data(),
+                                 zero_points.as<uint8_t>().data(), group_size},
+       matrix);
 }
 
 }  // namespace ortgen

@@ -10,6 +10,7 @@
 
 #include "kernels/kernels.h"
 #include "ops/mapped_memory.h"
+#include "ops/shared_threads.h"
 
 namespace ortgen {
 
@@ -42,7 +43,8 @@ using TensorReader = std::function<SourceTensor(size_t reference)>;
 // stored once. Sizes that disagree throw ModelError.
 class WeightLoader {
  public:
-  WeightLoader(WeightStore& store, TensorReader read) : store_(store), read_(std::move(read)) {}
+  WeightLoader(WeightStore& store, TensorReader read, size_t threads)
+      : store_(store), read_(std::move(read)), threads_(shared_threads(threads)) {}
 
   // Empty if `reference` is null.
   std::span<const float> floats(const nlohmann::json& reference);
@@ -53,9 +55,12 @@ class WeightLoader {
  private:
   void pack_float(const nlohmann::json& fields, kernels::Matrix& matrix);
   void pack_quantised(const nlohmann::json& fields, kernels::Matrix& matrix);
+  template <class Weights>
+  void pack(const Weights& weights, kernels::Matrix& matrix);
 
   WeightStore& store_;
   const TensorReader read_;
+  const std::shared_ptr<SharedThreads> threads_;
   std::map<size_t, std::span<const float>> floats_;
   std::map<std::string, kernels::Matrix> matrices_;  // By their fields, as text.
 };

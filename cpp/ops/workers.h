@@ -37,7 +37,6 @@ class Workers {
     });
   }
 
- private:
   virtual void dispatch(const Job& job) = 0;
 };
 

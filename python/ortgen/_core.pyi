@@ -18,7 +18,9 @@ class TunedProgram(metaclass=_Pybind11Type):
     """
     The weights and regions behind a rewritten graph.
     """
-    def __init__(self, description: str, read: collections.abc.Callable[[int], typing.Any]) -> None:
+    def __init__(
+        self, description: str, read: collections.abc.Callable[[int], typing.Any], threads: typing.SupportsInt
+    ) -> None:
         """
         `description` is JSON, and `read` gives the array of each tensor that it refers to by number.
         """

@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "kernel_tests.h"
-#include "kernels/half.h"
 
 namespace ortgen::testing {
 namespace {
@@ -25,10 +24,11 @@ void test_rotate(const Kernels& kernels, size_t size, size_t pairs, bool interle
 
 // One head's keys and values, in shuffled pages whose unused slots hold NaN.
 struct Cache {
-  Cache(const Kernels& kernels, PageFormat page_format, size_t length)
+  Cache(const Kernels& kernels, PageFormat page_format, std::vector<float> all_keys, std::vector<float> all_values)
       : format(page_format),
-        keys(random_floats(length * format.head_size)),
-        values(random_floats(length * format.head_size)),
+        length(all_keys.size() / format.head_size),
+        keys(std::move(all_keys)),
+        values(std::move(all_values)),
         blocks(ceil_div(length, kPageTokens)),
         pages(blocks.size() * format.bytes(), std::byte{0xff}) {
     std::iota(blocks.begin(), blocks.end(), 0);
@@ -36,9 +36,24 @@ struct Cache {
     for (size_t i = 0; i < length; ++i)
       kernels.store(format, &keys[i * format.head_size], &values[i * format.head_size],
                     &pages[blocks[i / kPageTokens] * format.bytes()], i % kPageTokens);
-    if (!format.half) return;
-    for (auto* stored : {&keys, &values})
-      for (float& value : *stored) value = to_float(to_half(value));
+    read_back(keys, read_key);
+    read_back(values, read_value);
+  }
+
+  // Replaces `heads` with what the pages hold, which is what attention must then use.
+  void read_back(std::vector<float>& heads, decltype(read_key) read) {
+    const double step = format.bits == 32 ? 0 : format.bits == 16 ? 1.0 / 2047 : 1.0 / 127;
+    std::vector<float> stored(format.head_size);
+    bool nearest = true;
+    for (size_t i = 0; i < length; ++i) {
+      read(format, &pages[blocks[i / kPageTokens] * format.bytes()], i % kPageTokens, stored.data());
+      float* head = &heads[i * format.head_size];
+      double largest = 0;
+      for (size_t k = 0; k < format.head_size; ++k) largest = std::max<double>(largest, std::abs(head[k]));
+      for (size_t k = 0; k < format.head_size; ++k) nearest &= std::abs(stored[k] - head[k]) <= largest * step * 0.501;
+      std::ranges::copy(stored, head);
+    }
+    check(nearest, "a page rounds to the nearest level at " + std::to_string(format.bits) + " bits");
   }
 
   std::vector<double> reference(const float* query, Range visible, double softcap) const {
@@ -56,45 +71,67 @@ struct Cache {
   }
 
   PageFormat format;
+  size_t length;
   std::vector<float> keys, values;
   std::vector<int32_t> blocks;
   std::vector<std::byte> pages;
 };
 
-std::vector<float> attend(const Kernels& kernels, const AttendArgs& args) {
-  const size_t stride = args.format.partial_floats(), first = args.visible[0].begin / kSpanTokens;
-  std::vector<float> totals(args.count * stride), partials(totals), output(args.count * args.format.head_size);
-  kernels.attend(args, first, totals.data());
-  for (size_t span = first + 1; span * kSpanTokens < args.visible[args.count - 1].end; ++span) {
-    kernels.attend(args, span, partials.data());
-    for (size_t i = 0; i < args.count; ++i) kernels.merge(args.format, &partials[i * stride], &totals[i * stride]);
+// Each span is merged into the totals by the kernel, or if `apart` is summed alone and merged afterwards.
+std::vector<float> attend(const Kernels& kernels, const AttendArgs& args, bool apart) {
+  const size_t stride = args.format.partial_floats(), size = args.format.head_size;
+  std::vector<float> empty(args.count * stride), output(args.count * size);
+  for (size_t i = 0; i < args.count; ++i) empty[i * stride + args.format.width()] = kNoScore;
+  std::vector<float> totals = empty;
+  for (size_t span = args.visible[0].begin / kSpanTokens; span * kSpanTokens < args.visible[args.count - 1].end;
+       ++span) {
+    std::vector<float> partials = empty;
+    kernels.attend(args, span, (apart ? partials : totals).data());
+    for (size_t i = 0; apart && i < args.count; ++i)
+      kernels.merge(args.format, &partials[i * stride], &totals[i * stride]);
   }
-  for (size_t i = 0; i < args.count; ++i)
-    kernels.finish(args.format, &totals[i * stride], &output[i * args.format.head_size]);
+  for (size_t i = 0; i < args.count; ++i) kernels.finish(args.format, &totals[i * stride], &output[i * size]);
   return output;
 }
 
-// The last `count` positions ask.
-void test_queries(const Kernels& kernels, const Cache& cache, size_t count, size_t window, float softcap) {
-  const size_t size = cache.format.head_size, length = cache.keys.size() / size;
-  const std::vector<float> queries = random_floats(count * size);
-  AttendArgs args{cache.format, cache.pages.data(), cache.format.bytes(), cache.blocks.data(), softcap, queries.data(),
-                  count};
+// The last positions ask.
+void test_queries(const Kernels& kernels, const Cache& cache, const std::vector<float>& queries, size_t window,
+                  float softcap) {
+  const size_t size = cache.format.head_size, width = cache.format.width(), count = queries.size() / size;
+  std::vector<float> prepared(count * width, NAN), alone;
+  std::vector<Range> visible(count);
+  const AttendArgs args{
+      cache.format, cache.pages.data(), cache.format.bytes(), cache.blocks.data(), softcap, prepared.data(),
+      count,        visible.data()};
   std::vector<double> expected;
-  std::vector<float> alone;
   for (size_t i = 0; i < count; ++i) {
-    const size_t end = length - count + i + 1;
-    args.visible[i] = {end - std::min(end, window), end};
-    std::ranges::copy(cache.reference(&queries[i * size], args.visible[i], softcap), std::back_inserter(expected));
+    const size_t end = cache.length - count + i + 1;
+    visible[i] = {end - std::min(end, window), end};
+    std::copy_n(&queries[i * size], size, &prepared[i * width]);
+    kernels.prepare_query(cache.format, &prepared[i * width]);
+    std::ranges::copy(cache.reference(&queries[i * size], visible[i], softcap), std::back_inserter(expected));
     AttendArgs single = args;
-    single.queries = &queries[i * size], single.count = 1, single.visible[0] = args.visible[i];
-    std::ranges::copy(attend(kernels, single), std::back_inserter(alone));
+    single.queries = &prepared[i * width], single.count = 1, single.visible = &visible[i];
+    std::ranges::copy(attend(kernels, single, true), std::back_inserter(alone));
   }
   const std::string what = std::to_string(count) + " queries of " + std::to_string(size) + " on " +
-                           std::to_string(length) + " keys, window " + std::to_string(window);
-  const std::vector<float> together = attend(kernels, args);
-  check_close(together, expected, 5e-6, what);
+                           std::to_string(cache.length) + " keys of " + std::to_string(cache.format.bits) +
+                           " bits, window " + std::to_string(window);
+  const std::vector<float> together = attend(kernels, args, false);
+  // In an integer format the queries and the weights are rounded to 16 bits.
+  check_close(together, expected, cache.format.integer() ? 5e-4 : 5e-6, what);
   check(together == alone, what + ": a query alone gives the same bits");
+}
+
+// Every product and every weight at its largest, so that a sum that could overflow would.
+void test_extremes(const Kernels& kernels, PageFormat format) {
+  std::vector<float> keys(kSpanTokens * format.head_size, 0.1f), values(keys.size(), 1.0f);
+  test_queries(kernels, Cache(kernels, format, keys, values), std::vector<float>(format.head_size, 0.1f), kSpanTokens,
+               0);
+  std::fill_n(keys.begin(), format.head_size, -0.1f);
+  std::fill_n(values.begin(), format.head_size, -1.0f);
+  test_queries(kernels, Cache(kernels, format, keys, values), std::vector<float>(format.head_size, -0.1f), kSpanTokens,
+               0);
 }
 
 }  // namespace
@@ -105,15 +142,17 @@ void test_attention(const Kernels& kernels) {
     test_rotate(kernels, 80, 19, interleaved);
     test_rotate(kernels, 8, 0, interleaved);
   }
-  for (const PageFormat format : {PageFormat{64, true}, {40, true}, {8, false}, {80, false}}) {
+  for (const PageFormat format : {PageFormat{64, 16}, {41, 16}, {24, 8}, {8, 32}, {80, 32}}) {
     for (const size_t length : {1, 6, 33, 256, 259, 555}) {
-      const Cache cache(kernels, format, length);
-      for (size_t count = 1; count <= std::min(length, kMaxQueries); ++count) {
-        test_queries(kernels, cache, count, length, 0);
-        test_queries(kernels, cache, count, count % 2 ? 1 : 41, 2);
+      const size_t size = format.head_size;
+      const Cache cache(kernels, format, random_floats(length * size), random_floats(length * size));
+      for (size_t count = 1; count <= std::min<size_t>(length, 19); count += count < 8 ? 1 : 11) {
+        test_queries(kernels, cache, random_floats(count * size), length, 0);
+        test_queries(kernels, cache, random_floats(count * size), count % 2 ? 1 : 41, 2);
       }
     }
   }
+  for (const int bits : {8, 16}) test_extremes(kernels, {kMaxHeadSize, bits});
 }
 
 }  // namespace ortgen::testing

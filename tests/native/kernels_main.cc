@@ -5,7 +5,7 @@
 #include "kernels/isa.h"
 
 namespace ortgen::kernels {
-extern const Kernels kAvx512Vnni;
+extern const Kernels kAvxVnni, kAvx512Vnni;
 }
 
 int main(int count, char** arguments) {
@@ -13,6 +13,9 @@ int main(int count, char** arguments) {
   std::vector<const kernels::Kernels*> available = kernels::supported();
 #ifdef ORTGEN_EMULATED_INTRINSICS
   if (available[0] != &kernels::kAvx512Vnni) available.push_back(&kernels::kAvx512Vnni);
+#endif
+#ifdef ORTGEN_EMULATED_AVX_VNNI
+  available.push_back(&kernels::kAvxVnni);
 #endif
   std::vector<std::string> wanted(arguments + 1, arguments + count);
   for (const kernels::Kernels* kernels : available) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernel_tests.h"
+#include "kernels/half.h"
 
 namespace ortgen::testing {
 namespace {
@@ -11,22 +12,35 @@ struct Form {
   int bits;
   bool asymmetric;
   size_t group_size;
+  bool bfloat = false;
 };
 
 // A random matrix, packed and plain.
 struct Weights {
   Weights(Form form, size_t inputs, size_t outputs, bool extreme) : plain(inputs * outputs) {
-    projection.matrix = {outputs, inputs, form.bits, form.asymmetric};
+    projection.matrix = {outputs, inputs, form.bits, form.asymmetric, form.bfloat};
     memory.resize(projection.matrix.bytes());
     projection.matrix.data = memory.data();
     bias = random_floats(round_up(outputs, kPanel));
     projection.bias = bias.data();
-    if (form.bits == 32) {
-      plain = random_floats(inputs * outputs, 0.2f);
-      pack(plain.data(), 1, inputs, projection.matrix);
-    } else {
+    if (form.bits < 16) {
       quantise(form, inputs, outputs, extreme);
+      return;
     }
+    plain = random_floats(inputs * outputs, 0.2f);
+    std::vector<uint16_t> halves;
+    for (float& value : plain) {
+      if (form.bits == 32) break;
+      const uint16_t bits =
+          halves.emplace_back(form.bfloat ? std::bit_cast<uint32_t>(value) >> 16 : to_half(value).bits);
+      value = form.bfloat ? to_float(BrainFloat{bits}) : to_float(Half{bits});
+    }
+    pack_in_two(FloatWeights{form.bits == 32 ? static_cast<void*>(plain.data()) : halves.data(), 1, inputs});
+  }
+
+  void pack_in_two(const auto& weights) {
+    pack(weights, projection.matrix, {1, projection.matrix.panels()});
+    pack(weights, projection.matrix, {0, 1});
   }
 
   void quantise(Form form, size_t inputs, size_t outputs, bool extreme) {
@@ -48,7 +62,8 @@ struct Weights {
         plain[n * inputs + k] = (field(&values[n * padded * form.bits / 8], k) - zero) * scales[n * groups + group];
       }
     }
-    pack({values.data(), scales.data(), zero_points.data(), form.group_size}, projection.matrix);
+    projection.matrix.factor = scale_factor(scales.data(), scales.size());
+    pack_in_two(QuantisedWeights{values.data(), scales.data(), zero_points.data(), form.group_size});
   }
 
   double product(const float* row, size_t output) const {
@@ -96,22 +111,29 @@ void test_shape(const Kernels& kernels, Form form, size_t rows, size_t inputs, s
   if (extreme)
     for (size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i / inputs % 3) - 1;
   std::vector<QuantisedBlock> blocks;
-  if (form.bits != 32) blocks = quantise_rows(kernels, input, inputs);
+  if (form.bits < 16) blocks = quantise_rows(kernels, input, inputs);
 
   const std::vector<float> residual = random_floats(rows * outputs);
-  std::vector<double> plain, fused;
+  std::vector<double> plain, fused, added;
   for (size_t i = 0; i < rows * outputs; ++i) {
     const float* row = &input[i / outputs * inputs];
     const double x = gate.product(row, i % outputs);
+    const double y = up.product(row, i % outputs);
     plain.push_back(x);
-    fused.push_back(x / (1 + std::exp(-x)) * up.product(row, i % outputs) + residual[i]);
+    fused.push_back(x / (1 + std::exp(-x)) * y + residual[i]);
+    added.push_back(std::max(x + residual[i], 0.0) * (y + residual[i]));
   }
 
   std::vector<float> output(rows * outputs);
   const Range panels{0, gate.projection.matrix.panels()};
-  const void* prepared = form.bits == 32 ? static_cast<const void*>(input.data()) : blocks.data();
+  const void* prepared = form.bits >= 16 ? static_cast<const void*>(input.data()) : blocks.data();
   kernels.linear({&gate.projection, nullptr, Activation::kNone, prepared, nullptr, output.data()}, {0, rows}, panels);
   check_close(output, plain, 2e-5, what);
+
+  kernels.linear({&gate.projection, &up.projection, Activation::kRelu, prepared, nullptr, output.data(), outputs,
+                  residual.data(), residual.data()},
+                 {0, rows}, panels);
+  check_close(output, added, 1e-4, what + " with addends");
 
   const LinearArgs args{&gate.projection, &up.projection, Activation::kSilu, prepared, residual.data(), output.data()};
   kernels.linear(args, {0, rows}, panels);
@@ -129,14 +151,16 @@ void test_shape(const Kernels& kernels, Form form, size_t rows, size_t inputs, s
 }  // namespace
 
 void test_linear(const Kernels& kernels) {
-  constexpr Form kForms[] = {{4, false, 32}, {4, true, 32},  {4, true, 128}, {8, false, 32},
-                             {8, true, 32},  {8, false, 64}, {32, false, 0}};
+  constexpr Form kForms[] = {{4, false, 32}, {4, true, 32},  {4, true, 128}, {8, false, 32},      {8, true, 32},
+                             {8, false, 64}, {32, false, 0}, {16, false, 0}, {16, false, 0, true}};
   for (const Form form : kForms) {
     for (size_t rows = 1; rows <= 13; ++rows) test_shape(kernels, form, rows, 96, 17, false);
     test_shape(kernels, form, 1, 1, 1, false);
     test_shape(kernels, form, 5, 45, 15, false);
     test_shape(kernels, form, 51, 177, 35, false);
-    test_shape(kernels, form, 6, 128, 16, true);  // The largest products, which must not saturate.
+    test_shape(kernels, form, 123, 33, 32, false);   // More rows than are held at a time.
+    test_shape(kernels, form, 25, 1411, 32, false);  // More inputs than are unpacked at a time.
+    test_shape(kernels, form, 27, 128, 32, true);    // The largest products, which must not saturate.
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kernels/half.h"
 #include "model/conditioning.h"
 #include "model/graph_call.h"
 #include "ops/batch_plan.h"
@@ -48,20 +49,21 @@ class HostBackend final : public PagedBackend {
     const LayerCache& cache = layers[layer];
     const size_t size = cache.format.head_size;
     HostTensor tensor = HostTensor::zeros(
-        cache.format.half ? ElementType::kFloat16 : ElementType::kFloat32,
+        cache.format.integer() ? ElementType::kFloat16 : ElementType::kFloat32,
         {static_cast<int64_t>(cache.kv_heads), static_cast<int64_t>(length), static_cast<int64_t>(size)});
-    const size_t bytes = element_size(tensor.type);
+    std::vector<float> row(size);
     std::byte* next = tensor.bytes.data();
     for (size_t head = 0; head < cache.kv_heads; ++head) {
       for (size_t position = 0; position < length; ++position) {
         const std::byte* page =
             block(blocks[position / kPageTokens]) + group_offsets_[cache.group] + cache.page_offset(head);
-        const size_t slot = position % kPageTokens;
-        for (size_t i = 0; i < size; ++i, next += bytes) {
-          const size_t index = part == CachePart::kKeys ? i * kPageTokens + slot
-                                                        : size * kPageTokens + slot * cache.format.value_stride() + i;
-          std::memcpy(next, page + index * bytes, bytes);
-        }
+        (part == CachePart::kKeys ? kernels::read_key : kernels::read_value)(cache.format, page, position % kPageTokens,
+                                                                             row.data());
+        if (cache.format.integer())
+          std::ranges::transform(row, reinterpret_cast<kernels::Half*>(next), kernels::to_half);
+        else
+          std::ranges::copy(row, reinterpret_cast<float*>(next));
+        next += size * element_size(tensor.type);
       }
     }
     return tensor;

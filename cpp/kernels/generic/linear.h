@@ -1,15 +1,15 @@
 // Products with a packed matrix, with the bias, activation, gate and residual that follow them.
 #pragma once
 
-#include "kernels/generic/math.h"
+#include "kernels/generic/tiles.h"
 
 namespace ortgen::kernels {
 namespace {
 
-// Bytes. The hardware prefetcher alone leaves part of the memory bandwidth unused.
-constexpr size_t kWeightsAhead = 3072;
-// Rows whose sums are held between the product and what follows it.
-constexpr size_t kHeldRows = 48;
+static_assert(kRowUnit % kWideRows == 0 && kRowUnit % kFloatRows == 0 && kPanelUnit % kWidePanels == 0);
+
+// With fewer rows, unpacking costs more than it saves.
+constexpr size_t kManyRows = 18;
 
 void quantise(const float* row, size_t width, QuantisedBlock* blocks) {
   for (size_t i = 0; i < width; i += kBlock, ++blocks) {
@@ -17,88 +17,93 @@ void quantise(const float* row, size_t width, QuantisedBlock* blocks) {
     const Floats high = i + kPanel < width ? load_up_to(row + i + kPanel, width - i - kPanel) : splat(0);
     const float largest = max_lanes(max(abs(low), abs(high)));
     const Floats inverse = splat(largest > 1e-30f ? 127 / largest : 0);
+    const int32_t sum = round_to_bytes(low * inverse, high * inverse, blocks->values);
     blocks->scale = largest * (1.0f / 127);
-    blocks->sum = round_to_bytes(low * inverse, high * inverse, blocks->values);
-    blocks->int4_bias = -8 * blocks->sum;
+    blocks->negated_sum = static_cast<float>(-sum);
+    blocks->int4_bias = -8 * sum;
+    blocks->int8_bias = -128 * sum;
   }
 }
 
-template <int kBits, bool kAsymmetric, size_t kRows>
-[[gnu::noinline]] void quantised_tile(const std::byte* record, const QuantisedBlock* input, size_t blocks,
-                                      float* output) {
-  constexpr size_t kRecord = record_bytes(kBits, kAsymmetric);
-  Floats sums[kRows];
-  for (size_t r = 0; r < kRows; ++r) sums[r] = splat(0);
-  for (const QuantisedBlock* end = input + blocks; input < end; ++input, record += kRecord) {
-    for (size_t line = 0; line < kRecord; line += 64) __builtin_prefetch(record + kWeightsAhead + line);
-    Floats dots[kRows];  // Exact: they stay below 2^24.
-    dot<kBits>(record + record_header_bytes(kAsymmetric), input, blocks, dots);
-    const Floats scales = load(reinterpret_cast<const Half*>(record));
-    for (size_t r = 0; r < kRows; ++r) {
-      const QuantisedBlock& block = input[r * blocks];
-      if constexpr (kAsymmetric) {
-        const Floats zero_points = load(reinterpret_cast<const int8_t*>(record + kPanel * sizeof(Half)));
-        dots[r] = fma(zero_points, splat(static_cast<float>(-block.sum)), dots[r]);
-      }
-      sums[r] = fma(dots[r], scales * splat(block.scale), sums[r]);
+// Writes [panels][kHeldRows][16] sums, for at most kWidePanels panels.
+using Product = void(const Matrix& matrix, Range panels, const void* input, Range rows, float* sums);
+
+template <int kBits, bool kAsymmetric>
+void quantised_product(const Matrix& matrix, Range panels, const void* all_input, Range rows, float* sums) {
+  const size_t blocks = matrix.blocks(), count = rows.end - rows.begin;
+  const QuantisedBlock* input = static_cast<const QuantisedBlock*>(all_input) + rows.begin * blocks;
+  const size_t tiles = count >= kManyRows && panels.end - panels.begin == kWidePanels ? count / kWideRows : 0;
+  if (tiles) WideProduct<kBits, kAsymmetric>(matrix, panels.begin).run(input, tiles, sums);
+  for (size_t panel = panels.begin; panel < panels.end; ++panel, sums += kPanelSums) {
+    const std::byte* weights = matrix.data + panel * matrix.panel_bytes();
+    for (size_t row = tiles * kWideRows; row < count; row += kNarrowRows) {
+      with_constant<kNarrowRows>(count - row, [&]<size_t kRows>() {
+        narrow_tile<kBits, kAsymmetric, kRows>(weights, input + row * blocks, blocks, sums + row * kPanel);
+      });
     }
   }
-  for (size_t r = 0; r < kRows; ++r) store(sums[r], output + r * kPanel);
 }
 
-template <size_t kRows>
-[[gnu::noinline]] void float_tile(const std::byte* panel, const float* input, size_t width, float* output) {
-  Floats sums[kRows][1];
-  for (size_t r = 0; r < kRows; ++r) sums[r][0] = splat(0);
-  accumulate(sums, input, width, reinterpret_cast<const float*>(panel), kPanel, width, {panel + kWeightsAhead, 64});
-  for (size_t r = 0; r < kRows; ++r) store(sums[r][0], output + r * kPanel);
-}
-
-// Writes [rows, 16] sums of one panel.
-template <int kBits, bool kAsymmetric>
-void panel_product(const Matrix& matrix, size_t panel, const void* input, Range rows, float* sums) {
-  constexpr size_t kTile = kBits == 4 ? kInt4Rows : kBits == 8 ? kInt8Rows : kFloatRows;
-  const std::byte* weights = matrix.data + panel * matrix.panel_bytes();
-  const size_t blocks = matrix.blocks();
-  for (size_t row = rows.begin; row < rows.end; row += kTile, sums += kTile * kPanel) {
-    with_constant<kTile>(rows.end - row, [&]<size_t kRows>() {
-      if constexpr (kBits == 32) {
-        float_tile<kRows>(weights, static_cast<const float*>(input) + row * matrix.inputs, matrix.inputs, sums);
-      } else {
-        const auto* quantised = static_cast<const QuantisedBlock*>(input) + row * blocks;
-        quantised_tile<kBits, kAsymmetric, kRows>(weights, quantised, blocks, sums);
-      }
-    });
+template <class Element>
+void float_product(const Matrix& matrix, Range panels, const void* all_input, Range rows, float* sums) {
+  const size_t width = matrix.inputs, count = rows.end - rows.begin, bytes = matrix.panel_bytes();
+  const float* input = static_cast<const float*>(all_input) + rows.begin * width;
+  const std::byte* weights = matrix.data + panels.begin * bytes;
+  const size_t tiles = count >= kManyRows && panels.end - panels.begin == kWidePanels ? count / kFloatRows : 0;
+  for (size_t tile = 0, row = 0; tile < tiles; ++tile, row += kFloatRows) {
+    const size_t stride = ceil_div(kWidePanels * bytes, tiles * width);  // Between them they fetch the next panels.
+    float_tile<Element, kFloatRows, kWidePanels>(weights, input + row * width, width, sums + row * kPanel,
+                                                 {weights + kWidePanels * bytes + tile * width * stride, stride});
+  }
+  for (size_t panel = panels.begin; panel < panels.end; ++panel, weights += bytes, sums += kPanelSums) {
+    for (size_t row = tiles * kFloatRows; row < count; row += kFloatRows) {
+      with_constant<kFloatRows>(count - row, [&]<size_t kRows>() {
+        float_tile<Element, kRows, 1>(weights, input + row * width, width, sums + row * kPanel,
+                                      {weights + kWeightsAhead, kPanel * sizeof(Element)});
+      });
+    }
   }
 }
 
-void product(const Matrix& matrix, size_t panel, const void* input, Range rows, float* sums) {
-  auto* product = &panel_product<32, false>;
-  if (matrix.bits == 4) product = matrix.asymmetric ? &panel_product<4, true> : &panel_product<4, false>;
-  if (matrix.bits == 8) product = matrix.asymmetric ? &panel_product<8, true> : &panel_product<8, false>;
-  product(matrix, panel, input, rows, sums);
+Product* product_for(const Matrix& matrix) {
+  if (matrix.bits == 4) return matrix.asymmetric ? quantised_product<4, true> : quantised_product<4, false>;
+  if (matrix.bits == 8) return matrix.asymmetric ? quantised_product<8, true> : quantised_product<8, false>;
+  if (matrix.bits == 16) return matrix.bfloat ? float_product<BrainFloat> : float_product<Half>;
+  return float_product<float>;
 }
 
-ORTGEN_INLINE Floats projected(const Projection& projection, size_t column, const float* sums) {
-  const Floats value = load(sums) * splat(projection.matrix.factor);
-  return projection.bias ? value + load(projection.bias + column) : value;
+// One panel's sums to its columns of the output. `args` is a copy, which the stores cannot alias.
+void finish_panel(const LinearArgs args, size_t column, Range rows, const float* main, const float* multiplier) {
+  const size_t left = args.main->matrix.outputs - column, stride = args.stride ? args.stride : left + column;
+  const Projection& second = args.multiplier ? *args.multiplier : *args.main;
+  const Floats factors[] = {splat(args.main->matrix.factor), splat(second.matrix.factor)};
+  const Floats biases[] = {args.main->bias ? load(args.main->bias + column) : splat(0),
+                           second.bias ? load(second.bias + column) : splat(0)};
+  for (size_t row = rows.begin; row < rows.end; ++row, main += kPanel, multiplier += kPanel) {
+    const size_t offset = row * stride + column;
+    Floats value = fma(load(main), factors[0], biases[0]);
+    if (args.main_addend) value = value + load_up_to(args.main_addend + offset, left);
+    value = apply(args.activation, value);
+    if (args.multiplier) {
+      const Floats factor = fma(load(multiplier), factors[1], biases[1]);
+      value = value * (args.multiplier_addend ? factor + load_up_to(args.multiplier_addend + offset, left) : factor);
+    }
+    if (args.residual) value = value + load_up_to(args.residual + offset, left);
+    store_up_to(value, args.output + offset, left);
+  }
 }
 
 void linear(const LinearArgs& args, Range rows, Range panels) {
-  const size_t width = args.main->matrix.outputs;
-  alignas(64) float main[kHeldRows][kPanel], multiplier[kHeldRows][kPanel];
-  for (size_t first = rows.begin; first < rows.end; first += kHeldRows) {
-    const Range held{first, smaller(rows.end, first + kHeldRows)};
-    for (size_t panel = panels.begin; panel < panels.end; ++panel) {
-      product(args.main->matrix, panel, args.input, held, main[0]);
-      if (args.multiplier) product(args.multiplier->matrix, panel, args.input, held, multiplier[0]);
-      const size_t column = panel * kPanel;
-      for (size_t row = held.begin; row < held.end; ++row) {
-        Floats value = apply(args.activation, projected(*args.main, column, main[row - first]));
-        if (args.multiplier) value = value * projected(*args.multiplier, column, multiplier[row - first]);
-        if (args.residual) value = value + load_up_to(args.residual + row * width + column, width - column);
-        store_up_to(value, args.output + row * width + column, width - column);
-      }
+  alignas(64) float main[kWidePanels][kPanelSums], multiplier[kWidePanels][kPanelSums];
+  for (size_t row = rows.begin; row < rows.end; row += kHeldRows) {
+    const Range held{row, smaller(rows.end, row + kHeldRows)};
+    for (size_t first = panels.begin; first < panels.end; first += kWidePanels) {
+      const Range some{first, smaller(panels.end, first + kWidePanels)};
+      product_for(args.main->matrix)(args.main->matrix, some, args.input, held, main[0]);
+      if (const Projection* second = args.multiplier)
+        product_for(second->matrix)(second->matrix, some, args.input, held, multiplier[0]);
+      for (size_t panel = some.begin; panel < some.end; ++panel)
+        finish_panel(args, panel * kPanel, held, main[panel - first], multiplier[panel - first]);
     }
   }
 }

@@ -27,6 +27,12 @@ ORTGEN_INLINE void store_up_to(Floats value, float* target, size_t count) {
   __builtin_memcpy(target, lanes, count * sizeof(float));
 }
 
+ORTGEN_INLINE float first_lane(Floats a) {
+  float lanes[kPanel];
+  store(a, lanes);
+  return lanes[0];
+}
+
 ORTGEN_INLINE Floats abs(Floats x) { return max(x, splat(0) - x); }
 
 // exp(x) = 2^n * exp(r), |r| <= ln(2) / 2, by Taylor's series: within 3e-7 of the true value. 0 below -87.
@@ -86,18 +92,43 @@ struct Prefetch {
   size_t stride;
 };
 
-// sums[r][c] += left[r][k] * right[k][16c..16c+15], for k in order. Both float products and attention are made of it.
+// The right operand of a tile: for each k, some vectors. The strides count elements.
+template <class Element>
+struct Columns {
+  const Element* first;
+  size_t stride;         // From one k to the next.
+  size_t column_stride;  // From one vector to the next.
+};
+
+// sums[r][c] += left[r][k] * right[k][c], for k in order. Both float products and attention are made of it.
 template <size_t kRows, size_t kColumns, class Element>
 ORTGEN_INLINE void accumulate(Floats (&sums)[kRows][kColumns], const float* left, size_t left_stride,
-                              const Element* right, size_t right_stride, size_t depth, Prefetch prefetch) {
+                              Columns<Element> right, size_t depth, Prefetch prefetch) {
 #pragma GCC unroll 2
-  for (size_t k = 0; k < depth; ++k, right += right_stride) {
+  for (size_t k = 0; k < depth; ++k, right.first += right.stride) {
     Floats columns[kColumns];
-    for (size_t c = 0; c < kColumns; ++c) columns[c] = load(right + c * kPanel);
+    for (size_t c = 0; c < kColumns; ++c) columns[c] = load(right.first + c * right.column_stride);
     __builtin_prefetch(prefetch.from + k * prefetch.stride);
     for (size_t r = 0; r < kRows; ++r) {
       const Floats factor = splat(left[r * left_stride + k]);
       for (size_t c = 0; c < kColumns; ++c) sums[r][c] = fma(factor, columns[c], sums[r][c]);
+    }
+  }
+}
+
+// The same in integers, where each k is a pair of numbers.
+template <size_t kRows, size_t kColumns, class Element>
+ORTGEN_INLINE void accumulate(Ints (&sums)[kRows][kColumns], const int16_t* left, size_t left_stride,
+                              Columns<Element> right, size_t depth, Prefetch prefetch) {
+  for (size_t k = 0; k < depth; ++k, right.first += right.stride) {
+    Pairs columns[kColumns];
+    for (size_t c = 0; c < kColumns; ++c) columns[c] = load_pairs(right.first + c * right.column_stride);
+    // Two lines, as a turn may use that much.
+    __builtin_prefetch(prefetch.from + k * prefetch.stride);
+    __builtin_prefetch(prefetch.from + k * prefetch.stride + prefetch.stride / 2);
+    for (size_t r = 0; r < kRows; ++r) {
+      const int32_t factors = word_at(left + r * left_stride + 2 * k);
+      for (size_t c = 0; c < kColumns; ++c) sums[r][c] = add_products(sums[r][c], columns[c], factors);
     }
   }
 }

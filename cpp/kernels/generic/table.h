@@ -21,6 +21,7 @@ constexpr Kernels make_table(const char* name) {
           .multiply = multiply,
           .rotate = rotate,
           .store = store_token,
+          .prepare_query = prepare_query,
           .attend = attend,
           .merge = merge,
           .finish = finish,

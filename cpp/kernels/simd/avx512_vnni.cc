@@ -8,7 +8,7 @@
 namespace ortgen::kernels {
 namespace {
 
-constexpr size_t kInt4Rows = 8, kInt8Rows = 8, kFloatRows = 12;
+constexpr size_t kNarrowRows = 8, kWideRows = 6, kFloatRows = 8, kWidePanels = 2;
 
 struct Floats {
   __m512 all;
@@ -19,13 +19,14 @@ ORTGEN_INLINE Floats load(const float* source) { return {_mm512_loadu_ps(source)
 ORTGEN_INLINE Floats load(const Half* source) {
   return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)))};
 }
+ORTGEN_INLINE Floats load(const BrainFloat* source) {
+  const __m512i widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
+  return {_mm512_castsi512_ps(_mm512_slli_epi32(widened, 16))};
+}
 ORTGEN_INLINE Floats load(const int8_t* source) {
   return {_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source))))};
 }
 ORTGEN_INLINE void store(Floats a, float* target) { _mm512_storeu_ps(target, a.all); }
-ORTGEN_INLINE void store(Floats a, Half* target) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), _mm512_cvtps_ph(a.all, _MM_FROUND_TO_NEAREST_INT));
-}
 
 ORTGEN_INLINE Floats operator+(Floats a, Floats b) { return {_mm512_add_ps(a.all, b.all)}; }
 ORTGEN_INLINE Floats operator-(Floats a, Floats b) { return {_mm512_sub_ps(a.all, b.all)}; }
@@ -63,22 +64,73 @@ ORTGEN_INLINE int32_t round_to_bytes(Floats low, Floats high, int8_t* bytes) {
   return _mm512_reduce_add_epi32(_mm512_add_epi32(first, second));
 }
 
+ORTGEN_INLINE void round_to_words(Floats a, int16_t* words) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(words), _mm512_cvtsepi32_epi16(_mm512_cvtps_epi32(a.all)));
+}
+
+struct Ints {
+  __m512i all;
+};
+using Pairs = Ints;
+
+ORTGEN_INLINE Floats to_floats(Ints a) { return {_mm512_cvtepi32_ps(a.all)}; }
+ORTGEN_INLINE Pairs load_pairs(const int16_t* source) { return {_mm512_loadu_si512(source)}; }
+ORTGEN_INLINE Pairs load_pairs(const int8_t* source) {
+  return {_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)))};
+}
+ORTGEN_INLINE Ints add_products(Ints sum, Pairs pairs, int32_t factors) {
+  return {_mm512_dpwssd_epi32(sum.all, pairs.all, _mm512_set1_epi32(factors))};
+}
+
+template <int kBits>
+ORTGEN_INLINE __m512i unsigned_weights(const std::byte* groups, size_t group) {
+  const __m512i bytes = _mm512_loadu_si512(groups + group % kBits * 64);
+  if constexpr (kBits == 8) return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128));
+  return _mm512_and_si512(group < 4 ? bytes : _mm512_srli_epi32(bytes, 4), _mm512_set1_epi8(15));
+}
+
 // The instruction takes unsigned weights; the sums start from what takes their offset away again.
-template <int kBits, size_t kRows>
-ORTGEN_INLINE void dot(const std::byte* groups, const QuantisedBlock* input, size_t stride, Floats (&dots)[kRows]) {
-  __m512i sums[kRows];
-  for (size_t r = 0; r < kRows; ++r) sums[r] = _mm512_set1_epi32(input[r * stride].int4_bias * (kBits == 4 ? 1 : 16));
+template <int kBits, size_t kRows, size_t kPanels, class Weights>
+ORTGEN_INLINE void dot_unsigned(Weights weights_of, const QuantisedBlock* input, size_t stride,
+                                Floats (&dots)[kRows][kPanels]) {
+  __m512i sums[kRows][kPanels];
+  for (size_t r = 0; r < kRows; ++r)
+    for (__m512i& sum : sums[r]) sum = _mm512_set1_epi32(bias_of<kBits>(input[r * stride]));
 #pragma GCC unroll 8
   for (size_t group = 0; group < 8; ++group) {
-    __m512i weights = _mm512_loadu_si512(groups + group % kBits * 64);
-    if constexpr (kBits == 4)
-      weights = _mm512_and_si512(group < 4 ? weights : _mm512_srli_epi32(weights, 4), _mm512_set1_epi8(15));
-    else
-      weights = _mm512_xor_si512(weights, _mm512_set1_epi8(-128));
-    for (size_t r = 0; r < kRows; ++r)
-      sums[r] = _mm512_dpbusd_epi32(sums[r], weights, _mm512_set1_epi32(group_of(input[r * stride], group)));
+    __m512i weights[kPanels];
+    for (size_t p = 0; p < kPanels; ++p) weights[p] = weights_of(group, p);
+    for (size_t r = 0; r < kRows; ++r) {
+      const __m512i activations = _mm512_set1_epi32(group_of(input[r * stride], group));
+      for (size_t p = 0; p < kPanels; ++p) sums[r][p] = _mm512_dpbusd_epi32(sums[r][p], weights[p], activations);
+    }
   }
-  for (size_t r = 0; r < kRows; ++r) dots[r] = {_mm512_cvtepi32_ps(sums[r])};
+  for (size_t r = 0; r < kRows; ++r)
+    for (size_t p = 0; p < kPanels; ++p) dots[r][p] = to_floats({sums[r][p]});
+}
+
+template <int kBits, size_t kRows>
+ORTGEN_INLINE void dot(const std::byte* groups, const QuantisedBlock* input, size_t stride, Floats (&dots)[kRows]) {
+  Floats column[kRows][1];
+  dot_unsigned<kBits>([=](size_t group, size_t) { return unsigned_weights<kBits>(groups, group); }, input, stride,
+                      column);
+  for (size_t r = 0; r < kRows; ++r) dots[r] = column[r][0];
+}
+
+template <int kBits>
+struct Unpacked {
+  __m512i groups[8];
+};
+
+template <int kBits>
+ORTGEN_INLINE void unpack(const std::byte* groups, Unpacked<kBits>& unpacked) {
+  for (size_t group = 0; group < 8; ++group) unpacked.groups[group] = unsigned_weights<kBits>(groups, group);
+}
+
+template <int kBits>
+ORTGEN_INLINE void wide_dot(const Unpacked<kBits>* weights, const QuantisedBlock* input, size_t stride,
+                            Floats (&dots)[kWideRows][kWidePanels]) {
+  dot_unsigned<kBits>([=](size_t group, size_t panel) { return weights[panel].groups[group]; }, input, stride, dots);
 }
 
 }  // namespace

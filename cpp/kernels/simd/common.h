@@ -9,11 +9,19 @@
 namespace ortgen::kernels {
 namespace {
 
-// The four activations that meet one group of weights.
-ORTGEN_INLINE int32_t group_of(const QuantisedBlock& block, size_t group) {
+ORTGEN_INLINE int32_t word_at(const void* source) {
   int32_t word;
-  __builtin_memcpy(&word, block.values + 4 * group, 4);
+  __builtin_memcpy(&word, source, 4);
   return word;
+}
+
+// The four activations that meet one group of weights.
+ORTGEN_INLINE int32_t group_of(const QuantisedBlock& block, size_t group) { return word_at(block.values + 4 * group); }
+
+// What centres a dot product with unsigned weights.
+template <int kBits>
+ORTGEN_INLINE int32_t bias_of(const QuantisedBlock& block) {
+  return kBits == 4 ? block.int4_bias : block.int8_bias;
 }
 
 }  // namespace

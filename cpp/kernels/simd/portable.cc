@@ -6,8 +6,9 @@
 namespace ortgen::kernels {
 namespace {
 
-// Rows of activations per tile: as many as the registers hold.
-constexpr size_t kInt4Rows = 1, kInt8Rows = 1, kFloatRows = 1;
+// The rows of a tile, as many as the registers hold: in a quantised product of few rows, in one of many, and in a float
+// product. With many rows a tile is kWidePanels wide.
+constexpr size_t kNarrowRows = 1, kWideRows = 1, kFloatRows = 1, kWidePanels = 1;
 
 struct Floats {
   float lane[kPanel];
@@ -29,14 +30,14 @@ Floats load(const float* source) {
 Floats load(const Half* source) {
   return each([=](size_t i) { return to_float(source[i]); });
 }
+Floats load(const BrainFloat* source) {
+  return each([=](size_t i) { return to_float(source[i]); });
+}
 Floats load(const int8_t* source) {
   return each([=](size_t i) { return source[i]; });
 }
 void store(Floats a, float* target) {
   for (size_t i = 0; i < kPanel; ++i) target[i] = a.lane[i];
-}
-void store(Floats a, Half* target) {
-  for (size_t i = 0; i < kPanel; ++i) target[i] = to_half(a.lane[i]);
 }
 
 Floats operator+(Floats a, Floats b) {
@@ -85,6 +86,35 @@ int32_t round_to_bytes(Floats low, Floats high, int8_t* bytes) {
   return sum;
 }
 
+// Rounds values in [-32767, 32767] to nearest even.
+void round_to_words(Floats a, int16_t* words) {
+  for (size_t i = 0; i < kPanel; ++i) words[i] = static_cast<int16_t>(std::lrint(a.lane[i]));
+}
+
+// Sums wrap around: those of a page's unused slots may be anything.
+struct Ints {
+  uint32_t lane[kPanel];
+};
+struct Pairs {
+  int16_t lane[kPanel][2];
+};
+
+Floats to_floats(Ints a) {
+  return each([&](size_t i) { return static_cast<float>(static_cast<int32_t>(a.lane[i])); });
+}
+template <class Integer>
+Pairs load_pairs(const Integer* source) {
+  Pairs pairs;
+  for (size_t i = 0; i < 2 * kPanel; ++i) pairs.lane[i / 2][i % 2] = source[i];
+  return pairs;
+}
+// `factors` holds two 16-bit numbers, one for each of a pair.
+Ints add_products(Ints sum, Pairs pairs, int32_t factors) {
+  for (size_t i = 0; i < kPanel; ++i)
+    for (size_t j = 0; j < 2; ++j) sum.lane[i] += pairs.lane[i][j] * static_cast<int16_t>(factors >> 16 * j);
+  return sum;
+}
+
 // The products of one record's weights (see matrix.h), centred on 0, with input[r * stride] for each row r.
 template <int kBits, size_t kRows>
 void dot(const std::byte* groups, const QuantisedBlock* input, size_t stride, Floats (&dots)[kRows]) {
@@ -98,6 +128,24 @@ void dot(const std::byte* groups, const QuantisedBlock* input, size_t stride, Fl
       return static_cast<float>(sum);
     });
   }
+}
+
+// One record's weights, in whatever form is quickest to multiply by many rows.
+template <int kBits>
+struct Unpacked {
+  const std::byte* groups;
+};
+
+template <int kBits>
+void unpack(const std::byte* groups, Unpacked<kBits>& unpacked) {
+  unpacked.groups = groups;
+}
+
+// As `dot`, for kWidePanels records side by side.
+template <int kBits>
+void wide_dot(const Unpacked<kBits>* weights, const QuantisedBlock* input, size_t stride,
+              Floats (&dots)[kWideRows][kWidePanels]) {
+  dot<kBits>(weights->groups, input, stride, dots[0]);
 }
 
 }  // namespace

@@ -176,6 +176,7 @@ def _interface(spec: ModelSpec) -> Interface:
         may_page=not conditioned,
         may_select_logit_rows=not conditioned,
         may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
+        threads=spec.session.threads,
     )
 
 

@@ -45,11 +45,11 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
     shares = not paged and interface.may_share_cross_cache and share_cross_cache(file)
 
     outputs = [interface.logits] if paged else [output.name for output in file.graph.proto.output]
-    regions = lower(file.graph, operations, outputs, paged=paged)
+    regions = lower(file.graph, operations, outputs, paged=paged, cache_bits=interface.cache_bits)
     if not (regions or selects or shares):
         return Tuning(obstacle=obstacle)
 
-    program = emit_program(regions, file.path.parent)
+    program = emit_program(regions, file.path.parent, interface.threads)
     linears = [item for region in regions for item in region.operations.values() if isinstance(item, Linear)]
     products = sum(2 if linear.multiplier else 1 for linear in linears)
     return Tuning(emit_graph(file, regions, interface, paged=paged), program, obstacle, products, selects, shares)

@@ -1,9 +1,12 @@
 """The last stage, for the CPU: the regions as data that the core builds in one call, and a node for each."""
 
 import json
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ortgen import _core
 from ortgen.graph.graph import Constant, Graph
@@ -12,17 +15,27 @@ from ortgen.graph.onnx_messages import TensorProto, declare, make_node
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.lowering import Region
 from ortgen.tuning.operations.base import ConstantRow
+from ortgen.tuning.operations.products import Matrix
 
 _DOMAIN = "ortgen"
 
 
-def emit_program(regions: list[Region], folder: Path) -> _core.TunedProgram:
+@dataclass(frozen=True)
+class _Weights:
+    """A matrix's values, which keep their type. The core takes all other floats as float32."""
+
+    source: Constant
+
+
+def emit_program(regions: list[Region], folder: Path, threads: int) -> _core.TunedProgram:
     """Build the regions. The core asks for their weights, from `folder`, as it packs each."""
-    numbers: dict[Constant | ConstantRow, int] = {}
+    numbers: dict[Constant | ConstantRow | _Weights, int] = {}
 
     def encode(item: Any) -> Any:
-        if isinstance(item, Constant | ConstantRow):
+        if isinstance(item, Constant | ConstantRow | _Weights):
             return numbers.setdefault(item, len(numbers))
+        if isinstance(item, Matrix):
+            return vars(item) | {"values": _Weights(item.values)}
         if isinstance(item, Region):
             return _describe(item)
         assert is_dataclass(item)
@@ -30,7 +43,14 @@ def emit_program(regions: list[Region], folder: Path) -> _core.TunedProgram:
 
     description = json.dumps(regions, default=encode)
     tensors = list(numbers)
-    return _core.TunedProgram(description, lambda number: tensors[number].read(folder))
+    return _core.TunedProgram(description, lambda number: _read(tensors[number], folder), threads)
+
+
+def _read(tensor: Constant | ConstantRow | _Weights, folder: Path) -> NDArray[Any]:
+    if isinstance(tensor, _Weights):
+        return tensor.source.read(folder)
+    values = tensor.read(folder)
+    return values.astype(np.float32) if values.dtype.name in ("float16", "bfloat16") else values
 
 
 def _describe(region: Region) -> dict[str, Any]:

@@ -22,6 +22,9 @@ class Interface:
     """The graph may take one cross-attention cache for all the rows of a batch."""
     on_device: bool = False
     """A device's provider runs every operation, so the limits of our kernels do not apply."""
+    cache_bits: int | None = None
+    """Of the numbers in the CPU's paged cache, if the user chose them."""
+    threads: int = 1
 
     @property
     def float_types(self) -> tuple[int, ...]:

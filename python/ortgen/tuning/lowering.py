@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ortgen.graph.graph import Graph, names_read
 from ortgen.tuning.fusion import fuse
+from ortgen.tuning.merging import merge_products
 from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
 from ortgen.tuning.operations.products import Linear
@@ -25,7 +26,9 @@ class Region:
         return next(reversed(self.operations))
 
 
-def lower(graph: Graph, operations: Operations, outputs: list[str], *, paged: bool) -> list[Region]:
+def lower(
+    graph: Graph, operations: Operations, outputs: list[str], *, paged: bool, cache_bits: int | None = None
+) -> list[Region]:
     """The regions that help to compute `outputs`. Everything else stays with ONNX Runtime, between them."""
 
     def is_worthwhile(operation: Operation) -> bool:
@@ -37,7 +40,7 @@ def lower(graph: Graph, operations: Operations, outputs: list[str], *, paged: bo
     operations = _keep(operations, lambda item: is_worthwhile(item) or isinstance(item, Activation | Arithmetic))
     operations = _keep(fuse(operations, _results(graph, operations, outputs)), is_worthwhile)
     if paged:
-        operations = _select_rows(_choose_cache_type(operations))
+        operations = _select_rows(_choose_cache_type(operations, cache_bits))
     return _group(operations, _results(graph, operations, outputs))
 
 
@@ -67,11 +70,12 @@ def _results(graph: Graph, operations: Operations, outputs: list[str]) -> set[st
     return ours & read_by_stock
 
 
-def _choose_cache_type(operations: Operations) -> Operations:
-    """Beside quantised weights, a float16 cache loses nothing that can be measured."""
-    half = any(map(_is_quantised_product, operations.values()))
+def _choose_cache_type(operations: Operations, chosen: int | None) -> Operations:
+    """Beside weights of 16 bits or fewer, a 16-bit cache loses nothing that can be measured."""
+    narrow = any(isinstance(item, Linear) and item.main.matrix.bits < 32 for item in operations.values())
+    bits = chosen or (16 if narrow else 32)
     return {
-        name: replace(item, half_cache=half) if isinstance(item, Attention) else item
+        name: replace(item, cache_bits=bits) if isinstance(item, Attention) else item
         for name, item in operations.items()
     }
 
@@ -107,7 +111,8 @@ def _group(operations: Operations, results: set[str]) -> list[Region]:
     groups: dict[str, Operations] = defaultdict(dict)
     for name in ours:
         groups[output_of[name]][name] = needed[name]
-    return [
-        Region({read: needed[read].width for item in group.values() for read in item.reads if read not in group}, group)
-        for group in groups.values()
-    ]
+    regions = []
+    for group in groups.values():
+        inputs = {read: needed[read].width for item in group.values() for read in item.reads if read not in group}
+        regions.append(Region(inputs, merge_products(group)))
+    return regions

@@ -8,7 +8,7 @@ from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.graph.rotary import TableChoice, table_choice
 from ortgen.tuning.nodes import Unsupported, attributes, describe, find_constant, inputs, integers
-from ortgen.tuning.operations.base import Operation, Spelling, Translation
+from ortgen.tuning.operations.base import ConstantRow, Operation, Spelling, Translation
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,14 @@ class Attention(Operation):
     window: int
     rotary: tuple[RotaryTable, ...]
     interleaved: bool
-    half_cache: bool = False
+    causal: bool = True
+    """If not, each row sees all the rows of its segment, and nothing is cached."""
+    sinks: ConstantRow | None = None
+    """Each head's score for a position whose value is zeros."""
+    cache_of: int | None = None
+    """It reads only queries, and the cache of this layer, counted among those that have their own."""
+    cache_bits: int = 32
+    """Keys and values are kept as float32, or as integers of 16 or 8 bits."""
     head_norms: tuple[str, ...] = ()
     """The names of RMS norm weights for each head of the queries and the keys. Only a device takes them."""
     head_norm_epsilon: float = 0

@@ -7,6 +7,7 @@ from ortgen.graph.graph import Constant
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.tuning.nodes import Unsupported, attributes, constant, constant_shape, describe, inputs
 from ortgen.tuning.operations.base import ConstantRow, Input, Operation, Spelling, Translation
+from ortgen.tuning.operations.rowwise import Norm
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,11 @@ class Matrix:
     group_size: int = 0
     scales: Constant | None = None
     zero_points: Constant | None = None
+    bfloat: bool = False  # 16 bits are float16 unless this is set.
 
     @property
     def quantised(self) -> bool:
-        return self.bits != 32
+        return self.bits < 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Linear(Operation):
     main: Projection
     activation: str = ""
     multiplier: Projection | None = None
+    norm: Norm | None = None
+    """Applied to reads[0] first."""
+    with_next: bool = False
+    """The next operation is a product of the same input, and runs this one too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +99,9 @@ def _float_matrix(found: Translation, name: str, *, transposed: bool = False) ->
     dims = values.proto.dims
     if len(dims) != 2 or min(dims) < 1:
         raise Unsupported(f"{name!r} is not a matrix")
-    return Matrix(dims[transposed], dims[not transposed], values, transposed)
+    kind = values.proto.data_type
+    bits = 32 if kind == TensorProto.FLOAT else 16
+    return Matrix(dims[transposed], dims[not transposed], values, transposed, bits, bfloat=kind == TensorProto.BFLOAT16)
 
 
 def _table(found: Translation, node: NodeProto) -> Matrix:

@@ -1,0 +1,50 @@
+// Attention over pages, wherever they lie: in the paged cache, in scratch memory, or with a conditioning.
+#pragma once
+
+#include <span>
+
+#include "ops/region.h"
+
+namespace ortgen {
+
+struct RotaryTable {
+  size_t pairs;
+  bool interleaved;
+  std::span<const float> cos, sin;  // [positions, pairs]
+};
+
+// One layer's settings.
+struct AttentionForm {
+  LayerCache cache;  // Its group is not read.
+  size_t heads;
+  float scale;
+  bool causal = true;            // If not, every query sees all of its run's positions.
+  float softcap = 0;             // 0 for none.
+  size_t window = 0;             // How many positions a causal query sees, its own included; 0 for all.
+  std::span<const float> sinks;  // Optional: each head's score for a position whose value is zeros.
+};
+
+// The heads of row r lie side by side from data + r * stride.
+struct HeadRows {
+  const float* data = nullptr;
+  size_t stride = 0;
+};
+
+// Consecutive rows of one sequence. Where their positions matter, they are the last of `length`.
+struct RowRun {
+  size_t first_row, rows;
+  size_t length;  // The positions in `pages`.
+  LayerPages pages;
+  const RotaryTable* rotary = nullptr;  // Optional; it covers `length`.
+};
+
+// Writes the rows' keys and values to their pages. The runs are in the order of their rows.
+void store_rows(const kernels::Kernels& kernels, Workers& workers, const LayerCache& cache,
+                std::span<const RowRun> runs, HeadRows keys, HeadRows values);
+
+// Writes [rows, heads * head_size] to `output`. If there are keys and values, it stores them first. It uses the
+// frame's temporary memory.
+void attend_rows(Frame& frame, const AttentionForm& form, std::span<const RowRun> runs, HeadRows queries, float* output,
+                 HeadRows keys = {}, HeadRows values = {});
+
+}  // namespace ortgen
