@@ -53,6 +53,11 @@ struct NormArgs {
   bool subtract_mean;  // Layer norm if set, else RMS norm.
 };
 
+// gate * sigmoid(alpha * gate) * (up + beta), with the gate at most `limit`, and up within it on both sides.
+struct SwigluArgs {
+  float alpha, beta, limit;
+};
+
 struct RotaryArgs {
   size_t head_size;
   size_t pairs;  // The first 2 * pairs values of a head are rotated.
@@ -88,6 +93,9 @@ struct Kernels {
   void (*activate)(Activation activation, const float* input, size_t count, float* output);
   void (*add)(const float* left, const float* right, size_t count, float* output);
   void (*multiply)(const float* left, const float* right, size_t count, float* output);
+  // left + right * scale
+  void (*add_scaled)(const float* left, const float* right, float scale, size_t count, float* output);
+  void (*swiglu)(const SwigluArgs& args, const float* gate, const float* up, size_t count, float* output);
 
   void (*rotate)(const RotaryArgs& args, const float* head, float scale, float* output);
   void (*store)(PageFormat format, const float* key, const float* value, std::byte* page, size_t slot);

@@ -38,6 +38,7 @@ struct OperationKind {
 
 BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_linear, build_norm,
     build_selection, build_tied_embedding;
+BuildOperation build_experts, build_gated_add;
 
 inline constexpr OperationKind kOperationKinds[] = {
     {"Activation", build_activation},
@@ -45,6 +46,8 @@ inline constexpr OperationKind kOperationKinds[] = {
     {"Attention", build_attention, OperationKind::kPlanned},
     {"Columns", build_columns},
     {"Copy", build_columns},
+    {"Experts", build_experts},
+    {"GatedAdd", build_gated_add},
     {"Linear", build_linear},
     {"Norm", build_norm},
     {"Selection", build_selection, OperationKind::kSelected},

@@ -37,6 +37,14 @@ void test_elementwise(const Kernels& kernels, size_t width) {
     check_close(output, tabulate(width, [&](size_t i) { return x[i] + y[i]; }), 0, "add");
     kernels.multiply(x.data(), y.data(), width, output.data());
     check_close(output, tabulate(width, [&](size_t i) { return x[i] * y[i]; }), 0, "multiply");
+    kernels.add_scaled(x.data(), y.data(), 0.5f, width, output.data());
+    check_close(output, tabulate(width, [&](size_t i) { return x[i] + y[i] / 2; }), 0, "add_scaled");
+    const auto swiglu = [&](size_t i) {
+      const double gate = std::min(x[i], 0.75f);
+      return gate / (1 + std::exp(-1.5 * gate)) * (std::clamp(y[i], -0.75f, 0.75f) + 1.0);
+    };
+    kernels.swiglu({1.5f, 1, 0.75f}, x.data(), y.data(), width, output.data());
+    check_close(output, tabulate(width, swiglu), 1e-6, "swiglu");
   }
 }
 

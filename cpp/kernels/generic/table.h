@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/generic/attention.h"
+#include "kernels/generic/experts.h"
 #include "kernels/generic/linear.h"
 #include "kernels/generic/rows.h"
 
@@ -19,6 +20,8 @@ constexpr Kernels make_table(const char* name) {
           .activate = activate,
           .add = add,
           .multiply = multiply,
+          .add_scaled = add_scaled,
+          .swiglu = swiglu,
           .rotate = rotate,
           .store = store_token,
           .prepare_query = prepare_query,

@@ -13,6 +13,7 @@ from ortgen.tuning.interface import Interface
 from ortgen.tuning.logit_rows import select_logit_rows
 from ortgen.tuning.lowering import lower
 from ortgen.tuning.nodes import Unsupported
+from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
 
 __all__ = ["Interface", "Tuning", "explain", "tune"]
@@ -50,8 +51,9 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
         return Tuning(obstacle=obstacle)
 
     program = emit_program(regions, file.path.parent, interface.threads)
-    linears = [item for region in regions for item in region.operations.values() if isinstance(item, Linear)]
-    products = sum(2 if linear.multiplier else 1 for linear in linears)
+    ours = [item for region in regions for item in region.operations.values()]
+    products = sum(2 if item.multiplier else 1 for item in ours if isinstance(item, Linear))
+    products += sum(3 * len(item.experts) for item in ours if isinstance(item, Experts))
     return Tuning(emit_graph(file, regions, interface, paged=paged), program, obstacle, products, selects, shares)
 
 

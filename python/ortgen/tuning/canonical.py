@@ -5,10 +5,10 @@ from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, describe
-from ortgen.tuning.operations import attention, products, rowwise
+from ortgen.tuning.operations import attention, experts, products, rowwise
 from ortgen.tuning.operations.base import TOKENS, Operations, Translation, needed_for
 
-_SPELLINGS = products.SPELLINGS | rowwise.SPELLINGS | attention.SPELLINGS
+_SPELLINGS = products.SPELLINGS | rowwise.SPELLINGS | attention.SPELLINGS | experts.SPELLINGS
 
 
 def canonicalise(file: GraphFile, interface: Interface) -> tuple[Operations, str]:
@@ -19,7 +19,10 @@ def canonicalise(file: GraphFile, interface: Interface) -> tuple[Operations, str
     found = Translation(file, interface)
     obstacle = _interface_obstacle(file.graph, interface) if interface.may_page else ""
     indices = ([interface.input_ids], [interface.position_ids])
+    routed = experts.router_values(file)
     for node in file.graph.nodes:
+        if not routed.isdisjoint(node.output):
+            continue
         pageable = interface.may_page and not obstacle
         is_embedding = pageable and is_one_of(node, "Gather", "GatherBlockQuantized") and node.input[1:2] in indices
         try:

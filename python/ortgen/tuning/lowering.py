@@ -9,6 +9,7 @@ from ortgen.tuning.fusion import fuse
 from ortgen.tuning.merging import merge_products
 from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
+from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
 from ortgen.tuning.operations.rowwise import Activation, Arithmetic, Selection
 
@@ -45,6 +46,8 @@ def lower(
 
 
 def _is_quantised_product(operation: Operation) -> bool:
+    if isinstance(operation, Experts):
+        return operation.quantised
     return isinstance(operation, Linear) and operation.main.matrix.quantised
 
 
