@@ -30,7 +30,7 @@ SUFFIX_TOKENS = 16
 def serving(model: str, options: list[str]) -> Iterator[int]:
     """Yields the port of a server for the model."""
     command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr or []:
                 if address := re.search(r"http://127\.0\.0\.1:(\d+)", line):

@@ -176,7 +176,8 @@ def parser_facts(command, parser):
 
 def http_facts(pipeline, encoder, transcriber):
     from ortgen.server.app import Application
-    from ortgen.server.routes import chat, completions, embeddings, generate, transcriptions
+    from ortgen.server.completions import chat, plain
+    from ortgen.server.routes import embeddings, generate, transcriptions
 
     application = Application(pipeline, encoder=encoder, transcriber=transcriber)
     application.stop()
@@ -187,7 +188,7 @@ def http_facts(pipeline, encoder, transcriber):
     # The routes parse their own bodies, so FastAPI knows nothing of these.
     yield from body_facts("POST /generate", generate.GenerateBody)
     yield from body_facts("POST /v1/chat/completions", chat.ChatBody)
-    yield from body_facts("POST /v1/completions", completions.CompletionBody)
+    yield from body_facts("POST /v1/completions", plain.CompletionBody)
     yield from body_facts("POST /v1/embeddings", embeddings.EmbeddingBody)
     for name, values in {"file": None, **transcriptions._FIELDS}.items():
         yield f"POST /v1/audio/transcriptions {name}"
@@ -197,6 +198,8 @@ def http_facts(pipeline, encoder, transcriber):
 def body_facts(parent, annotation):
     if typing.get_origin(annotation) is typing.Literal:
         yield from (f"{parent} may be {value}" for value in typing.get_args(annotation))
+    elif annotation is bool:
+        yield from (f"{parent} may be {value}" for value in (False, True))
     elif inspect.isclass(annotation) and issubclass(annotation, pydantic.BaseModel):
         for attribute, field in sorted(annotation.model_fields.items()):
             names = getattr(field.validation_alias, "choices", [field.validation_alias or attribute])

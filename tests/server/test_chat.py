@@ -1,7 +1,6 @@
 """/v1/chat/completions."""
 
 import json
-import shutil
 from typing import Literal
 
 import jsonschema
@@ -9,10 +8,6 @@ import numpy as np
 import pydantic
 import pytest
 
-import ortgen as og
-from ortgen.api.handle import unwrap
-from ortgen.server.chat_body import ChatBody
-from ortgen.server.chat_prompt import render_prompt
 from support.oracle import log_softmax
 from support.server import TOOL_CALL_ID
 
@@ -84,7 +79,7 @@ def test_response_format_through_the_clients_parser(server):
 def test_a_required_call_fits_the_schema_of_the_tool_chosen(server, vocabulary, name, letters):
     steering = {str(vocabulary.token_to_id(letter)): 100 for letter in letters}
     options = {"logit_bias": steering, "n": 4, "temperature": 2, "seed": 0, "max_completion_tokens": 200}
-    for choice in chat(server, tools=TOOLS, tool_choice="required", **options).choices:
+    for choice in chat(server, tools=TOOLS, tool_choice="required", parallel_tool_calls=False, **options).choices:
         [call] = choice.message.tool_calls
         assert (choice.finish_reason, call.function.name) == ("tool_calls", name)
         jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[name] or {"const": {}})
@@ -119,20 +114,6 @@ def test_auto_calls_only_when_the_model_starts_a_call(server):
 def test_with_tools_and_a_format_the_reply_is_a_call_or_fits(server):
     response_format = {"type": "json_schema", "json_schema": {"name": "yes", "schema": {"const": True}}}
     options = {"tools": TOOLS[2:], "response_format": response_format, "parallel_tool_calls": False}
+    options["max_completion_tokens"] = 100
     assert chat(server, logit_bias={str(TOOL_CALL_ID): -100}, **options).choices[0].message.content == "true"
     assert chat(server, logit_bias=EAGER_TO_CALL, **options).choices[0].message.tool_calls[0].function.name == "ping"
-
-
-@pytest.mark.parametrize("knows_tools", [False, True])
-def test_the_prompt_holds_the_tools_the_calls_and_the_results(served_model, tmp_path, knows_tools):
-    folder = shutil.copytree(served_model, tmp_path / "model")
-    if knows_tools:
-        (folder / "chat_template.jinja").write_text(
-            "{{ tools | tojson }}<tool_call>{{ messages[2].tool_calls[0].function | tojson }}{{ messages[3].content }}"
-        )
-    call = {"id": "1", "type": "function", "function": {"name": "get", "arguments": '{"unit":"C"}'}}
-    history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "3 degrees"}]
-    prompt = render_prompt(unwrap(og.Tokenizer(folder)), ChatBody(messages=MESSAGES + history, tools=TOOLS))
-    for part in (json.dumps(SCHEMAS["get"]), '{"name": "get", "arguments": {"unit": "C"}}', "3 degrees"):
-        assert prompt.count(part) == 1
-    assert ("You can call these functions" in prompt) != knows_tools

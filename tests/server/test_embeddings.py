@@ -12,6 +12,7 @@ from support.fuzzing import check_cases, mutate_json
 from support.server import serve
 
 CHAT = [{"role": "user", "content": "Hi"}]
+OTHER_MODEL = "embeddings of .* were asked for, and .* answered: do not mix their vectors\n"
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def embedder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(embedder):
-    with serve(f"--embedding-model={embedder}", key="secret") as endpoint:
+    with serve(f"--embedding-model={embedder}", key="secret", warnings=f"({OTHER_MODEL})*") as endpoint:
         yield endpoint
 
 
@@ -92,12 +93,13 @@ def test_a_route_without_its_model_says_how_to_get_one(alone):
 
 
 def test_text_and_embeddings_in_one_server(tiny_fp32, embedder):
-    with serve(tiny_fp32, "--embedding-model", embedder) as both:
+    with serve(tiny_fp32, "--embedding-model", embedder, warnings=OTHER_MODEL.replace(".*", "'other'", 1)) as both:
         assert [model.id for model in both.client.models.list()] == [str(tiny_fp32), str(embedder)]
         reply = both.client.chat.completions.create(
             model="any", messages=CHAT, max_tokens=3, extra_body={"min_tokens": 3}
         )
         assert reply.usage.completion_tokens == 3
-        reply = both.client.embeddings.create(model="any", input="w7")
-        np.testing.assert_allclose(vectors(reply), embeddings(["w7"]), atol=1e-5)
-        assert both.metric('embedding_requests_total{outcome="done"}') == 1
+        for name in (str(embedder), "other", "other"):  # One warning is logged.
+            reply = both.client.embeddings.create(model=name, input="w7")
+            np.testing.assert_allclose(vectors(reply), embeddings(["w7"]), atol=1e-5)
+        assert both.metric('embedding_requests_total{outcome="done"}') == 3

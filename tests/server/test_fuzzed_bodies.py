@@ -19,7 +19,37 @@ MESSAGES = [
 TOOLS = {"tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}], "tool_choice": "required"}
 FORMAT = {"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": SCHEMA}}}
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+ITEMS = [
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+    {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "1", "output": "4"},
+    {"role": "user", "content": [{"type": "input_text", "text": "Hello"}]},
+]
+RESPONSE = {
+    "input": ITEMS,
+    "instructions": "Be brief.",
+    "stream": True,
+    "top_logprobs": 1,
+    "reasoning": {"effort": "low"},
+}
+RESPONSE |= {
+    "tools": [{"type": "function", "name": "f"}],
+    "text": {"format": {"type": "json_schema", "schema": SCHEMA}},
+}
+BLOCKS = [
+    {
+        "role": "assistant",
+        "content": [{"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "id": "1", "name": "f"}],
+    },
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "4"}]},
+    {"role": "assistant", "content": "So"},
+]
+MESSAGE = {"messages": BLOCKS, "system": "Be brief.", "thinking": {"type": "enabled", "budget_tokens": 2}}
+MESSAGE |= {"tools": [{"name": "f", "input_schema": SCHEMA}], "tool_choice": {"type": "auto"}, "stop_sequences": ["zz"]}
 BODIES = {
+    "response": ("/v1/responses", RESPONSE),
+    "message": ("/v1/messages", MESSAGE),
+    "tokenize": ("/tokenize", TOOLS | {"messages": MESSAGES, "with_pieces": True}),
     "completion": ("/v1/completions", SAMPLING | {"prompt": ["Hello", [5, 6]], "echo": True, "logprobs": 2, "n": 2}),
     "chat": ("/v1/chat/completions", SAMPLING | STREAM | {"messages": MESSAGES, "logprobs": True, "top_logprobs": 2}),
     "tools": ("/v1/chat/completions", TOOLS | {"messages": MESSAGES[3:], "chat_template_kwargs": {"a": 1}}),
@@ -31,12 +61,13 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_mutated_bodies(server, name):
     path, body = BODIES[name]
-    assert server.fetch("POST", path, body | {"max_tokens": 3})[0] == 200
+    limit = {"max_output_tokens" if name == "response" else "max_tokens": 3}
+    assert server.fetch("POST", path, body | limit)[0] == 200
 
     def check(rng):
-        data = bytearray(json.dumps(mutate_json(body, rng) | {"max_tokens": 3}).encode())
+        data = bytearray(json.dumps(mutate_json(body, rng) | limit).encode())
         if rng.random() < 0.1:
-            data[rng.randrange(len(data) - len('"max_tokens": 3}'))] = rng.randrange(256)
+            data[rng.randrange(len(data) - len(json.dumps(limit)))] = rng.randrange(256)
         status, text = server.fetch("POST", path, bytes(data))
         assert status == 200 or 400 <= status < 500, (data, text)
         assert "server_error" not in text, (data, text)

@@ -6,8 +6,8 @@ import openai
 import pydantic
 import pytest
 
-from ortgen.server.chat_body import ChatBody
-from ortgen.server.routes.completions import CompletionBody
+from ortgen.server.completions.chat_body import ChatBody
+from ortgen.server.completions.plain import CompletionBody
 from ortgen.server.routes.embeddings import EmbeddingBody
 from support.server import LONG_CONTEXT
 

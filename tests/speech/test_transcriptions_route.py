@@ -48,7 +48,7 @@ def test_three_models_answer_together_as_they_do_alone(server, audio):
     client, chat = server.client, {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 30, "temperature": 0}
     requests = [
         lambda: client.audio.transcriptions.create(model="any", file=("a.wav", audio)).text,
-        lambda: client.embeddings.create(model="any", input="w1 w2").data[0].embedding,
+        lambda: client.embeddings.create(model="", input="w1 w2").data[0].embedding,
         lambda: client.chat.completions.create(model="any", **chat).choices[0].message.content,
     ]
     alone = [request() for request in requests]

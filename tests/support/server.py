@@ -1,13 +1,17 @@
 """A real `ortgen serve` process on loopback."""
 
 import contextlib
+import functools
 import http.client
 import json
 import re
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
+import anthropic
 import openai
 
 from ortgen.convert import convert
@@ -15,11 +19,20 @@ from support.checkpoints import make_checkpoint
 
 LONG_CONTEXT = 65536
 TOOL_CALL_ID = 0
+SYSTEM = {"role": "system", "content": "Be brief."}
+USER = {"role": "user", "content": "Hello"}
+ASSISTANT = {"role": "assistant", "content": "The quick"}
+UNIT = {
+    "type": "object",
+    "properties": {"unit": {"enum": ["C", "F"]}},
+    "required": ["unit"],
+    "additionalProperties": False,
+}
 
 
-def make_served_model(folder):
+def make_served_model(folder, context=LONG_CONTEXT):
     """The tiny model with room for a reply that outlasts any test, and with `<tool_call>` as one token."""
-    checkpoint = make_checkpoint(folder / "checkpoint", max_position_embeddings=LONG_CONTEXT)
+    checkpoint = make_checkpoint(folder / "checkpoint", max_position_embeddings=context)
     tokenizer = json.loads((checkpoint / "tokenizer.json").read_text().replace("<|endoftext|>", "<tool_call>"))
     tokenizer["added_tokens"][TOOL_CALL_ID]["special"] = False
     (checkpoint / "tokenizer.json").write_text(json.dumps(tokenizer))
@@ -36,14 +49,25 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def chat_reply(server, messages, **options):
+    """A short, greedy chat completion."""
+    options = {"temperature": 0, "max_tokens": 20} | options
+    return server.client.chat.completions.create(model="any", messages=messages, **options)
+
+
 class Endpoint:
-    """Talks to a server through the `openai` client, or in plain HTTP."""
+    """Talks to a server through the official clients, or in plain HTTP."""
 
     def __init__(self, port, key=None):
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "unused", max_retries=0)
+
+    @functools.cached_property
+    def anthropic(self):
+        """Anthropic's client. With a timeout of its own, it lets `max_tokens` be large."""
+        return anthropic.Anthropic(base_url=self.url, api_key=self.client.api_key, max_retries=0, timeout=60)
 
     def send(self, method, path, body=None, headers=None):
         """The open connection, with the request sent."""
@@ -64,22 +88,26 @@ class Endpoint:
 
 
 @contextlib.contextmanager
-def serve(model, *options, key=None):
-    """Yields an Endpoint that also has the `process`. The server must have had nothing to complain of."""
+def serve(model, *options, key=None, warnings=""):
+    """Yields an Endpoint that also has the `process` and the path of its `log`. All that the server complained of must
+    match the pattern `warnings`."""
     command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", "--threads", "1", *options]
-    with subprocess.Popen(
-        [*command, *(["--api-key", key] if key else [])], stderr=subprocess.PIPE, text=True
-    ) as process:
+    command += ["--api-key", key] if key else []
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, text=True) as process,
+    ):
         try:
             greeting = process.stderr.readline()
             port = re.search(r"http://127\.0\.0\.1:(\d+)", greeting)
             assert port, greeting + process.stderr.read()
             endpoint = Endpoint(int(port[1]), key)
-            endpoint.process = process
+            endpoint.process, endpoint.log = process, Path(log.name)
             with endpoint.client:
                 yield endpoint
             process.terminate()
             complaints = process.communicate(timeout=60)[1]
-            assert (complaints, process.returncode) == ("", 0), f"status {process.returncode}: {complaints}"
+            is_quiet = re.fullmatch(warnings, complaints)
+            assert is_quiet and process.returncode == 0, f"status {process.returncode}: {complaints}"
         finally:
             process.kill()

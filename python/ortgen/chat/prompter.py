@@ -56,13 +56,19 @@ class Prompter:
             return self._tokenizer.apply_chat_template(messages, tools=wrapped, **variables)
         return self._tokenizer.apply_chat_template(_spell_out(messages, tools), **variables)
 
+    def encode(self, request: ChatRequest) -> list[int]:
+        """The tokens of that text, however many they are."""
+        bare = self._tokenizer.chat_template() is None
+        return self._tokenizer.vocabulary.encode([check_text(self.render(request), "the prompt")], bare)[0]
+
     def prepare(self, request: ChatRequest) -> ChatPrompt:
         """Raises ChatError for a fault in the request, and PromptTooLong if no reply has room."""
         tools, bare = _callable(request), self._tokenizer.chat_template() is None
-        [tokens] = self._tokenizer.vocabulary.encode([check_text(self.render(request), "the prompt")], bare)
+        tokens = self.encode(request)
         if not tools:
             return ChatPrompt(tokens, request.guidance, None, has_template=not bare)
-        return ChatPrompt(tokens, ("lark_grammar", _grammar(request, tools)), ReplyParser, has_template=not bare)
+        grammar = _grammar(request, tools, self._tokenizer.token_id(CALL_START))
+        return ChatPrompt(tokens, ("lark_grammar", grammar), ReplyParser, has_template=not bare)
 
 
 def _functions(request: ChatRequest) -> list[dict[str, Any]]:
@@ -83,11 +89,15 @@ def _callable(request: ChatRequest) -> list[dict[str, Any]]:
     return [] if choice == "none" else functions
 
 
-def _grammar(request: ChatRequest, tools: list[dict[str, Any]]) -> str:
+def _grammar(request: ChatRequest, tools: list[dict[str, Any]], start_token: int) -> str:
+    from llguidance import LLMatcher
+
     layout = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
     start, calls = json.dumps(CALL_START), []
     for tool in tools:
         schema = {"type": "object", "additionalProperties": False} | layout | (tool.get("parameters") or {})
+        if problem := LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(schema))):
+            raise ChatError(f"the parameters of {tool['name']}: {problem}", "tools")
         head = json.dumps(f'\n{{"name": "{tool["name"]}", "arguments": ')
         calls.append(f"{head} %json {json.dumps(schema)}")
     more = f' ("\\n"? {start} call)*' if request.parallel_tool_calls and isinstance(request.tool_choice, str) else ""
@@ -100,6 +110,7 @@ def _grammar(request: ChatRequest, tools: list[dict[str, Any]]) -> str:
     if kind != "json_schema":
         raise ChatError(f'{kind} cannot be combined with tools unless tool_choice is "none"', "guidance")
     answer = layout | (json.loads(data) if isinstance(data, str) else dict(data))
+    start = start if start_token < 0 else f"<[{start_token}]>"
     return "\n".join([f"start: {start} calls | %json {json.dumps(answer)}", *rules])
 
 

@@ -1,11 +1,14 @@
-"""Serve text, embedding and speech models over HTTP, with OpenAI's API and a chat page."""
+"""Serve text, embedding and speech models over HTTP, with OpenAI's and Anthropic's APIs and a chat page."""
 
 import argparse
+import logging
 import os
+import re
+import sys
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
-from ortgen.server.limits import DEFAULT_MAX_REQUESTS
+from ortgen.server.limits import DEFAULT_MAX_REQUESTS, DEFAULT_READ_SECONDS, DEFAULT_STORE_MIB
 from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.text.pipeline import Pipeline
@@ -20,6 +23,7 @@ _TEXT_OPTIONS = (
     "kv_cache_mib",
     "max_batch_size",
     "pass_budget",
+    "truncate",
 )
 
 
@@ -30,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions with a Whisper model, likewise")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
-    add("--api-key", metavar="KEY", help="require `Authorization: Bearer KEY` (default: $ORTGEN_API_KEY)")
+    add("--api-key", metavar="KEY", help="require this key of clients (default: $ORTGEN_API_KEY)")
     add(
         "--max-requests",
         type=options.whole_number(1),
@@ -45,7 +49,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how long requests may run on after SIGTERM (default: %(default)s)",
     )
+    add(
+        "--read-seconds",
+        type=options.whole_number(1),
+        default=DEFAULT_READ_SECONDS,
+        metavar="N",
+        help="how long a client may stall while it sends a request (default: %(default)s)",
+    )
+    add(
+        "--cors-origin",
+        type=_origin,
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let pages from this origin, or from any with '*', call the server; may be repeated",
+    )
+    add(
+        "--store-mib",
+        type=options.whole_number(0),
+        default=DEFAULT_STORE_MIB,
+        metavar="N",
+        help="the memory for responses that previous_response_id may name (default: %(default)s)",
+    )
+    add("--truncate", action="store_true", default=None, help="drop the oldest turns of a chat that is too long")
+    add("--no-access-log", action="store_true", help="do not print a line for each request")
     options.add_engine_arguments(parser)
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it, which is how it is compared."""
+    if text != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+/?", text.lower()):
+        raise argparse.ArgumentTypeError(f"expected an origin such as http://localhost:3000, or '*', not {text!r}")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.lower().removesuffix("/"))
 
 
 def main(args: argparse.Namespace) -> None:
@@ -63,13 +98,32 @@ def main(args: argparse.Namespace) -> None:
         )
         transcriber = Transcriber(args.speech_model, threads=args.threads) if args.speech_model else None
         application = Application(
-            pipeline, encoder=encoder, transcriber=transcriber, api_key=api_key, max_requests=args.max_requests
+            pipeline,
+            encoder=encoder,
+            transcriber=transcriber,
+            api_key=api_key,
+            max_requests=args.max_requests,
+            truncate=bool(args.truncate),
+            cors_origins=args.cors_origin,
+            read_seconds=args.read_seconds,
+            store_mib=args.store_mib,
         )
+        if not args.no_access_log:
+            _print_access_log()
         if api_key is None and not process.is_loopback(listener):
             terminal.note(f"ortgen: warning: without --api-key, anyone who can reach {args.host} can use this server")
         url = process.url_of(listener)
-        greeting = f"Serving {', '.join(application.model_ids)} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
+        greeting = f"Serving {', '.join(application.models)} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
         process.Server(application, args.drain_seconds, on_ready=lambda: terminal.note(greeting)).run([listener])
+
+
+def _print_access_log() -> None:
+    """On standard output, so that standard error holds only what needs attention."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    log = logging.getLogger("ortgen.server.access")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
 
 
 def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:

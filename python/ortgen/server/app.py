@@ -1,14 +1,22 @@
 """The application: models, routes, guards and error handling put together."""
 
+from collections.abc import Sequence
+
 from fastapi import FastAPI
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from ortgen._errors import ArgumentError
 from ortgen.server import limits
+from ortgen.server.access_log import AccessLog
+from ortgen.server.completions import chat, plain
 from ortgen.server.errors import ApiError, handle_error
 from ortgen.server.guards import RequireApiKey, WatchClient
-from ortgen.server.routes import absent, chat, completions, embeddings, generate, models, page, status, transcriptions
+from ortgen.server.messages import route as messages
+from ortgen.server.responses import route as responses
+from ortgen.server.responses.store import ResponseStore
+from ortgen.server.routes import absent, embeddings, generate, models, page, status, tokens, transcriptions
 from ortgen.server.service import TextService
 from ortgen.server.worker import Worker
 from ortgen.tasks.encoding.encoder import Encoder, runner_of
@@ -27,10 +35,16 @@ class Application:
         transcriber: Transcriber | None = None,
         api_key: str | None = None,
         max_requests: int = limits.DEFAULT_MAX_REQUESTS,
+        truncate: bool = False,
+        cors_origins: Sequence[str] = (),
+        read_seconds: float = limits.DEFAULT_READ_SECONDS,
+        store_mib: int = limits.DEFAULT_STORE_MIB,
     ) -> None:
         if api_key is not None and not api_key.strip():
             raise ArgumentError("the API key is empty; give one, or leave the option out to serve without a key")
-        self.model_ids: list[str] = []
+        self.models: dict[str, int | None] = {}
+        """The served models' names, each with the tokens that its context holds."""
+        self.read_seconds = read_seconds
         self._services: list[TextService | Worker] = []
         self._max_requests = max_requests
         self._registry = CollectorRegistry()
@@ -40,20 +54,22 @@ class Application:
         self.asgi = FastAPI(openapi_url=None)
         include = self.asgi.include_router
         if pipeline:
-            self._serve_text(pipeline)
+            text = TextService(pipeline, self._registry, max_requests, truncates=truncate)
+            self._serve_text(text, ResponseStore(store_mib << 20))
         else:
             include(absent.create_router("text"))
         if encoder:
-            include(embeddings.create_router(runner_of(encoder), self._add_worker("embedding", encoder.id)))
+            runner = runner_of(encoder)
+            include(embeddings.create_router(runner, self._add_worker("embedding", encoder.id, runner.max_length)))
         else:
             include(absent.create_router("embedding"))
         if transcriber:
             include(transcriptions.create_router(transcriber, self._add_worker("speech", transcriber.id)))
         else:
             include(absent.create_router("speech"))
-        include(models.create_router(self.model_ids))
+        include(models.create_router(self.models))
         include(status.create_router(self.is_ready, self._registry))
-        self._guard(api_key)
+        self._guard(api_key, cors_origins)
 
     def is_ready(self) -> bool:
         """Whether every model would serve a request."""
@@ -69,23 +85,30 @@ class Application:
         for service in self._services:
             service.join()
 
-    def _serve_text(self, pipeline: Pipeline) -> None:
-        text = TextService(pipeline, self._registry, self._max_requests)
+    def _serve_text(self, text: TextService, store: ResponseStore) -> None:
         self._services.append(text)
-        self.model_ids.append(text.id)
-        for route in (chat, completions, generate):
+        self.models |= dict.fromkeys(text.names, text.max_tokens)
+        for route in (chat, plain, messages, generate, tokens):
             self.asgi.include_router(route.create_router(text))
+        self.asgi.include_router(responses.create_router(text, store))
         self.asgi.include_router(page.create_router())
+        stored = Gauge("ortgen_stored_responses_bytes", "Kept for previous_response_id", registry=self._registry)
+        stored.set_function(lambda: store.used_bytes)
 
-    def _add_worker(self, kind: str, model_id: str) -> Worker:
+    def _add_worker(self, kind: str, model_id: str, context_length: int | None = None) -> Worker:
         worker = Worker(kind, self._registry, self._max_requests)
         self._services.append(worker)
-        self.model_ids.append(model_id)
+        self.models[model_id] = context_length
         return worker
 
-    def _guard(self, api_key: str | None) -> None:
+    def _guard(self, api_key: str | None, cors_origins: Sequence[str]) -> None:
         for kind in (ApiError, HTTPException, RuntimeError, MemoryError):
             self.asgi.add_exception_handler(kind, handle_error)
-        self.asgi.add_middleware(WatchClient, max_body_bytes=limits.MAX_BODY_BYTES, by_path=limits.BODY_BYTES_BY_PATH)
-        if api_key is not None:  # added last, so it runs first and no stranger's body is read
-            self.asgi.add_middleware(RequireApiKey, key=api_key.strip(), open_paths=("/", "/health"))
+        add = self.asgi.add_middleware  # Each runs before those that were added earlier.
+        add(WatchClient, read_seconds=self.read_seconds)
+        if api_key is not None:  # so no stranger's body is read
+            add(RequireApiKey, key=api_key.strip(), open_paths=("/", "/health"))
+        if cors_origins:  # A browser's preflight has no key, and its page must be able to read a 401.
+            methods = ("GET", "POST", "DELETE")
+            add(CORSMiddleware, cors_origins, methods, allow_headers=["*"], expose_headers=["Retry-After"])
+        add(AccessLog)

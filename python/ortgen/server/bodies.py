@@ -1,7 +1,8 @@
-"""Reading request bodies, and the fields that the generating routes share."""
+"""Reading request bodies, and the types that they are made of."""
 
+import asyncio
 import json
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
 import pydantic_core
@@ -26,15 +27,53 @@ class Body(pydantic.BaseModel):
         return {name: value for name, value in fields.items() if value is not None}
 
 
+class Echoed(Body):
+    """Clients send a reply back as they got it, with whatever fields their library added."""
+
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+
+class Variant(Body):
+    """An object whose "type" says which of its fields it needs. A union of models would make its errors obscure."""
+
+    type: str
+    NEEDS: ClassVar[dict[str, list[str]]]
+
+    @pydantic.model_validator(mode="after")
+    def _has_its_fields(self) -> Self:
+        for name in self.NEEDS.get(self.type, []):
+            if name not in self.model_fields_set:
+                raise ValueError(f"the type {self.type} needs {type(self).model_fields[name].alias or name}")
+        return self
+
+
 BodyType = TypeVar("BodyType", bound=Body)
 _Item = TypeVar("_Item")
 Items = Annotated[list[_Item], Field(fail_fast=True)]
 """A list that is given up at its first bad item. Describing each of a million would hold up the event loop."""
+Unused = Any
+"""A field of an official client that makes no difference to the answer here, such as one about billing."""
+
+
+def refuse(reason: str) -> BeforeValidator:
+    """For a field that cannot be honoured, where ignoring it would change the answer. It may be false or empty."""
+
+    def check(value: Any) -> Any:
+        if value not in (False, "", []):
+            raise ValueError(reason)
+        return value
+
+    return BeforeValidator(check)
 
 
 async def read_body(request: Request, kind: type[BodyType]) -> BodyType:
     """Parse the body as JSON whatever its content type, since `curl -d` calls it a form. No body is `{}`."""
-    text = decode_text(await request.body(), "the request body")
+    data = await request.body()
+    return _parse(data, kind) if len(data) <= limits.QUICK_BYTES else await asyncio.to_thread(_parse, data, kind)
+
+
+def _parse(data: bytes, kind: type[BodyType]) -> BodyType:
+    text = decode_text(data, "the request body")
     try:
         fields = pydantic_core.from_json(text.strip() or "{}", allow_inf_nan=False)
     except ValueError as error:
@@ -48,7 +87,7 @@ async def read_body(request: Request, kind: type[BodyType]) -> BodyType:
 
 def _describe(details: pydantic_core.ErrorDetails) -> ApiError:
     # pydantic also lists the members of a union, by type, along the path.
-    path = ".".join(str(part) for part in details["loc"] if "[" not in str(part) and part != "str")
+    path = ".".join(str(part) for part in details["loc"] if "[" not in str(part) and part not in ("str", "int"))
     if details["type"] == "missing":
         return ApiError(400, f"{path} is required", param=path)
     if details["type"] == "extra_forbidden":
@@ -65,6 +104,11 @@ def as_batch(given: Any) -> Any:
     return given if is_batch else [given]
 
 
+def as_parts(content: Any) -> Any:
+    """Content that came as a string, as a list of one text part."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def _within_size(schema: dict[str, Any]) -> dict[str, Any]:
     if (size := len(json.dumps(schema))) > limits.MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema has {size} bytes; the limit is {limits.MAX_SCHEMA_BYTES}")
@@ -77,95 +121,9 @@ StopStrings = Annotated[
     Field(max_length=limits.MAX_STOP_STRINGS),
     BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
 ]
-TokenKey = Annotated[int, Field(strict=False, ge=0, lt=2**31)]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class JsonSchema(Body):
-    """The "json_schema" of a response format."""
-
-    name: str = ""
-    description: str = ""
-    strict: bool = True  # the schema is always enforced
-    definition: Schema = Field(alias="schema")
-
-
-class ResponseFormat(Body):
-    """OpenAI's "response_format"."""
-
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: JsonSchema | None = None
-
-
-class SamplingBody(Body):
-    """How to choose tokens and when to stop. The defaults are OpenAI's, not the model's."""
-
-    temperature: float = Field(1.0, ge=0)
-    top_p: float = Field(1.0, ge=0, le=1)
-    top_k: int = Field(0, ge=-1, lt=2**31)  # vLLM's clients turn it off with -1
-    min_p: float = Field(0.0, ge=0, le=1)
-    seed: int | None = None
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    repetition_penalty: float = Field(1.0, gt=0)
-    logit_bias: dict[TokenKey, Annotated[float, Field(ge=-100, le=100)]] = Field({}, fail_fast=True)
-    min_tokens: TokenCount = 0
-    stop: StopStrings = []
-    response_format: ResponseFormat | None = None
-    regex: str | None = Field(None, max_length=limits.MAX_SCHEMA_BYTES)
-    lark_grammar: str | None = Field(None, max_length=limits.MAX_SCHEMA_BYTES)
-
-    def search(self, max_tokens: int | None, choice: int = 0) -> dict[str, Any]:
-        """The search options of one of the `n` choices."""
-        options = self.model_dump(
-            include={"min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"}
-        )
-        options |= {"num_beams": 1, "num_return_sequences": 1, "do_sample": self.temperature > 0 and self.top_p > 0}
-        if options["do_sample"]:
-            options |= {"temperature": self.temperature, "top_p": self.top_p, "top_k": max(self.top_k, 0)}
-        if self.seed is not None:
-            # Far apart, so that one seed's second choice is not the next seed's first.
-            options["random_seed"] = (self.seed + choice * 0x9E3779B97F4A7C15) % 2**63
-        if max_tokens is not None:
-            options["max_new_tokens"] = max_tokens
-        return options | {"min_new_tokens": self.min_tokens}
-
-    def guidance(self) -> tuple[str, str] | None:
-        """The constraint on the reply, for `set_guidance`."""
-        given = {"json_schema": self._schema(), "regex": self.regex, "lark_grammar": self.lark_grammar}
-        constraints = [(kind, data) for kind, data in given.items() if data is not None]
-        if len(constraints) > 1:
-            raise ApiError(400, "give only one of response_format, regex and lark_grammar")
-        return constraints[0] if constraints else None
-
-    def _schema(self) -> str | None:
-        if self.response_format is None or self.response_format.type == "text":
-            return None
-        if self.response_format.type == "json_object":
-            return '{"type": "object"}'
-        if self.response_format.json_schema is None:
-            raise ApiError(400, "response_format.json_schema is required", param="response_format.json_schema")
-        return json.dumps(self.response_format.json_schema.definition)
-
-
-class StreamOptions(Body):
-    """OpenAI's "stream_options"."""
-
-    include_usage: bool = False
-    include_obfuscation: Literal[False] = False
-
-
-class OpenAIBody(SamplingBody):
-    """What chat and plain completions share."""
-
-    n: int = Field(1, ge=1, le=limits.MAX_CHOICES)
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    # These only label a request or steer OpenAI's billing and routing.
-    model: str = ""
-    user: str = ""
-    metadata: dict[str, Any] = {}
-    safety_identifier: str = ""
-    prompt_cache_key: str = ""
-    service_tier: str = ""
-    store: Literal[False] = False
+# llama.cpp's clients ask for no limit with -1.
+TokenLimit = Annotated[
+    Annotated[int, Field(ge=1, lt=2**31)] | None, BeforeValidator(lambda limit: None if limit == -1 else limit)
+]
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]

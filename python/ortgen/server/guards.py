@@ -2,20 +2,17 @@
 
 import asyncio
 import hmac
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ortgen.server.errors import ApiError
-
-
-def _route_path(scope: Scope) -> str:
-    return str(scope["path"].removeprefix(scope.get("root_path", "")))
+from ortgen.server import limits
+from ortgen.server.errors import ApiError, route_path
 
 
 class RequireApiKey:
-    """Refuses requests without `Authorization: Bearer KEY`, except to the open paths."""
+    """Refuses requests without `Authorization: Bearer KEY` or `x-api-key: KEY`, except to the open paths."""
 
     def __init__(self, app: ASGIApp, key: str, open_paths: Collection[str]) -> None:
         self._app = app
@@ -24,42 +21,57 @@ class RequireApiKey:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not self._admits(scope):
-            message = "missing or wrong API key: send the header `Authorization: Bearer KEY`"
+            message = "missing or wrong API key: send the header `Authorization: Bearer KEY` or `x-api-key: KEY`"
             refusal = ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
-            await refusal.response()(scope, receive, send)
+            await refusal.response(scope)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
     def _admits(self, scope: Scope) -> bool:
-        if _route_path(scope) in self._open_paths:
+        if route_path(scope) in self._open_paths:
             return True
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+        headers = Headers(scope=scope)
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        keys = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        return any(hmac.compare_digest(key.encode("latin-1").strip(), self._key) for key in keys)
 
 
 class WatchClient:
-    """Reads the body, up to a limit, and then cancels the route if the client leaves before the reply is complete."""
+    """Reads the body, within limits, and then cancels the route if the client leaves before the reply is complete."""
 
-    def __init__(self, app: ASGIApp, max_body_bytes: int, by_path: Mapping[str, int]) -> None:
+    def __init__(self, app: ASGIApp, read_seconds: float) -> None:
         self._app = app
-        self._usual_bytes = max_body_bytes
-        self._bytes_by_path = by_path
+        self._read_seconds = read_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        limit = self._bytes_by_path.get(_route_path(scope), self._usual_bytes)
-        body = bytearray()
+        try:
+            body = await self._read(scope, receive)
+        except ApiError as error:
+            return await error.response(scope)(scope, receive, send)
+        return None if body is None else await self._answer(scope, body, receive, send)
+
+    async def _read(self, scope: Scope, receive: Receive) -> bytes | None:
+        """The body, or None if the client has left. Neither a pause nor a trickle may last for ever."""
+        limit = limits.BODY_BYTES_BY_PATH.get(route_path(scope), limits.MAX_BODY_BYTES)
         declared = int(Headers(scope=scope).get("content-length", 0))
+        now = asyncio.get_running_loop().time
+        body, start = bytearray(), now()
         while max(declared, len(body)) <= limit:
-            message = await receive()
+            due = start + len(body) / limits.LEAST_BYTES_PER_SECOND
+            try:
+                async with asyncio.timeout_at(min(now(), due) + self._read_seconds):
+                    message = await receive()
+            except TimeoutError:
+                problem = f"the request body came too slowly: {len(body)} bytes in {now() - start:.0f} s"
+                raise ApiError(408, problem, headers={"Connection": "close"}) from None
             if message["type"] == "http.disconnect":
                 return None
             body += message.get("body", b"")
             if not message.get("more_body") and len(body) <= limit:
-                return await self._answer(scope, bytes(body), receive, send)
-        too_large = ApiError(413, f"the request body is over the limit of {limit} bytes")
-        return await too_large.response()(scope, receive, send)
+                return bytes(body)
+        raise ApiError(413, f"the request body is over the limit of {limit} bytes")
 
     async def _answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         messages: asyncio.Queue[Message] = asyncio.Queue()

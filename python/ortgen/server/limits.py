@@ -2,6 +2,9 @@
 
 MAX_BODY_BYTES = 2 << 20
 BODY_BYTES_BY_PATH = {"/v1/audio/transcriptions": 25 << 20}  # in place of that
+QUICK_BYTES = 64 << 10  # A larger body is read on a thread, so that other requests go on.
+DEFAULT_READ_SECONDS = 30  # for a request's headers, and for any pause in its body
+LEAST_BYTES_PER_SECOND = 8 << 10  # of a body, on average, after that much grace
 MAX_SCHEMA_BYTES = 64 << 10
 MAX_CHOICES = 16  # n
 MAX_STOP_STRINGS = 16
@@ -11,3 +14,5 @@ MAX_TOOLS = 128
 MAX_EMBEDDING_INPUTS = 2048
 MAX_AUDIO_SECONDS = 4 * 3600
 DEFAULT_MAX_REQUESTS = 256  # generations running or queued; each choice of a request is one
+DEFAULT_STORE_MIB = 64  # of responses kept for previous_response_id
+MAX_RECALLED_BYTES = 4 << 20  # of what one request takes from them

@@ -1,6 +1,7 @@
 """Log-probabilities in OpenAI's two forms."""
 
 import codecs
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +11,22 @@ from ortgen.text.vocabulary import Vocabulary
 _LOWEST = -9999.0  # JSON has no infinity; this is OpenAI's stand-in
 
 
+@functools.lru_cache(maxsize=1 << 16)  # A reply may name the same few thousand tokens a million times.
+def name_and_bytes(vocabulary: Vocabulary, token: int) -> tuple[str, bytes]:
+    """A token's name and its bytes."""
+    data = vocabulary.token_bytes(token)
+    try:
+        return data.decode(), data
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data), data
+
+
 def chat_logprobs(vocabulary: Vocabulary, scored: TokenLogprobs) -> dict[str, Any]:
     """One entry of a chat choice's "logprobs.content"."""
 
     def entry(token: int, logprob: float) -> dict[str, Any]:
-        data = vocabulary.token_bytes(token)
-        return {"token": _spell(data), "logprob": max(logprob, _LOWEST), "bytes": list(data)}
+        name, data = name_and_bytes(vocabulary, token)
+        return {"token": name, "logprob": max(logprob, _LOWEST), "bytes": list(data)}
 
     return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*other) for other in scored.top]}
 
@@ -32,10 +43,11 @@ class CompletionLogprobs:
     def of_prompt(self, tokens: Sequence[int], scored: Sequence[TokenLogprobs]) -> dict[str, list[Any]]:
         """The prompt's lists. Nothing predicts its first token, which has null."""
         offsets, offset = [], 0
+        characters = codecs.getincrementaldecoder("utf-8")("replace")
         for token in tokens:
             offsets.append(offset)
             # The text lacks the BOS and the leading space that the tokenizer may have added.
-            piece = self._characters.decode(self._vocabulary.token_bytes(token))
+            piece = characters.decode(self._vocabulary.token_bytes(token))
             offset += next(len(form) for form in (piece, piece[1:], "") if self._prompt_text.startswith(form, offset))
         return self._lists(tokens, [None, *scored], offsets)
 
@@ -66,11 +78,4 @@ class CompletionLogprobs:
         return alternatives
 
     def _name(self, token: int) -> str:
-        return _spell(self._vocabulary.token_bytes(token))
-
-
-def _spell(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
+        return name_and_bytes(self._vocabulary, token)[0]

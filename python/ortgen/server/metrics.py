@@ -20,7 +20,7 @@ class TextMetrics(Collector):
     def __init__(self, engine: _core.Engine, registry: CollectorRegistry) -> None:
         self._engine = engine
         self._outcomes = Counter("ortgen_generations", "Generations, by how they ended", ["outcome"], registry=registry)
-        for outcome in ("stop", "length", "cancelled", "failed", "refused"):
+        for outcome in ("stop", "length", "tool_calls", "cancelled", "failed", "refused"):
             self._outcomes.labels(outcome)
 
         def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 import uvicorn
 
@@ -14,6 +15,7 @@ from ortgen._errors import ArgumentError
 from ortgen.server.app import Application
 
 _GOODBYE_SECONDS = 2  # for clients to read the error that ends their streams
+_TICKS_PER_SECOND = 10
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -50,10 +52,27 @@ class Server(uvicorn.Server):
         self._drain_seconds = drain_seconds
         self._deadline = float("inf")
         self._on_ready = on_ready
+        self._between_requests: dict[tuple[Any, Any], float] = {}  # (connection, its last request) -> since when
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_SECOND == 0:
+            self._close_stalled_connections()
+        return await super().on_tick(counter)
+
+    def _close_stalled_connections(self) -> None:
+        """uvicorn has no limit on the time for a request's headers, or for the rest of a body that was refused."""
+        now, known = time.monotonic(), self._between_requests
+        requests = [(connection, getattr(connection, "cycle", None)) for connection in self.server_state.connections]
+        self._between_requests = {
+            key: known.get(key, now) for key in requests if key[1] is None or key[1].response_complete
+        }
+        for (connection, _), since in self._between_requests.items():
+            if now - since >= self._application.read_seconds:
+                connection.transport.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._deadline = min(self._deadline, time.monotonic() + (self._drain_seconds if sig == signal.SIGTERM else 0))

@@ -12,6 +12,8 @@ from ortgen.server import limits
 from ortgen.server.app import Application
 from ortgen.tasks.text.pipeline import Pipeline
 
+_ENGINE_LIMITS = ("kv_cache_bytes", "max_batch_size", "pass_budget")
+
 
 class _Replica:
     def __init__(self, spec: str, pipeline_options: Mapping[str, Any], api_key: str | None, max_requests: int) -> None:
@@ -30,8 +32,8 @@ def build_app(args: Mapping[str, Any]) -> Any:
     """The application, for `serve.run` or for `serve run ortgen.server.ray_serve:build_app model=NAME replicas=2`.
 
     `args` has `model`, and optionally `replicas` (1), `threads` (2 a replica), `gpus` (0 a replica), `api_key`
-    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `device` and `kv_cache_bytes`. With `gpus`, the device
-    defaults to "cuda". Numbers may be strings, as Ray's command line passes them.
+    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `device`, `kv_cache_bytes`, `max_batch_size` and
+    `pass_budget`. With `gpus`, the device defaults to "cuda". Numbers may be strings, as Ray's command line has.
     """
     options = dict(args)
     if "model" not in options:
@@ -42,8 +44,7 @@ def build_app(args: Mapping[str, Any]) -> Any:
     gpus = float(options.pop("gpus", 0))
     pipeline_options: dict[str, Any] = {"threads": int(options.pop("threads", 2)), "device": "cuda" if gpus else None}
     pipeline_options |= {name: options.pop(name) for name in ("precision", "device") if name in options}
-    if "kv_cache_bytes" in options:
-        pipeline_options["kv_cache_bytes"] = int(options.pop("kv_cache_bytes"))
+    pipeline_options |= {name: int(options.pop(name)) for name in _ENGINE_LIMITS if name in options}
     deployment = serve.deployment(
         name="ortgen",
         num_replicas=int(options.pop("replicas", 1)),

@@ -1,31 +1,54 @@
 """The bridge between the event loop and a text model, which runs on a thread of its own."""
 
 import asyncio
+import collections
 import threading
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 from prometheus_client import CollectorRegistry
 
-from ortgen._errors import ArgumentError
+from ortgen._errors import PromptTooLong
+from ortgen.server import limits
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
 from ortgen.tasks.text.batcher import PreparedJob
 from ortgen.tasks.text.job import Job, Update
 from ortgen.tasks.text.pipeline import Pipeline, batcher_of
-from ortgen.tasks.text.prompts import Prompt
+from ortgen.tasks.text.prompts import Prompt, make_prompt
+
+# More than the cores, so that a small request need not wait for a few large ones to be prepared.
+_PREPARING_THREADS = 32
 
 _Inbox = asyncio.Queue[Update | Exception]
+_Given = TypeVar("_Given")
+_Result = TypeVar("_Result")
+
+
+class Share(NamedTuple):
+    """One request's part of the batch, which all its generations share."""
+
+    group: int
+    generations: int
 
 
 class TextService:
     """Loads the model. Its methods are for one event loop, and none of them waits on the model."""
 
-    def __init__(self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int) -> None:
-        self.id = pipeline.id
+    def __init__(
+        self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int, *, truncates: bool = False
+    ) -> None:
         self._batcher = batcher_of(pipeline)
-        self.model, self.tokenizer = self._batcher.model, self._batcher.tokenizer
+        self.names = [pipeline.id]
+        """What a request's `model` may choose. The first answers to any other name too."""
+        self.model, self.tokenizer, self.chat = self._batcher.model, self._batcher.tokenizer, self._batcher.chat
         self.max_tokens = self._batcher.max_tokens
+        self.truncates = truncates
+        """Whether a conversation loses its oldest turns when it is too long, unless the request says."""
         self._max_requests = max_requests
+        self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "ortgen-prepare")
+        self._counting = ThreadPoolExecutor(1, "ortgen-count")
         self._metrics = TextMetrics(self._batcher.engine, registry)
         # An inbox has no bound, so a slow reader holds up nobody; the job's token limit bounds it.
         self._unfinished: dict[PreparedJob, _Inbox] = {}
@@ -40,36 +63,45 @@ class TextService:
         """Whether a request would be served."""
         return not self._stopped and self._thread.is_alive()
 
-    def check_room(self, count: int) -> None:
-        """Raise ApiError unless `count` more generations fit in the queue."""
-        if not self.is_ready():
-            raise shutting_down()
-        if count > self._max_requests:
-            raise ApiError(400, f"the request asks for {count} generations; the limit is {self._max_requests}")
-        if len(self._unfinished) + count > self._max_requests:
-            self._metrics.count("refused")
-            raise queue_full(len(self._unfinished), self._max_requests, "generations")
+    def resolve(self, name: str) -> str:
+        """The one of `names` that answers a request for this model."""
+        return name if name in self.names else self.names[0]
 
-    def check_length(self, prompt: Prompt) -> None:
-        """Raise ApiError, with the code that clients look for, unless a reply has room after the prompt."""
-        try:
-            self._batcher.check_length(prompt)
-        except ArgumentError as error:
-            raise ApiError(400, str(error), code="context_length_exceeded") from None
+    def new_share(self, generations: int) -> Share:
+        """Raises ApiError unless the queue has room for a request of so many generations."""
+        self._check_room(generations)
+        return Share(self._batcher.new_group(), generations)
 
-    async def prepare(self, job: Job) -> PreparedJob:
-        """Check a job and compile its grammar."""
-        self.check_length(job.prompt)
-        return await asyncio.to_thread(self._batcher.prepare, job)
+    async def offload(self, work: Callable[[_Given], _Result], given: _Given) -> _Result:
+        """Do work that the context's length bounds, off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._preparing, work, given)
 
-    async def generate(self, prepared: PreparedJob, *, admitted: bool = False) -> AsyncGenerator[Update, None]:
-        """Yield a job's updates; closing the generator cancels it. A job that continues an `admitted` reply is never
-        refused for room."""
-        if not admitted or not self.is_ready():
-            self.check_room(1)
+    async def offload_unbounded(self, work: Callable[[_Given], _Result], given: _Given, size: int) -> _Result:
+        """Tokenize a text of `size` bytes, whatever the context holds. Large ones take much memory, so they queue."""
+        threads = self._preparing if size <= limits.QUICK_BYTES else self._counting
+        return await asyncio.get_running_loop().run_in_executor(threads, work, given)
+
+    async def raw_prompt(self, given: str | Sequence[int]) -> Prompt:
+        """Text or token ids, to be continued as they are."""
+
+        def make(given: str | Sequence[int]) -> Prompt:
+            if isinstance(given, str) and self.tokenizer.vocabulary.is_far_over(given, self.max_tokens):
+                raise PromptTooLong(f"the prompt is too long: with its reply it must fit in {self.max_tokens} tokens")
+            return make_prompt(self.tokenizer, given)
+
+        return await self.offload(make, given)
+
+    async def prepare(self, job: Job, model: str) -> PreparedJob:
+        """Check a job and compile its grammar. `model` is what `resolve` gave."""
+        return await self.offload(self._batcher.prepare, job)
+
+    async def generate(self, prepared: PreparedJob, share: Share) -> AsyncGenerator[Update, None]:
+        """Yield a job's updates; closing the generator cancels it."""
+        if not self.is_ready() or all(other.group != share.group for other in self._unfinished):
+            self._check_room(share.generations)  # Others may have come while this request was prepared.
         self._loop = asyncio.get_running_loop()
         inbox = self._unfinished[prepared] = _Inbox()
-        self._batcher.submit(prepared, lambda update: self._outbox.append((prepared, update)))
+        self._batcher.submit(prepared, lambda update: self._outbox.append((prepared, update)), share.group)
         self._wake.set()
         try:
             while True:
@@ -93,6 +125,18 @@ class TextService:
     def join(self) -> None:
         """Wait, after `stop`, for the step under way."""
         self._thread.join()
+
+    def _check_room(self, generations: int) -> None:
+        if not self.is_ready():
+            raise shutting_down()
+        if generations > self._max_requests:
+            raise ApiError(400, f"the request asks for {generations} generations; the limit is {self._max_requests}")
+        most = (self._max_requests + 1) // 2  # that one request counts for, or it could keep all others out
+        sizes = collections.Counter(prepared.group for prepared in self._unfinished).values()
+        held = sum(min(size, most) for size in sizes)
+        if held + min(generations, most) > self._max_requests:
+            self._metrics.count("refused")
+            raise queue_full(held, self._max_requests, "generations")
 
     def _work(self) -> None:
         while not self._stopped:

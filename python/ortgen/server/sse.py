@@ -10,7 +10,8 @@ from typing import Any
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from ortgen.server.errors import to_api_error
+from ortgen.server.errors import FAULT, ApiError, to_api_error
+from ortgen.server.json_reply import Json, to_json
 
 KEEP_ALIVE_SECONDS = 5.0
 KEEP_ALIVE = ": keep-alive\n\n"
@@ -28,16 +29,30 @@ def event(data: Any, name: str | None = None) -> str:
     return (f"event: {name}\n" if name else "") + f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
 
 
+async def large_event(data: Json, name: str) -> str:
+    """The same, for data that may hold a whole reply's log-probabilities."""
+    return f"event: {name}\ndata: {(await to_json(data)).decode()}\n\n"
+
+
+def _openai_error(error: ApiError) -> str:
+    return event(error.for_openai())
+
+
 class EventStream(Response):
     """Sends events, with a keep-alive comment in every silence.
 
     The headers wait for the first event, so that an error before it still gets its own status. A later error becomes
-    the last event.
+    the last event, as `report` writes it.
     """
 
-    def __init__(self, events: AsyncGenerator[str, None], keep_alive_seconds: float = KEEP_ALIVE_SECONDS) -> None:
+    def __init__(
+        self,
+        events: AsyncGenerator[str, None],
+        report: Callable[[ApiError], str] = _openai_error,
+        keep_alive_seconds: float = KEEP_ALIVE_SECONDS,
+    ) -> None:
         super().__init__()
-        self._events = events
+        self._events, self._report = events, report
         self._interval = keep_alive_seconds
         self._last_write = 0.0
 
@@ -57,7 +72,9 @@ class EventStream(Response):
                 async for text in self._events:
                     await write(text)
             except Exception as error:
-                await write(event(to_api_error(error).body))
+                fault = to_api_error(error)
+                scope[FAULT] = f"{fault.status} within the stream"
+                await write(self._report(fault))
             finally:
                 keeping_alive.cancel()
             await send({"type": "http.response.body", "body": b""})

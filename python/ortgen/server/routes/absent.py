@@ -4,8 +4,12 @@ from fastapi import APIRouter, Response
 
 from ortgen.server.errors import ApiError
 
+_TEXT_PATHS = (
+    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),
+    *("/generate", "/tokenize", "/detokenize", "/apply-template", "/"),
+)
 _KINDS = {
-    "text": ("MODEL", ("/v1/chat/completions", "/v1/completions", "/generate", "/")),
+    "text": ("MODEL", _TEXT_PATHS),
     "embedding": ("--embedding-model MODEL", ("/v1/embeddings",)),
     "speech": ("--speech-model MODEL", ("/v1/audio/transcriptions",)),
 }

@@ -1,7 +1,9 @@
 """POST /v1/embeddings."""
 
 import base64
+import functools
 import json
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -18,6 +20,7 @@ from ortgen.tasks.encoding.runner import EncoderRunner
 
 # Writing JSON holds the GIL, so a large reply is written in pieces, between which other requests go on.
 _VECTORS_PER_PIECE = 16
+_log = logging.getLogger("ortgen.server")
 
 
 class EmbeddingBody(Body):
@@ -39,11 +42,17 @@ def create_router(encoder: EncoderRunner, worker: Worker) -> APIRouter:
     router = APIRouter()
     width = encoder.require_embeddings()
 
+    @functools.lru_cache(maxsize=64)  # once for each name
+    def warn(name: str) -> None:
+        _log.warning("embeddings of %a were asked for, and %s answered: do not mix their vectors", name, encoder.id)
+
     @router.post("/v1/embeddings")
     async def embed(request: Request) -> Response:
         body = await read_body(request, EmbeddingBody)
         if body.dimensions and body.dimensions > width:
             raise ApiError(400, f"dimensions is {body.dimensions}; the model has {width}", param="dimensions")
+        if body.model not in ("", encoder.id):
+            warn(body.model[:200])
         vectors, tokens = await worker.run(lambda check: _embed(encoder, body, check))
         return StreamingResponse(_write(vectors, body, encoder.id, tokens), media_type="application/json")
 

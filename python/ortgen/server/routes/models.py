@@ -1,31 +1,42 @@
 """GET /v1/models."""
 
-import time
-from collections.abc import Sequence
+import datetime
+from collections.abc import Mapping
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from ortgen.server.errors import ApiError
+from ortgen.server.errors import ApiError, speaks_anthropic
+from ortgen.server.json_reply import Json
 
 
-def create_router(names: Sequence[str]) -> APIRouter:
-    """The routes that list and describe the served models."""
+def create_router(models: Mapping[str, int | None]) -> APIRouter:
+    """The routes that list and describe the served models, which are given with the lengths of their contexts."""
     router = APIRouter()
-    models = {
-        name: {"id": name, "object": "model", "created": int(time.time()), "owned_by": "ortgen"} for name in names
-    }
+    started = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
+
+    def describe(name: str, request: Request) -> Json:
+        length = models[name]
+        if speaks_anthropic(request.scope):
+            about = {"type": "model", "display_name": name, "created_at": started.isoformat(), "lifecycle": "active"}
+            return {"id": name, **about, "max_input_tokens": length, "max_tokens": length}
+        # OpenAI has no field for the length. Clients look for OpenRouter's or for vLLM's.
+        lengths = {"context_length": length, "max_model_len": length} if length else {}
+        return {"id": name, "object": "model", "created": int(started.timestamp()), "owned_by": "ortgen", **lengths}
 
     @router.get("/v1/models")
-    async def list_models() -> Response:
-        return JSONResponse({"object": "list", "data": list(models.values())})
+    async def list_models(request: Request) -> Response:
+        names = list(models)
+        page = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
+        envelope = page if speaks_anthropic(request.scope) else {"object": "list"}
+        return JSONResponse({**envelope, "data": [describe(name, request) for name in names]})
 
     @router.get("/v1/models/{name:path}")
-    async def describe_model(name: str) -> Response:
+    async def describe_model(name: str, request: Request) -> Response:
         if name not in models:
             raise ApiError(
                 404, f"no model is named {name}; this server has {', '.join(models)}", code="model_not_found"
             )
-        return JSONResponse(models[name])
+        return JSONResponse(describe(name, request))
 
     return router

@@ -34,6 +34,11 @@ _FIELDS: dict[str, tuple[str, ...] | None] = {
     "temperature": ("0", "0.0"),
     "timestamp_granularities[]": ("segment",),
     "stream": ("false",),
+    # Where OpenAI cuts the audio. Here, Whisper's own timestamps decide.
+    "chunking_strategy": None,
+    **dict.fromkeys(
+        f"chunking_strategy[{name}]" for name in ("type", "prefix_padding_ms", "silence_duration_ms", "threshold")
+    ),
 }
 
 

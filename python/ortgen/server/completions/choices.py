@@ -2,22 +2,30 @@
 
 import asyncio
 import contextlib
-import json
 import time
 import uuid
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fastapi import Response
+from pydantic import Field
 
-from ortgen.server import sse
-from ortgen.server.bodies import OpenAIBody
+from ortgen.server import limits, sse
+from ortgen.server.fields import Constraints, OpenAILabels, Sampling, StreamOptions
+from ortgen.server.json_reply import Json, json_reply
 from ortgen.tasks.text.completion import Completion
 
-Json = dict[str, Any]
 Choice = AsyncGenerator[Json, None]
 """Yields one choice as its chunks in a stream would have it, without the index."""
+
+
+class OpenAIBody(Sampling, Constraints, OpenAILabels):
+    """The fields of both kinds."""
+
+    n: int = Field(1, ge=1, le=limits.MAX_CHOICES)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    store: bool = False  # for OpenAI's dashboard; nothing is kept
 
 
 @dataclass
@@ -26,12 +34,14 @@ class Usage:
 
     prompts: dict[int, tuple[int, int]] = field(default_factory=dict)  # index -> (tokens, cached)
     completion_tokens: int = 0
+    reasoning_tokens: int = 0
 
     def add(self, completion: Completion, prompt_index: int = 0) -> None:
         """Count a generation. Of one prompt's, the least cached one says what was there before this request."""
         counts = (completion.tokens_in, completion.tokens_cached)
         self.prompts[prompt_index] = min(self.prompts.get(prompt_index, counts), counts)
         self.completion_tokens += completion.tokens_out
+        self.reasoning_tokens += completion.tokens_reasoning
 
     def to_json(self) -> Json:
         """OpenAI's "usage"."""
@@ -41,6 +51,7 @@ class Usage:
             "completion_tokens": self.completion_tokens,
             "total_tokens": prompt_tokens + self.completion_tokens,
             "prompt_tokens_details": {"cached_tokens": sum(cached for _, cached in self.prompts.values())},
+            "completion_tokens_details": {"reasoning_tokens": self.reasoning_tokens},
         }
 
 
@@ -65,7 +76,7 @@ async def reply(kind: ReplyKind, body: OpenAIBody, model: str, choices: Sequence
         chunks[index].append(chunk)
     joined = [{"index": index, **kind.join(own)} for index, own in enumerate(chunks)]
     whole = envelope | {"object": kind.whole_object, "choices": joined, "usage": usage.to_json()}
-    return Response(json.dumps(whole), media_type="application/json")
+    return await json_reply(whole)
 
 
 async def _events(envelope: Json, choices: Sequence[Choice], usage: Usage | None) -> AsyncGenerator[str, None]:

@@ -1,0 +1,130 @@
+"""POST /v1/completions."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+import pydantic
+from fastapi import APIRouter, Request, Response
+from pydantic import BeforeValidator, Field
+
+from ortgen.model.engine import TokenLogprobs
+from ortgen.server import limits
+from ortgen.server.bodies import Items, TokenCount, as_batch, read_body
+from ortgen.server.completions.choices import Choice, OpenAIBody, ReplyKind, Usage, reply
+from ortgen.server.json_reply import Json
+from ortgen.server.logprobs import CompletionLogprobs
+from ortgen.server.service import TextService
+from ortgen.tasks.text.job import Job, Update
+
+_ECHOED_TOKENS_PER_CHUNK = 256  # so that no event of a stream takes long to write
+
+
+class CompletionBody(OpenAIBody):
+    """A prompt is text or token ids, or a list of either."""
+
+    prompt: Annotated[Items[str | Items[TokenCount]], Field(min_length=1), BeforeValidator(as_batch)]
+    max_tokens: int = Field(16, ge=-1, lt=2**31)  # -1 for no limit
+    echo: bool = False
+    logprobs: int | None = Field(None, ge=0, le=limits.MAX_TOP_LOGPROBS)
+    best_of: Literal[1] = 1
+    suffix: Literal[""] = ""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _drop_best_of_all(cls, fields: Any) -> Any:
+        """The best `n` of `n` are all of them."""
+        is_all = isinstance(fields, dict) and fields.get("best_of") == fields.get("n")
+        return fields | {"best_of": 1} if is_all else fields
+
+
+@dataclasses.dataclass
+class _Prompt:
+    """What the choices of one prompt share."""
+
+    index: int
+    text: str
+    tokens: Sequence[int]
+    scores: asyncio.Future[Json] = dataclasses.field(default_factory=asyncio.Future)
+    """For `echo` with `logprobs`. Only the first choice scores the prompt, and the others take its cache."""
+
+
+def create_router(service: TextService) -> APIRouter:
+    """The route, answered by `service`."""
+    router = APIRouter()
+    decode = functools.partial(service.tokenizer.vocabulary.decode, skip_special_tokens=False)
+
+    @router.post("/v1/completions")
+    async def complete(request: Request) -> Response:
+        body = await read_body(request, CompletionBody)
+        model, share = service.resolve(body.model), service.new_share(len(body.prompt) * body.n)
+        # The engine always generates; for max_tokens 0 its one token is dropped.
+        max_tokens = None if body.max_tokens == -1 else max(body.max_tokens, 1)
+        usage, choices = Usage(), []
+        for prompt_index, given in enumerate(body.prompt):
+            raw, jobs = await service.raw_prompt(given), []
+            for index in range(body.n):
+                scores_prompt = body.echo and body.logprobs is not None and index == 0
+                job = Job(raw, body.search(max_tokens, index), body.stop, body.guidance(), body.logprobs, scores_prompt)
+                jobs.append(await service.prepare(job, model))
+            text = given if isinstance(given, str) else await service.offload(decode, raw.tokens)
+            prompt = _Prompt(prompt_index, text, raw.tokens)
+            choices += [
+                _choice(service, body, prompt, service.generate(job, share), usage, is_first=job is jobs[0])
+                for job in jobs
+            ]
+        return await reply(ReplyKind("cmpl", "text_completion", "text_completion", _join), body, model, choices, usage)
+
+    return router
+
+
+async def _choice(
+    service: TextService,
+    body: CompletionBody,
+    prompt: _Prompt,
+    updates: AsyncGenerator[Update, None],
+    usage: Usage,
+    *,
+    is_first: bool,
+) -> Choice:
+    logprobs = None if body.logprobs is None else CompletionLogprobs(service.tokenizer.vocabulary, prompt.text)
+    to_echo = logprobs if body.echo else None
+    async with contextlib.aclosing(updates):
+        await anext(updates)
+        yield _chunk(prompt.text if body.echo else "")
+        async for update in updates:
+            if to_echo:
+                if is_first:
+                    scored: Sequence[TokenLogprobs] = update.prompt_logprobs or []
+                    lists = await service.offload(functools.partial(to_echo.of_prompt, prompt.tokens), scored)
+                    prompt.scores.set_result(lists)
+                for chunk in _echo_chunks(await asyncio.shield(prompt.scores)):
+                    yield chunk
+                to_echo = None
+            if body.max_tokens == 0 and update.completion:
+                update = Update(completion=dataclasses.replace(update.completion, tokens_out=0, finish_reason="length"))
+            if update.completion:
+                usage.add(update.completion, prompt.index)
+            if update.text or update.logprobs or update.completion:
+                reason = update.completion.finish_reason if update.completion else None
+                yield _chunk(update.text, logprobs.of_generated(update.logprobs) if logprobs else None, reason)
+
+
+def _echo_chunks(lists: Json) -> Iterator[Json]:
+    for start in range(0, len(lists["tokens"]), _ECHOED_TOKENS_PER_CHUNK):
+        yield _chunk("", {name: values[start : start + _ECHOED_TOKENS_PER_CHUNK] for name, values in lists.items()})
+
+
+def _chunk(text: str, logprobs: Json | None = None, finish_reason: str | None = None) -> Json:
+    return {"text": text, "logprobs": logprobs, "finish_reason": finish_reason}
+
+
+def _join(chunks: list[Json]) -> Json:
+    logprobs: Json = {}
+    for chunk in chunks:
+        for name, values in (chunk["logprobs"] or {}).items():
+            logprobs.setdefault(name, []).extend(values)
+    return _chunk("".join(chunk["text"] for chunk in chunks), logprobs or None, chunks[-1]["finish_reason"])
