@@ -8,8 +8,8 @@
 // The few that SIMDe 0.7 lacks, lane by lane or from its 256-bit forms.
 #undef _mm512_cvtph_ps
 #define _mm512_cvtph_ps emulated_cvtph_ps
-#undef _mm512_cvtps_ph
-#define _mm512_cvtps_ph emulated_cvtps_ph
+#undef _mm512_cvtepu16_epi32
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #undef _mm512_cvtps_epi32
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 #undef _mm512_cvtepi32_ps
@@ -41,8 +41,8 @@ Result by_halves(Source source, Function function) {
 inline __m512 emulated_cvtph_ps(__m256i a) {
   return emulated::by_halves<__m512, __m128i>(a, [](__m128i half) { return _mm256_cvtph_ps(half); });
 }
-inline __m256i emulated_cvtps_ph(__m512 a, int) {
-  return emulated::by_halves<__m256i, __m256>(a, [](__m256 half) { return _mm256_cvtps_ph(half, 0); });
+inline __m512i emulated_cvtepu16_epi32(__m256i a) {
+  return emulated::by_halves<__m512i, __m128i>(a, [](__m128i half) { return _mm256_cvtepu16_epi32(half); });
 }
 inline __m512i emulated_cvtps_epi32(__m512 a) {
   return emulated::by_halves<__m512i, __m256>(a, [](__m256 half) { return _mm256_cvtps_epi32(half); });

@@ -83,12 +83,13 @@ void test_logits(const Kernels& kernels, size_t width) {
 void test_half() {
   bool round_trips = true, ties_to_even = true;
   for (uint16_t bits = 0; bits < 0x7bff; ++bits) {
-    const float value = to_float({bits}), next = to_float({static_cast<uint16_t>(bits + 1)});
+    const float value = to_float(Half{bits}), next = to_float(Half{static_cast<uint16_t>(bits + 1)});
     round_trips &= to_half(value).bits == bits && to_half(-value).bits == (bits | 0x8000);
     ties_to_even &= to_half((value + next) / 2).bits == bits + bits % 2;
   }
   check(round_trips && ties_to_even, "float16 conversions");
-  check(to_float({0x3c00}) == 1 && to_float({1}) == 0x1p-24f && to_float(to_half(1e9f)) == 65504, "float16 values");
+  check(to_float(Half{0x3c00}) == 1 && to_float(Half{1}) == 0x1p-24f && to_float(to_half(1e9f)) == 65504,
+        "float16 values");
 }
 
 }  // namespace
