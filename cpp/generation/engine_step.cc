@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "generation/engine.h"
+#include "generation/row_tasks.h"
 
 namespace ortgen {
 namespace {
@@ -31,6 +32,9 @@ void Engine::step() {
   // A turn may fail, and be destroyed, at each stage.
   for (Turn* turn : admitted) isolate(*turn, [&] { turn->draft(scheduler_.draft_room(rows), rows); });
   feed(running_turns());
+  std::vector<Turn*> choosing = running_turns();
+  std::erase_if(choosing, [](const Turn* turn) { return !turn->can_choose_ahead(); });
+  run_row_tasks(*model_, choosing.size(), [&](size_t i) { choosing[i]->choose_ahead(); });
   for (Turn* turn : running_turns()) isolate(*turn, [&] { deliver(*turn); });
 }
 

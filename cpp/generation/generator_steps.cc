@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "generation/generator.h"
+#include "generation/row_tasks.h"
 #include "model/model.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
@@ -125,26 +126,31 @@ void Generator::feed(std::span<const Work> works) {
 
 void Generator::advance_rows() {
   std::vector<int32_t> tokens(entries_.size(), model().spec().pad_token_id);
-  bool ends_batch = true;
-  std::vector<size_t> ended;
+  std::vector<size_t> live, ended;
   // Everything that can fail comes first, allocation included, so that the rows advance together or not at all.
   try {
     for (size_t i = 0; i < entries_.size(); ++i) {
       reserve_one_more(entries_[i].padded);
       if (entries_[i].finished) continue;
       entries_[i].continuation.row().reserve_push();
-      tokens[i] = entries_[i].continuation.pick();
-      const bool is_eos = params_.rules.is_eos(tokens[i]);
-      if (is_eos) ended.push_back(i);
-      ends_batch &= is_eos;
+      live.push_back(i);
     }
+    const auto pick = [&](size_t i) { tokens[i] = entries_[i].continuation.pick(); };
+    // A grammar calls into Python, which only this thread may do.
+    if (params_.rules.grammar) {
+      std::ranges::for_each(live, pick);
+    } else {
+      run_row_tasks(model(), live.size(), [&](size_t task) { pick(live[task]); });
+    }
+    for (const size_t i : live)
+      if (params_.rules.is_eos(tokens[i])) ended.push_back(i);
   } catch (...) {
     for (Entry& entry : entries_) entry.continuation.row().drop_logits();
     throw;
   }
   next_tokens_ = std::move(tokens);
   // Today's API leaves out the step that finishes the last row, so that a conversation can go on from there.
-  const bool appends = keeps_eos() || !ends_batch;
+  const bool appends = keeps_eos() || ended.size() < live.size();
   length_ += appends;
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];

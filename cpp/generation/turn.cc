@@ -58,16 +58,34 @@ Work Turn::work(Row& fed, size_t tokens) {
           }};
 }
 
+bool Turn::can_choose_ahead() const {
+  return !beams_ && !settings_.params.rules.grammar && row().has_logits() && !choice_;
+}
+
+void Turn::choose_ahead() {
+  try {
+    choice_ = choose();
+  } catch (const std::exception&) {
+    choice_ = Choice{.error = std::current_exception()};
+  }
+}
+
+Turn::Choice Turn::choose() {
+  if (!settings_.top_logprobs) return {continuation_.pick()};
+  const std::vector<float> raw_logits(row().logits().begin(), row().logits().end());  // Picking overwrites them.
+  const int32_t token = continuation_.pick();
+  return {token, token_logprobs(raw_logits, token, *settings_.top_logprobs)};
+}
+
 std::optional<EngineEvent> Turn::next_event() {
   if (beams_) return next_beam_event();
   if (!row().has_logits()) return std::nullopt;
-  std::vector<float> raw_logits;  // Picking overwrites them.
-  if (settings_.top_logprobs) raw_logits.assign(row().logits().begin(), row().logits().end());
+  Choice choice = choice_ ? *std::exchange(choice_, std::nullopt) : choose();
+  if (choice.error) std::rethrow_exception(choice.error);
   const bool is_first = usage_.generated_tokens == 0;
 
-  const int32_t token = continuation_.pick();
-  EngineEvent next = accept(token);
-  if (settings_.top_logprobs) next.logprobs = token_logprobs(raw_logits, token, *settings_.top_logprobs);
+  EngineEvent next = accept(choice.token);
+  next.logprobs = std::move(choice.logprobs);
   if (is_first && settings_.prompt_logprobs) next.prompt_logprobs = std::move(prompt_logprobs_);
   return next;
 }

@@ -80,11 +80,21 @@ class Turn {
   void draft(size_t room, size_t batch_size);
   Work work(Row& fed, size_t tokens);
 
+  // Does the costly part of next_event() on any thread. That rules out a grammar, which calls into Python.
+  bool can_choose_ahead() const;
+  void choose_ahead();
   // Turns the rows' logits into a token, or into the end of the turn. Nothing if that takes another pass.
   std::optional<EngineEvent> next_event();
   EngineEvent event(FinishReason reason) const;
 
  private:
+  struct Choice {
+    int32_t token = 0;
+    std::optional<TokenLogprobs> logprobs;
+    std::exception_ptr error;
+  };
+
+  Choice choose();
   const Row& row() const { return continuation_.row(); }
   std::optional<EngineEvent> next_beam_event();
   EngineEvent accept(int32_t token);
@@ -101,6 +111,7 @@ class Turn {
   TurnUsage usage_;
   std::vector<TokenLogprobs> prompt_logprobs_;
   std::vector<int32_t> offered_draft_;
+  std::optional<Choice> choice_;  // Made ahead, for the logits that the row now has.
 };
 
 }  // namespace ortgen
