@@ -26,7 +26,7 @@ import tokenizers
 
 import ortgen
 from ortgen.loading.locate import find_export
-from ortgen.runtime.library import default_threads
+from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.encoder import runner_of
 
 PLAIN_BATCH = 32

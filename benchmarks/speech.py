@@ -25,7 +25,7 @@ from faster_whisper import WhisperModel
 
 import ortgen
 from ortgen.loading.locate import find_checkpoint
-from ortgen.runtime.library import default_threads
+from ortgen.runtime.cores import default_threads
 
 TALK = Path(__file__).with_name("speech.txt")
 JUDGE = "openai/whisper-small"

@@ -4,7 +4,7 @@ import pytest
 
 import ortgen as og
 from ortgen.runtime import providers
-from ortgen.runtime.library import usable_cores
+from ortgen.runtime.cores import usable_cores
 from support.generation import greedy, run
 
 
@@ -98,7 +98,27 @@ def test_a_bad_thread_count_is_refused(tiny_fp32, threads):
 def test_default_threads_are_physical_cores_within_the_quota(tmp_path, cpus, cgroup, limits, expected):
     files = {f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}
     files |= {"proc/self/cgroup": cgroup} | {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+    assert usable_cores(set(cpus), system_root(tmp_path, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpus", "intel_list", "capacities", "expected"),
+    [
+        (range(12), "0-4,7", [], 6),
+        (range(12), "0-1", [], 12),
+        (range(3, 12), "0-5", [], 9),
+        (range(8), "", [280] * 3 + [855] * 4 + [1024], 5),
+        (range(8), "", [1024] * 8, 8),
+    ],
+)
+def test_default_threads_leave_out_efficiency_cores(tmp_path, cpus, intel_list, capacities, expected):
+    files = {f"sys/devices/system/cpu/cpu{n}/cpu_capacity": str(value) for n, value in enumerate(capacities)}
+    files |= {"sys/devices/cpu_core/cpus": intel_list} if intel_list else {}
+    assert usable_cores(set(cpus), system_root(tmp_path, files)) == expected
+
+
+def system_root(root, files):
     for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(set(cpus), tmp_path) == expected
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root

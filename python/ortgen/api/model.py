@@ -50,6 +50,7 @@ class Model(Handle[LoadedModel]):
     - `tuned=False`, like ORTGEN_TUNED=0, runs the graph on ONNX Runtime's own operators.
     - `device` is "cpu", "cuda", "cuda:N", "dml", "webgpu" or "auto". The default is the config's providers.
     - `tokenizer` is a folder, tokenizer.json or hub name, for a model that has no tokenizer beside it.
+    - `kv_precision="int8"` about halves the KV cache of a quantised model that is tuned whole on the CPU.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Model(Handle[LoadedModel]):
         tuned: bool | None = None,
         device: str | None = None,
         tokenizer: ModelSource | None = None,
+        kv_precision: str | None = None,
     ) -> None:
         if isinstance(spec, Config) and (precision is not None or tokenizer is not None):
             raise ArgumentError(
@@ -68,7 +70,15 @@ class Model(Handle[LoadedModel]):
             )
         source = edited_files(spec) if isinstance(spec, Config) else spec
         super().__init__(
-            LoadedModel(source, precision=precision, threads=threads, tuned=tuned, device=device, tokenizer=tokenizer)
+            LoadedModel(
+                source,
+                precision=precision,
+                threads=threads,
+                tuned=tuned,
+                device=device,
+                tokenizer=tokenizer,
+                kv_precision=kv_precision,
+            )
         )
 
     @property

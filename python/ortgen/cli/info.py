@@ -17,7 +17,8 @@ from ortgen.config.spec import DECODER
 from ortgen.loading.locate import check_device, find_export, is_encoder
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
-from ortgen.runtime.library import default_threads, load_runtime
+from ortgen.runtime.cores import default_threads
+from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import cuda_problem
 from ortgen.tasks.encoding.encoder import Encoder
 

@@ -11,7 +11,7 @@ from ortgen.api.handle import wrap
 from ortgen.api.model import Model
 from ortgen.cli.inputs import read_input
 from ortgen.loading import GENERATIVE, Kind
-from ortgen.model.loaded import LoadedModel
+from ortgen.model.loaded import KV_BITS, LoadedModel
 from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_model
 
 _MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
@@ -44,7 +44,7 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     return parse
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = True, text: bool = True) -> None:
     """MODEL and how to load it."""
     if required:
         parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
@@ -52,6 +52,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = Tru
         parser.add_argument("model", metavar="MODEL", nargs="?", help=f"{_MODEL_HELP} (default: $ORTGEN_MODEL)")
     group = parser.add_argument_group("loading")
     group.add_argument("--precision", help=PRECISION_HELP)
+    if text:
+        group.add_argument(
+            "--kv-precision", choices=KV_BITS, help="the KV cache's type (default: int16, or fp32 for fp32 weights)"
+        )
     group.add_argument("--device", help=DEVICE_HELP)
     group.add_argument("--threads", type=whole_number(1), metavar="N", help="default: the physical cores available")
     group.add_argument("--tokenizer", metavar="NAME", help="a folder or hub name, for a graph that comes without one")
@@ -110,6 +114,8 @@ def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for Pipeline."""
     options = {name: getattr(args, name) for name in ("precision", "device", "threads", "tokenizer")}
     options["tuned"] = False if args.stock else None
+    if "kv_precision" in args:
+        options["kv_precision"] = args.kv_precision
     if "draft" in args:
         kv_cache_bytes = args.kv_cache_mib and args.kv_cache_mib << 20
         options |= {name: getattr(args, name) for name in ("draft", "lookup", "max_batch_size", "pass_budget")}

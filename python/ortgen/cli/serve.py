@@ -18,6 +18,7 @@ _TEXT_OPTIONS = (
     "device",
     "tokenizer",
     "stock",
+    "kv_precision",
     "draft",
     "lookup",
     "kv_cache_mib",

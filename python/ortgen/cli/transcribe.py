@@ -20,7 +20,7 @@ _FORMATS: dict[str, Callable[[Transcript], str]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model_arguments(parser)
+    options.add_model_arguments(parser, text=False)
     add = parser.add_argument
     add("file", metavar="FILE", help="an audio or video file, or - for standard input")
     add("--format", choices=_FORMATS, default="txt", help="default: %(default)s")

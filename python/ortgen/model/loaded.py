@@ -17,13 +17,15 @@ from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
 from ortgen.loading.locate import check_device
 from ortgen.model.preparation import load_graphs
 from ortgen.model.search import configured_params
-from ortgen.runtime.library import default_threads, load_runtime
+from ortgen.runtime.cores import default_threads
+from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import choose_providers
 from ortgen.text.grammar import GrammarCompiler
 from ortgen.text.tokenizer import LoadedTokenizer
 from ortgen.text.tokenizer_files import load_tokenizer
 
 _DEFAULT_MELS = 80
+KV_BITS = {"int8": 8, "int16": 16, "fp32": 32}
 
 
 class LoadedModel:
@@ -38,11 +40,14 @@ class LoadedModel:
         tuned: bool | None = None,
         device: str | None = None,
         tokenizer: ModelSource | None = None,
+        kv_precision: str | None = None,
         kinds: Collection[Kind] = GENERATIVE,
     ) -> None:
         threads = None if threads is None else thread_count(threads)
         if not isinstance(tuned, bool | None):
             raise ArgumentError(f"tuned must be True, False or None, not {tuned!r}")
+        if kv_precision not in (None, *KV_BITS):
+            raise ArgumentError(f"kv_precision must be one of {', '.join(KV_BITS)}, not {kv_precision!r}")
         load_runtime()
         files = source
         if not isinstance(files, ModelFiles):
@@ -58,12 +63,17 @@ class LoadedModel:
         except ModelError as error:
             raise ModelError(f"cannot load {files.folder}: {error}") from None
 
-        graphs = load_graphs(files.id, files.folder, spec, files.data, _why_not_tune(tuned))
+        graphs = load_graphs(
+            files.id, files.folder, spec, files.data, _why_not_tune(tuned), KV_BITS.get(kv_precision or "")
+        )
         self.core, self.tuning_reason = graphs.core, graphs.tuning_reason
         program, self.pages_on_device = graphs.tuning.program, graphs.tuning.pages_on_device
         self.is_tuned = program is not None or self.pages_on_device
         self.is_exact = program is not None and program.paged
         """Whether a token's logits depend on nothing but the tokens before it."""
+        if kv_precision and not self.is_exact:
+            raise ArgumentError(f"kv_precision needs a model that is tuned whole on the CPU, but {self.tuning_reason}")
+        self.kv_precision = kv_precision
         self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning else None
         """The bands in a speech model's audio features."""
         self._grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)

@@ -59,6 +59,7 @@ class _Attempt:
     on_device: bool = False
     """The provider may be given a paged graph, and else one whose head sees only the rows that need logits."""
     captures: bool = False
+    cache_bits: int | None = None
 
 
 class _PagingFailed(Exception):
@@ -66,7 +67,12 @@ class _PagingFailed(Exception):
 
 
 def load_graphs(
-    model_id: str, folder: ModelFolder, spec: ModelSpec, data: Mapping[str, bytes], why_not_tune: str | None
+    model_id: str,
+    folder: ModelFolder,
+    spec: ModelSpec,
+    data: Mapping[str, bytes],
+    why_not_tune: str | None,
+    cache_bits: int | None = None,
 ) -> LoadedGraphs:
     """`data` stands in for the files of those names."""
     provider = next((provider.name for provider in spec.session.providers), None)
@@ -77,7 +83,9 @@ def load_graphs(
         captures = not spec.run_options and os.environ.get("ORTGEN_CAPTURE") != "0"
         attempt = _Attempt(why_not_tune, on_device=True, captures=captures)
     else:
-        attempt = _Attempt(why_not_tune or (provider and f"the {provider} provider has no PagedAttention"))
+        attempt = _Attempt(
+            why_not_tune or (provider and f"the {provider} provider has no PagedAttention"), cache_bits=cache_bits
+        )
 
     uncaptured = ""
     while True:
@@ -137,7 +145,7 @@ def _prepare_graph(
         graph = file.model.SerializeToString()
 
     keep_all_logit_rows(file)  # Such a graph is either rewritten or refused.
-    interface = _interface(spec)
+    interface = replace(_interface(spec), cache_bits=attempt.cache_bits)
     obstacle = attempt.why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
     if attempt.on_device:
         tuning = tune(file, replace(interface, on_device=True, may_page=interface.may_page and not obstacle))

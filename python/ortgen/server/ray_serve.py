@@ -32,8 +32,9 @@ def build_app(args: Mapping[str, Any]) -> Any:
     """The application, for `serve.run` or for `serve run ortgen.server.ray_serve:build_app model=NAME replicas=2`.
 
     `args` has `model`, and optionally `replicas` (1), `threads` (2 a replica), `gpus` (0 a replica), `api_key`
-    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `device`, `kv_cache_bytes`, `max_batch_size` and
-    `pass_budget`. With `gpus`, the device defaults to "cuda". Numbers may be strings, as Ray's command line has.
+    (`$ORTGEN_API_KEY`), `max_requests` (a replica), `precision`, `kv_precision`, `device`, `kv_cache_bytes`,
+    `max_batch_size` and `pass_budget`. With `gpus`, the device defaults to "cuda". Numbers may be strings, as Ray's
+    command line passes them.
     """
     options = dict(args)
     if "model" not in options:
@@ -43,7 +44,7 @@ def build_app(args: Mapping[str, Any]) -> Any:
     max_requests = int(options.pop("max_requests", limits.DEFAULT_MAX_REQUESTS))
     gpus = float(options.pop("gpus", 0))
     pipeline_options: dict[str, Any] = {"threads": int(options.pop("threads", 2)), "device": "cuda" if gpus else None}
-    pipeline_options |= {name: options.pop(name) for name in ("precision", "device") if name in options}
+    pipeline_options |= {name: options.pop(name) for name in ("precision", "kv_precision", "device") if name in options}
     pipeline_options |= {name: int(options.pop(name)) for name in _ENGINE_LIMITS if name in options}
     deployment = serve.deployment(
         name="ortgen",

@@ -15,7 +15,7 @@ _GPT2_FILES = {"vocab.json", "merges.txt"}
 
 def fingerprint(model: LoadedModel) -> str:
     """A digest of the contents of the graphs, weights, configs and tokenizer. Their place and dates do not count."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256((model.kv_precision or "").encode())  # It changes replies, as the files do.
     for path in _files_of(model):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

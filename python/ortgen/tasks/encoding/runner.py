@@ -11,7 +11,7 @@ from ortgen.loading import ModelSource
 from ortgen.model.encoders import load_encoder
 from ortgen.model.encoders.classes import Classes
 from ortgen.model.encoders.recipe import Recipe
-from ortgen.runtime.library import default_threads
+from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.length_batches import length_batches
 from ortgen.tasks.encoding.pooling import Floats, to_embeddings, to_probabilities
 

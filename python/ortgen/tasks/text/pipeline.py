@@ -30,7 +30,7 @@ class Pipeline:
     """Generates and scores text with one model, which it loads on first use.
 
     It is safe to share between threads, whose requests are then batched together. An empty `spec` means
-    `$ORTGEN_MODEL`. `precision`, `threads`, `tuned`, `device` and `tokenizer` are as for `Model`. `lookup` guesses
+    `$ORTGEN_MODEL`. The arguments from `precision` to `kv_precision` are as for `Model`. `lookup` guesses
     tokens from earlier text and `draft` names a smaller model to guess them. On a graph that is tuned whole, neither
     changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
     `kv_cache_bytes` bounds the memory for running requests and remembered prompts. `max_batch_size` and `pass_budget`
@@ -46,6 +46,7 @@ class Pipeline:
         tuned: bool | None = None,
         device: str | None = None,
         tokenizer: ModelSource | None = None,
+        kv_precision: str | None = None,
         lookup: bool | None = None,
         draft: ModelSource | None = None,
         kv_cache_bytes: int | None = None,
@@ -62,7 +63,7 @@ class Pipeline:
             "device": device,
             "kinds": ["text"],
         }
-        self._tokenizer_spec = tokenizer
+        self._own_options: dict[str, Any] = {"tokenizer": tokenizer, "kv_precision": kv_precision}  # Not the draft's.
         self._lookup = lookup
         self._draft = draft
         self._limits = {"kv_cache_bytes": kv_cache_bytes, "max_batch_size": max_batch_size, "pass_budget": pass_budget}
@@ -136,7 +137,7 @@ class Pipeline:
     def _load(self) -> Batcher:
         with self._fork_guard, self._loading:
             if self._batcher is None:
-                model = LoadedModel(named_model(self._spec), tokenizer=self._tokenizer_spec, **self._model_options)
+                model = LoadedModel(named_model(self._spec), **self._own_options, **self._model_options)
                 self._batcher = Batcher(model, self._create_engine(model))
             return self._batcher
 
