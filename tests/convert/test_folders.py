@@ -173,7 +173,7 @@ def test_a_bad_tensor_is_named_and_the_target_is_untouched(tensor, precision, me
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mamba"}, "'mamba'; the known architectures are gemma2, .*llama, .*smollm3"),
+        ({"model_type": "mamba"}, "'mamba'; the known architectures are .*gemma2, .*llama, .*smollm3"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_hidden_layers": "2"}, "num_hidden_layers must be a whole number of at least 1, not '2'"),
         ({"num_hidden_layers": 2**31 - 1}, "num_hidden_layers must be at most"),
@@ -185,7 +185,7 @@ def test_a_bad_tensor_is_named_and_the_target_is_untouched(tensor, precision, me
         ({"num_key_value_heads": 3}, r"\(4\) must be a multiple of num_key_value_heads \(3\)"),
         ({"head_dim": 20}, "multiple of 8, not 20"),
         ({"head_dim": 24}, "multiples of 16, not 24"),
-        ({"hidden_act": "relu2"}, "'relu2' is not supported"),
+        ({"hidden_act": "mish"}, "'mish' is not supported"),
         ({"rope_scaling": {"type": "spiral"}}, "'spiral' is not supported; these are: .*yarn"),
         ({"rope_scaling": {"type": "linear", "factor": 0}}, "factor must be a positive number, not 0"),
         ({"rope_scaling": {"type": "longrope", "short_factor": [1]}}, "short_factor must be a list of 8"),

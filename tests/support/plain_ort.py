@@ -20,12 +20,10 @@ class PlainOrt:
 
     def logits(self, tokens, prefill=None):
         """[len(tokens), vocabulary]. The first `prefill` tokens (all, by default) go in at once, the rest singly."""
-        inputs = {value.name: value.type for value in self._session.get_inputs()}
+        inputs = {value.name: value for value in self._session.get_inputs()}
         past_names = [name for name in inputs if name.startswith("past")]
-        outputs = ["logits", *(name.replace("past_key_values", "present") for name in past_names)]
-        dtype = np.float16 if "float16" in inputs[past_names[0]] else np.float32
-        empty = np.zeros((1, self._decoder["num_key_value_heads"], 0, self._decoder["head_size"]), dtype)
-        cache, rows, start = [empty] * len(past_names), [], 0
+        outputs = ["logits", *("present" + name[name.index(".") :] for name in past_names)]
+        cache, rows, start = [self._blank(inputs[name]) for name in past_names], [], 0
         for end in range(prefill or len(tokens), len(tokens) + 1):
             feed = {"input_ids": tokens[start:end], "attention_mask": [1] * end, "position_ids": range(start, end)}
             feed = {name: np.array([values], np.int64) for name, values in feed.items() if name in inputs}
@@ -33,3 +31,9 @@ class PlainOrt:
             rows.append(logits[0])
             start = end
         return np.concatenate(rows).astype(np.float32)
+
+    def _blank(self, past):
+        """An empty cache, or a state of zeros."""
+        empty = (1, self._decoder["num_key_value_heads"], 0, self._decoder["head_size"])
+        shape = [size if isinstance(size, int) else empty[axis] for axis, size in enumerate(past.shape)]
+        return np.zeros(shape, np.float16 if "float16" in past.type else np.float32)

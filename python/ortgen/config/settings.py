@@ -74,6 +74,13 @@ class Settings:
             self.refuse(f"{key} must hold one of {choices} for each of the {layers} layers, not {values!r}")
         return values[:layers]
 
+    def indices(self, key: str) -> list[int] | None:
+        """A list of layers' numbers, or None."""
+        values = self.get(key)
+        if values is not None and not (isinstance(values, list) and all(type(value) is int for value in values)):
+            self.refuse(f"{key} must be a list of whole numbers, not {values!r:.80}")
+        return values
+
     def section(self, key: str) -> "Settings":
         """A nested object; empty if absent."""
         values = self._value(key, {})

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from ortgen.config.settings import Settings
-from ortgen.convert.families import FAMILIES, SPECIFIC_KEYS, WRAPPERS, Family, has_rotary
+from ortgen.convert.families import FAMILIES, WRAPPERS
+from ortgen.convert.families.family import SPECIFIC_KEYS, Family
+from ortgen.convert.layers import Attention, Layer, read_layers
 from ortgen.convert.quantization_config import read_quantization
-from ortgen.convert.rotary import Rotary, read_rotary
 from ortgen.sources.folder import ModelFolder
 
 _ACTIVATIONS = {
@@ -13,24 +14,15 @@ _ACTIVATIONS = {
     "gelu_fast": "gelu_tanh",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "relu2": "relu2",
     "silu": "silu",
     "swish": "silu",
 }
-_WRAPPER_KEYS = ("architectures", "is_causal", "quantization_config", "tie_word_embeddings")
+_WRAPPER_KEYS = ("architectures", "is_causal", "quantization_config")
 _COMMON_SIZES = ("hidden_size", "max_position_embeddings", "num_attention_heads", "num_hidden_layers")
 # Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
 _MOST_LAYERS = 1024
-_WIDEST_HEAD = 4096
 _LONGEST_CONTEXT = 1 << 22
-
-
-@dataclass(frozen=True)
-class Attention:
-    """What may differ between the attention of one layer and the next."""
-
-    scale: float
-    window: int | None  # how many tokens a token sees, itself included
-    rotary: Rotary | None
 
 
 @dataclass(frozen=True)
@@ -41,56 +33,54 @@ class Architecture:
     config: Settings
     vocab_size: int
     hidden_size: int
-    mlp_size: int
-    heads: int
-    kv_heads: int
-    head_size: int
+    layer_input_size: int  # of the embedding that each layer has of its own; 0 for none
     context_length: int
     norm_epsilon: float
-    activation: str  # silu, gelu or gelu_tanh
+    activation: str  # silu, gelu, gelu_tanh or relu2
     attention_softcap: float  # 0 for none
     logit_softcap: float  # 0 for none
-    layers: tuple[Attention, ...]
+    embedding_scale: float
+    residual_scale: float  # multiplies whatever a layer adds to the stream
+    logit_scale: float
+    layers: tuple[Layer, ...]
 
     def has(self, role: str) -> bool:
-        """Whether the model has weights in this role."""
+        """Whether the family has a part in this role."""
         return role in self.family.modules
 
     @property
-    def qkv_sizes(self) -> list[int]:
-        """The widths of the queries, the keys and the values."""
-        return [count * self.head_size for count in (self.heads, self.kv_heads, self.kv_heads)]
+    def attentions(self) -> list[Attention]:
+        return [layer.mixer for layer in self.layers if isinstance(layer.mixer, Attention)]
+
+    @property
+    def has_experts(self) -> bool:
+        return any(layer.mixture for layer in self.layers)
+
+    @property
+    def reads_positions(self) -> bool:
+        """Whether the graph takes `position_ids`."""
+        scales_queries = any(item.rotary and item.rotary.query_growth for item in self.attentions)
+        return self.has("positions") or self.family.norms_after_rotation or scales_queries
 
 
 def read_architecture(folder: ModelFolder) -> Architecture:
     """Read `folder/config.json`. Raises ModelError for whatever cannot be converted faithfully."""
     family, config = _read_config(Settings.read(folder, "config.json"))
-    hidden_size, heads = config.count("hidden_size"), config.count("num_attention_heads")
-    kv_heads = config.count("num_key_value_heads", heads)
-    head_size = config.count("head_dim", hidden_size // heads, most=_WIDEST_HEAD)
-    if heads % kv_heads:
-        config.refuse(f"num_attention_heads ({heads}) must be a multiple of num_key_value_heads ({kv_heads})")
-    if head_size % 8:
-        config.refuse(f"ONNX Runtime's attention needs a head size that is a multiple of 8, not {head_size}")
-    activation = str(config.get("hidden_act") or "silu")
-    if activation not in _ACTIVATIONS:
-        config.refuse(f"the activation {activation!r} is not supported; these are: {', '.join(_ACTIVATIONS)}")
-    depth = config.count("num_hidden_layers", most=_MOST_LAYERS)
-    layers = tuple(_attention(family, config, head_size, layer) for layer in range(depth))
+    hidden_size, layers = config.count("hidden_size"), read_layers(family, config)
     return Architecture(
         family=family,
         config=config,
         vocab_size=config.count("vocab_size"),
         hidden_size=hidden_size,
-        mlp_size=config.count("intermediate_size", None if family.gated else 4 * hidden_size),
-        heads=heads,
-        kv_heads=kv_heads,
-        head_size=head_size,
+        layer_input_size=config.count("hidden_size_per_layer_input", 0, least=0),
         context_length=_context_length(config, layers),
         norm_epsilon=config.number("rms_norm_eps", 1e-6),
-        activation=_ACTIVATIONS[activation],
+        activation=_activation(config, layers),
         attention_softcap=_softcap(config, "attn_logit_softcapping"),
         logit_softcap=_softcap(config, "final_logit_softcapping"),
+        embedding_scale=hidden_size**0.5 if family.scales_embedding else config.number("embedding_multiplier", 1),
+        residual_scale=config.number("residual_multiplier", 1),
+        logit_scale=1 / config.number("logits_scaling", 1),
         layers=layers,
     )
 
@@ -98,59 +88,72 @@ def read_architecture(folder: ModelFolder) -> Architecture:
 def _read_config(config: Settings) -> tuple[Family, Settings]:
     model_type = str(config.get("model_type"))
     if model_type in WRAPPERS:
-        model_type, config = WRAPPERS[model_type], _text_config(config)
+        model_type, config = _unwrap(model_type, config)
     if model_type not in FAMILIES:
         known = ", ".join(sorted([*FAMILIES, *WRAPPERS, "whisper"]))
         config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
     read_quantization(config)
+    family = FAMILIES[model_type]
+    config = _in_common_keys(family, config)
     for feature in ("add_cross_attention", "use_bidirectional_attention"):
         if config.get(feature):
             config.refuse(f"{feature} is not supported: only causal decoders convert")
     if config.get("is_causal") not in (None, True):
         config.refuse("is_causal is false: only causal decoders convert")
-    if config.get("per_layer_config"):
+    if config.get("per_layer_config") and not family.honours("per_layer_config"):
         config.refuse("per_layer_config is not supported: the layers must share their settings")
+    for key in filter(config.get, family.refuses):
+        config.refuse(f"{key} is not supported")
     classes = config.get("architectures")
     if isinstance(classes, list) and any(str(name).endswith(("Classification", "Answering")) for name in classes):
         config.refuse(f"{classes[0]} does not generate text: only causal language models convert")
-    family = FAMILIES[model_type]
-    config = config.without(SPECIFIC_KEYS.difference(family.reads)).with_defaults(family.defaults)
+    return family, config
+
+
+def _unwrap(model_type: str, wrapper: Settings) -> tuple[str, Settings]:
+    """The text model, as transformers runs it inside the wrapper. Older configs have its keys at the top."""
+    text = wrapper.section("text_config") if wrapper.get("text_config") else wrapper.without({"model_type"})
+    if model_type == "gemma3":  # The wrapper's own head caps no logits.
+        text = text.without({"final_logit_softcapping"})
+    text = text.with_defaults({key: wrapper.get(key) for key in _WRAPPER_KEYS if key in wrapper.values})
+    # Either flag may be the one that dropped the head. If the checkpoint has a head of its own, that is used anyway.
+    if wrapper.get("tie_word_embeddings"):
+        text = text.without({"tie_word_embeddings"})
+    if "tie_word_embeddings" in wrapper.values:
+        text = text.with_defaults({"tie_word_embeddings": wrapper.get("tie_word_embeddings")})
+    types = WRAPPERS[model_type]
+    if (inner := text.get("model_type")) not in (None, model_type, *types):
+        text.refuse(f"the text model of {model_type} must be {' or '.join(types)}, not {inner!r:.80}")
+    return inner if inner in types else types[0], text
+
+
+def _in_common_keys(family: Family, config: Settings) -> Settings:
+    """The family's config with every default filled in, under the keys that the converter reads for all."""
+    config = config.without({key for key in SPECIFIC_KEYS if not family.honours(key)}).with_defaults(family.defaults)
     renamed = {ours: config.get(theirs) for theirs, ours in family.aliases.items() if config.get(theirs) is not None}
     for theirs, ours in family.aliases.items():
         if ours in _COMMON_SIZES and config.get(ours) not in (None, renamed.get(ours, config.get(ours))):
             config.refuse(f"{theirs} and {ours} are names for one size, but differ")
-    return family, Settings({**config.values, **renamed}, config.path)
+    if family.default_rotary and not (config.get("rope_parameters") or config.get("rope_scaling")):
+        renamed["rope_parameters"] = dict(family.default_rotary)
+    config = Settings({**config.values, **renamed}, config.path)
+    config.count("num_hidden_layers", most=_MOST_LAYERS)
+    return Settings({**config.values, **family.derive(config)}, config.path) if family.derive else config
 
 
-def _text_config(wrapper: Settings) -> Settings:
-    """As transformers runs it inside the wrapper, whose own head caps no logits."""
-    text = wrapper.section("text_config").without({"final_logit_softcapping"})
-    return text.with_defaults({key: wrapper.get(key) for key in _WRAPPER_KEYS if key in wrapper.values})
+def _activation(config: Settings, layers: tuple[Layer, ...]) -> str:
+    name = str(config.get("hidden_act") or "silu")
+    known = _ACTIVATIONS
+    if any(layer.mixture for layer in layers):  # ONNX Runtime's experts have only these.
+        known = {key: value for key, value in known.items() if value in ("silu", "gelu_tanh")}
+    if name not in known:
+        config.refuse(f"the activation {name!r} is not supported; these are: {', '.join(known)}")
+    return known[name]
 
 
-def _attention(family: Family, config: Settings, head_size: int, layer: int) -> Attention:
-    scale = config.number("query_pre_attn_scalar", head_size) ** -0.5
-    if config.get("scale_attn_weights") is False:
-        scale = 1.0
-    if config.get("scale_attn_by_inverse_layer_idx"):
-        scale /= layer + 1
-    sliding = _slides(family, config, layer)
-    rotary = None
-    if "positions" not in family.modules and has_rotary(config, layer):
-        rotary = read_rotary(config, head_size, family, sliding=sliding)
-    return Attention(scale, config.count("sliding_window") if sliding else None, rotary)
-
-
-def _slides(family: Family, config: Settings, layer: int) -> bool:
-    if family.slides is None or config.get("sliding_window") is None:
-        return False
-    types = config.per_layer("layer_types", config.count("num_hidden_layers"), ("full_attention", "sliding_attention"))
-    return types[layer] == "sliding_attention" if types else family.slides(config, layer)
-
-
-def _context_length(config: Settings, layers: tuple[Attention, ...]) -> int:
+def _context_length(config: Settings, layers: tuple[Layer, ...]) -> int:
     """The graph holds rotary tables with a row for each of these positions."""
-    reaches = [layer.rotary.reach for layer in layers if layer.rotary]
+    reaches = [item.mixer.rotary.reach for item in layers if isinstance(item.mixer, Attention) and item.mixer.rotary]
     length = max([config.count("max_position_embeddings", most=_LONGEST_CONTEXT), *reaches])
     if length > _LONGEST_CONTEXT:
         config.refuse(f"the rotary scaling's factor gives {length} positions, and at most {_LONGEST_CONTEXT} convert")

@@ -9,7 +9,9 @@ from ortgen.config.generation_extras import GENERATION_CONFIG, extras_to_save, f
 from ortgen.config.settings import Settings
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
-from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
+from ortgen.convert.decoder.attention import PAST_NAMES, PRESENT_NAMES
+from ortgen.convert.decoder.recurrent import PAST_STATE, PRESENT_STATE
+from ortgen.convert.layers import Attention, DeltaNet, ShortConvolution
 from ortgen.runtime.providers import ProviderList
 from ortgen.sources.folder import ModelFolder
 
@@ -64,19 +66,21 @@ def write_configs(source: ModelFolder, target: Path, model: Architecture, provid
 
 
 def _genai_config(model: Architecture, defaults: GenerationDefaults, providers: ProviderList) -> dict[str, Any]:
-    inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.has("positions") else [])]
-    decoder = {
+    inputs = ["input_ids", "attention_mask", *(["position_ids"] if model.reads_positions else [])]
+    attention = model.attentions[0]  # The graph's inputs give each layer's own sizes.
+    decoder: dict[str, Any] = {
         "filename": GRAPH_FILE,
-        "head_size": model.head_size,
+        "head_size": attention.head_size,
         "hidden_size": model.hidden_size,
-        "num_attention_heads": model.heads,
+        "num_attention_heads": attention.heads,
         "num_hidden_layers": len(model.layers),
-        "num_key_value_heads": model.kv_heads,
+        "num_key_value_heads": attention.kv_heads,
         "inputs": {name: name for name in inputs}
         | {"past_key_names": PAST_NAMES[0], "past_value_names": PAST_NAMES[1]},
         "outputs": {"logits": "logits", "present_key_names": PRESENT_NAMES[0], "present_value_names": PRESENT_NAMES[1]},
         "session_options": {"provider_options": providers},
     }
+    _add_states(decoder, model)
     sizes = {"context_length": model.context_length, "vocab_size": model.vocab_size}
     given = defaults.search(_SEARCH_DEFAULTS)
     # A checkpoint that asks for beams gets transformers' early_stopping, and a caller who does, onnxruntime-genai's.
@@ -85,3 +89,17 @@ def _genai_config(model: Architecture, defaults: GenerationDefaults, providers: 
         "model": {"type": model.family.genai_type, **sizes, **defaults.token_ids(model.vocab_size), "decoder": decoder},
         "search": {**search, "max_length": model.context_length, "past_present_share_buffer": True},
     }
+
+
+def _add_states(decoder: dict[str, Any], model: Architecture) -> None:
+    """Name the recurrent layers' inputs and outputs, and for LFM2 list the layers, as onnxruntime-genai needs."""
+    mixers = [layer.mixer for layer in model.layers]
+    recurrent = next((mixer for mixer in mixers if not isinstance(mixer, Attention)), None)
+    if recurrent is None:
+        return
+    for kind in ("conv", "recurrent") if isinstance(recurrent, DeltaNet) else ("conv",):
+        decoder["inputs"][f"past_{kind}_names"] = PAST_STATE.format(kind)
+        decoder["outputs"][f"present_{kind}_names"] = PRESENT_STATE.format(kind)
+    if isinstance(recurrent, ShortConvolution):
+        decoder["layer_types"] = ["full_attention" if isinstance(mixer, Attention) else "conv" for mixer in mixers]
+        decoder["conv_cache_size"] = recurrent.kernel - 1

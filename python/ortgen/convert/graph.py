@@ -1,6 +1,6 @@
 """Writes an ONNX graph whose weights go to disk as they arrive."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -57,13 +57,11 @@ class GraphWriter:
 
     def weight(self, name: str, array: NDArray[Any], dtype: DTypeLike) -> ir.Value:
         """Append `array` to the data file as `dtype`."""
-        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
-        offset = self._data.tell()
-        for rows in strips(array):
-            self._data.write(_narrow(name, array[rows], dtype).data)
-        length, element = self._data.tell() - offset, _tensor_type(dtype).dtype
-        tensor = ir.ExternalTensor(self._data_name, offset, length, element, shape=ir.Shape(array.shape), name=name)
-        return self._register(name, tensor)
+        return self._append(name, [array], dtype, is_stack=False)
+
+    def stack(self, name: str, arrays: Iterable[NDArray[Any]], dtype: DTypeLike) -> ir.Value:
+        """`weight`, for a tensor that arrives in slices of its first axis."""
+        return self._append(name, arrays, dtype, is_stack=True)
 
     def node(self, op: str, name: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
         """Append a node with one output."""
@@ -92,6 +90,17 @@ class GraphWriter:
         """One of two lists of weights, chosen when the graph runs."""
         branches = {"then_branch": _branch(f"{name}/then", if_true), "else_branch": _branch(f"{name}/else", if_false)}
         return self.nodes("If", name, [condition], [True] * len(if_true), domain="", **branches)
+
+    def _append(self, name: str, arrays: Iterable[NDArray[Any]], dtype: DTypeLike, *, is_stack: bool) -> ir.Value:
+        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
+        offset, shapes = self._data.tell(), []
+        for array in arrays:
+            shapes.append(array.shape)
+            for rows in strips(array):
+                self._data.write(_narrow(name, array[rows], dtype).data)
+        shape = ir.Shape([len(shapes), *shapes[0]] if is_stack else shapes[0])
+        length, element = self._data.tell() - offset, _tensor_type(dtype).dtype
+        return self._register(name, ir.ExternalTensor(self._data_name, offset, length, element, shape=shape, name=name))
 
     def _register(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
         shape = ir.Shape(tensor.shape.numpy())

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ortgen.config.settings import Settings
 from ortgen.convert.arrays import Floats
-from ortgen.convert.families import Family
+from ortgen.convert.families.family import Family
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,13 @@ class Rotary:
     # LongRoPE: a sequence longer than switch_length uses long_frequencies, at all of its positions.
     switch_length: int = 0
     long_frequencies: tuple[float, ...] = ()
+    # Ministral 3: queries grow with the logarithm of how many times a position passes query_period.
+    query_growth: float = 0.0
+    query_period: int = 1
+
+    def query_factors(self, length: int) -> Floats:
+        """What the queries at each position are multiplied by."""
+        return (1 + self.query_growth * np.log1p(np.arange(length) // self.query_period)).astype(np.float32)
 
     def tables(self, length: int, *, long: bool = False) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Cosines and sines, each [length, pairs]."""
@@ -35,8 +42,8 @@ def read_rotary(config: Settings, head_size: int, family: Family, *, sliding: bo
     """The rotary embedding of the sliding or the full layers, from a config of transformers 4 or 5."""
     rope = _parameters(config, sliding)
     kind = str(rope.get("rope_type") or rope.get("type") or "default")
-    part = rope.number("partial_rotary_factor", 1.0) if "partial_rotary_factor" in family.reads else 1.0
-    width = int(head_size * part)
+    part = rope.number("partial_rotary_factor", 1.0) if family.honours("partial_rotary_factor") else 1.0
+    width = head_size if kind == "proportional" else int(head_size * part)
     if width % 16 or not 0 < width <= head_size or head_size % 16:
         config.refuse(
             f"ONNX Runtime's rotary attention needs multiples of 16, not {width} rotated values in heads of {head_size}"
@@ -47,7 +54,11 @@ def read_rotary(config: Settings, head_size: int, family: Family, *, sliding: bo
     exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
     if (theta := rope.number("rope_theta", 1e4)) <= 1:
         config.refuse(f"rope_theta must be more than 1, not {theta}")
-    return scaling(1 / np.float32(theta) ** exponents, rope)
+    rotary = scaling(1 / np.float32(theta) ** exponents, rope)
+    if not config.get("llama_4_scaling_beta"):
+        return rotary
+    period = rope.count("original_max_position_embeddings")
+    return replace(rotary, query_growth=config.number("llama_4_scaling_beta"), query_period=period)
 
 
 def _parameters(config: Settings, sliding: bool) -> Settings:
@@ -80,6 +91,17 @@ def _unscaled(base: Floats, rope: Settings) -> Rotary:
 
 def _linear(base: Floats, rope: Settings) -> Rotary:
     return Rotary(tuple(base / rope.number("factor")))
+
+
+def _proportional(base: Floats, rope: Settings) -> Rotary:
+    """The whole head's frequencies, of which only the fastest turn."""
+    turning = np.arange(len(base)) < int(rope.number("partial_rotary_factor", 1) * len(base))
+    return Rotary(tuple(base * turning / rope.number("factor", 1)))
+
+
+def _ntk_alpha(base: Floats, rope: Settings) -> Rotary:
+    """The slowest pair is slowed by `alpha`, and the others by less."""
+    return Rotary(tuple(base / rope.number("alpha", 1) ** (np.arange(len(base)) / (len(base) - 1))))
 
 
 def _llama3(base: Floats, rope: Settings) -> Rotary:
@@ -127,5 +149,7 @@ _SCALINGS: Mapping[str, Callable[[Floats, Settings], Rotary]] = {
     "linear": _linear,
     "llama3": _llama3,
     "longrope": _longrope,
+    "ntk_alpha": _ntk_alpha,
+    "proportional": _proportional,
     "yarn": _yarn,
 }

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortgen.convert.architecture import Architecture
-from ortgen.convert.attention import PAST_NAMES, PRESENT_NAMES
 from ortgen.convert.session import Session
 
 _SEQUENCES = 32
@@ -22,7 +21,7 @@ def sample_length(model: Architecture) -> int:
 
 def sample_text(graph: Path, model: Architecture, bos: int | None, advance: Callable[[], None]) -> NDArray[np.int64]:
     """Token ids [sequences, length], drawn at temperature 1. `advance` is called once for each position."""
-    session, random = Session(graph, model), np.random.default_rng(0)
+    session, random = Session(graph), np.random.default_rng(0)
     # Half the sequences open as a real prompt does. The others open with any token, which spreads the topics.
     tokens = random.integers(model.vocab_size, size=(_SEQUENCES, sample_length(model)), dtype=np.int64)
     if bos is not None:
@@ -32,13 +31,13 @@ def sample_text(graph: Path, model: Architecture, bos: int | None, advance: Call
     for position in range(1, tokens.shape[1]):
         outputs = session.run(tokens[:, position - 1 : position], position - 1, cache)
         tokens[:, position] = _draw(outputs["logits"][:, 0], random)
-        cache = {
-            past % layer: outputs[present % layer]
-            for layer in range(len(model.layers))
-            for past, present in zip(PAST_NAMES, PRESENT_NAMES, strict=True)
-        }
+        cache = {_past_name(name): value for name, value in outputs.items() if name != "logits"}
         advance()
     return tokens
+
+
+def _past_name(present: str) -> str:
+    return present.replace("present", "past_key_values" if present.endswith(("key", "value")) else "past")
 
 
 def _draw(logits: NDArray[np.float32], random: np.random.Generator) -> list[int]:

@@ -1,20 +1,18 @@
 """Runs the converter's own graphs, for calibration."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ortgen.convert.architecture import Architecture
-
 
 class Session:
-    """A graph on the CPU. Its cache inputs are empty unless they are fed."""
+    """A graph on the CPU. Its caches are empty, and its states zero, unless they are fed."""
 
-    def __init__(self, path: Path, model: Architecture) -> None:
+    def __init__(self, path: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
@@ -24,7 +22,6 @@ class Session:
         # NumPy's own threads work between the runs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self._model = model
 
     def run(self, tokens: NDArray[np.int64], start: int, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """Every output, for `tokens` [batch, count] that follow `start` cached ones."""
@@ -35,10 +32,16 @@ class Session:
             "position_ids": np.tile(np.arange(start, start + count, dtype=np.int64), (batch, 1)),
             **feed,
         }
-        empty = np.zeros((batch, self._model.kv_heads, 0, self._model.head_size), np.float32)
-        inputs = {value.name: known.get(value.name, empty) for value in self._session.get_inputs()}
+        inputs = {
+            value.name: known[value.name] if value.name in known else _blank(batch, value.shape)
+            for value in self._session.get_inputs()
+        }
         names = [value.name for value in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+
+def _blank(batch: int, shape: Sequence[int | str]) -> NDArray[np.float32]:
+    return np.zeros([batch, *(size if isinstance(size, int) else 0 for size in shape[1:])], np.float32)
 
 
 def _thread_count() -> int:

@@ -8,36 +8,57 @@ from numpy.typing import NDArray
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.checkpoint import Checkpoint
+from ortgen.convert.experts import ExpertWeights
+from ortgen.convert.layers import Attention, DeltaNet, Layer
 from ortgen.convert.quantize import Quantized
+from ortgen.convert.tensor_names import PREFIXES, stored_name
 from ortgen.sources.folder import ModelFolder
 
-# What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
-_PREFIXES = ("model.", "", "transformer.", "language_model.model.", "language_model.", "model.language_model.")
+_ALL_LAYERS = ("layer_embedding", "layer_input")  # One tensor holds these for every layer.
 
 
 class Weights:
     """Reads weights on demand and keeps none. Every tensor is checked against the config."""
 
     def __init__(self, folder: ModelFolder, architecture: Architecture) -> None:
-        self._checkpoint = Checkpoint(folder, _PREFIXES)
-        self._checkpoint.check_last_layer(len(architecture.layers), f"{architecture.family.modules['qkv'][0]}.weight")
+        self._checkpoint = Checkpoint(folder, PREFIXES)
+        for role in filter(architecture.has, ("qkv", "conv_in")):
+            first = architecture.family.modules[role][0]
+            self._checkpoint.check_last_layer(len(architecture.layers), f"{first}.weight")
         self._architecture = architecture
+        self.experts = ExpertWeights(self._checkpoint, architecture)
         self.tied = self._shares_embedding()
 
-    def matrix(self, role: str, layer: int | None = None) -> NDArray[Any]:
+    def matrix(self, role: str, layer: int | None = None, expert: int | None = None) -> NDArray[Any]:
         """[out, in], in the checkpoint's own type."""
+        if layer is not None and expert is not None:
+            return self.experts.matrix(role, layer, expert)
+        if layer is not None and role in _ALL_LAYERS:
+            return self._layers_part(role, layer)
         role, transposed = self._stored_role(role), self._architecture.family.transposed and layer is not None
-        return self._stack(role, layer, "weight", self._shape(role), transposed)
+        return self._stack(role, layer, "weight", self._shape(role, layer), transposed)
 
-    def stored(self, role: str, layer: int | None = None) -> Quantized | None:
+    def stored(self, role: str, layer: int | None, expert: int | None = None) -> Quantized | None:
         """[out, in], if the checkpoint holds the matrix quantised."""
+        if layer is not None and expert is not None:
+            return self.experts.stored(role, layer, expert)
+        if role in _ALL_LAYERS:
+            return None
         role = self._stored_role(role)
-        return self._checkpoint.stack_quantized(self._names(role, layer, "weight"), self._shape(role))
+        return self._checkpoint.stack_quantized(self._names(role, layer, "weight"), self._shape(role, layer))
 
     def gain(self, role: str, layer: int | None = None) -> Floats:
-        """The factors of a norm."""
-        stored = self._stack(role, layer, "weight", self._shape(role)).astype(np.float32)
-        return stored + np.float32(self._architecture.family.norm_offset)
+        """The factors of a norm, which are ones if it has no module."""
+        model, shape = self._architecture, self._shape(role, layer)
+        if role == "router_norm":
+            return self.vector("router_scale", layer) * np.float32(model.hidden_size**-0.5)
+        if not model.family.modules[role]:
+            return np.ones(shape, np.float32)
+        return self._stack(role, layer, "weight", shape).astype(np.float32) + np.float32(model.family.norm_offset)
+
+    def vector(self, role: str, layer: int | None) -> Floats:
+        """A tensor that the family names in full."""
+        return self._stack(role, layer, "", self._shape(role, layer)).astype(np.float32)
 
     def bias(self, role: str, layer: int | None = None) -> Floats | None:
         """The bias of a matrix or a norm, if it has one."""
@@ -48,7 +69,7 @@ class Weights:
         if role not in model.family.biases or (key and not model.config.get(key)):
             reason = f"{key} is not set" if key else "this model_type has none"
             model.config.refuse(f"the weights have {self._names(role, layer, 'bias')[0]}, but {reason}")
-        return self._stack(role, layer, "bias", self._shape(role)[:1]).astype(np.float32)
+        return self._stack(role, layer, "bias", self._shape(role, layer)[:1]).astype(np.float32)
 
     def _stored_role(self, role: str) -> str:
         if self.tied and role in ("embedding", "head"):
@@ -64,23 +85,32 @@ class Weights:
         embedding, head = (self._stack(role, None, "weight", self._shape(role)) for role in ("embedding", "head"))
         return all(np.array_equal(embedding[rows], head[rows]) for rows in strips(head))
 
-    def _shape(self, role: str) -> tuple[int, ...]:
-        model = self._architecture
-        shapes = {
-            "embedding": (model.vocab_size, model.hidden_size),
-            "head": (model.vocab_size, model.hidden_size),
-            "positions": (model.context_length, model.hidden_size),
-            "qkv": (sum(model.qkv_sizes), model.hidden_size),
-            "attention_out": (model.hidden_size, model.qkv_sizes[0]),
-            "mlp_in": (model.mlp_size * (2 if model.family.gated else 1), model.hidden_size),
-            "mlp_out": (model.hidden_size, model.mlp_size),
-            "q_norm": (model.head_size,),
-            "k_norm": (model.head_size,),
+    def _layers_part(self, role: str, layer: int) -> NDArray[Any]:
+        model, (name,) = self._architecture, self._names(role, layer, "weight")
+        size, found = model.layer_input_size, tuple(self._checkpoint.shape(name))
+        own, total = slice(layer * size, (layer + 1) * size), len(model.layers) * size
+        shape, index = (total, model.hidden_size), (own, slice(None))
+        if role == "layer_embedding":
+            rows = model.config.count("vocab_size_per_layer_input", 262144)
+            shape, index = (rows, total), (slice(model.vocab_size), own)
+        if found != shape:
+            self._checkpoint.refuse_shapes(shape, {name: found})
+        return self._checkpoint.read(name, index)
+
+    def _shape(self, role: str, layer: int | None = None) -> tuple[int, ...]:
+        model, hidden = self._architecture, self._architecture.hidden_size
+        shapes: dict[str, tuple[int, ...]] = {
+            "embedding": (model.vocab_size, hidden),
+            "head": (model.vocab_size, hidden),
+            "positions": (model.context_length, hidden),
         }
-        return shapes.get(role, (model.hidden_size,))
+        if layer is not None:
+            shapes = _mixer_shapes(model, model.layers[layer]) | _feed_forward_shapes(model, model.layers[layer])
+        return shapes.get(role, (hidden,))
 
     def _names(self, role: str, layer: int | None, kind: str) -> list[str]:
-        return [f"{module.format(layer)}.{kind}" for module in self._architecture.family.modules[role]]
+        family, suffix = self._architecture.family, f".{kind}" if kind else ""
+        return [stored_name(module.format(layer) + suffix, family, self._checkpoint) for module in family.modules[role]]
 
     def _has(self, role: str, layer: int | None = None, kind: str = "weight") -> bool:
         return any(name in self._checkpoint for name in self._names(role, layer, kind))
@@ -97,3 +127,42 @@ class Weights:
             return parts[0]
         mixed = len({part.dtype for part in parts}) > 1
         return np.concatenate([part.astype(np.float32) for part in parts] if mixed else parts)
+
+
+def _mixer_shapes(model: Architecture, layer: Layer) -> dict[str, tuple[int, ...]]:
+    mixer, hidden = layer.mixer, model.hidden_size
+    if isinstance(mixer, Attention):
+        heads = (mixer.heads, mixer.kv_heads) if model.family.norms_all_heads else (1, 1)
+        return {
+            mixer.role: (sum(mixer.sizes), hidden),
+            "attention_out": (hidden, mixer.query_size),
+            "q_norm": (heads[0] * mixer.head_size,),
+            **dict.fromkeys(("k_norm", "v_norm"), (heads[1] * mixer.head_size,)),
+            "sinks": (mixer.heads,),
+        }
+    shapes: dict[str, tuple[int, ...]] = {"conv": (mixer.channels, 1, mixer.kernel)}
+    if not isinstance(mixer, DeltaNet):
+        return shapes | {"conv_in": (3 * hidden, hidden), "recurrent_out": (hidden, hidden)}
+    return shapes | {
+        "conv_in": (mixer.channels, hidden),
+        "recurrent_out": (hidden, mixer.sizes[2]),
+        "delta_gate": (mixer.sizes[2], hidden),
+        "delta_gain": (mixer.value_size,),
+        **dict.fromkeys(("delta_decay", "delta_beta"), (mixer.value_heads, hidden)),
+        **dict.fromkeys(("decay_log", "decay_bias"), (mixer.value_heads,)),
+    }
+
+
+def _feed_forward_shapes(model: Architecture, layer: Layer) -> dict[str, tuple[int, ...]]:
+    hidden, experts = model.hidden_size, layer.mixture.experts if layer.mixture else 0
+    return {
+        **dict.fromkeys(("mlp_in", "shared_in"), (layer.mlp_size * (2 if model.family.gated else 1), hidden)),
+        **dict.fromkeys(("mlp_out", "shared_out"), (hidden, layer.mlp_size)),
+        **dict.fromkeys(("expert_bias", "expert_scale"), (experts,)),
+        "router": (experts, hidden),
+        "shared_gate": (1, hidden),
+        "layer_input_norm": (model.layer_input_size,),
+        "layer_gate": (model.layer_input_size, hidden),
+        "layer_out": (hidden, model.layer_input_size),
+        "layer_scale": (1,),
+    }
