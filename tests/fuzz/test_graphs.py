@@ -70,7 +70,7 @@ SUBJECTS = {
     "whisper-merged": (partial(optimum_whisper, dropped=["decoder_model.onnx", "*with_past*"]), SPEECH, 10),
     "encoder": (encoders.make_encoder, embed, 40),
 }
-UNTUNED = ("optimum-merged", "whisper-split", "whisper-merged", "encoder")
+UNTUNED = ("whisper-split", "whisper-merged", "encoder")
 
 
 def check_mutant(folder, use, mutate, rng):

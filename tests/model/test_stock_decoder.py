@@ -1,6 +1,7 @@
 """The stock decoders, through the seam: any batch, fork or rewind gives the logits of a fresh run."""
 
 import numpy as np
+import onnx
 import pytest
 
 from ortgen._errors import OrtException
@@ -38,6 +39,15 @@ def test_every_export_survives_random_use(tmp_path, variant, tuned):
     seam = export_seam(tmp_path, variant, tuned)
     seam.wander(80)
     assert cache_bytes(seam.model) == 0
+
+
+@pytest.mark.parametrize("variant", ["with_past", "merged", "no_cache", "float16", "logits_to_keep"])
+def test_an_export_that_is_tuned_in_part_survives_random_use(tmp_path, variant):
+    path = exports.write_export(tmp_path, variant) / "model.onnx"
+    onnx.save(exports.rewire(onnx.load(path), after="() => (int64[2] extra) { extra = Shape(input_ids) }"), path)
+    model = Model(tmp_path, threads=1)
+    assert "an extra input or output" in model.info.reason
+    Seam(model, exports.reference_logits, tolerance=2e-2 if variant == "float16" else 2e-4).wander(80)
 
 
 def test_long_random_use(seam):

@@ -206,14 +206,16 @@ def insert_after(graph, node, op_type):
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
 def test_an_unknown_node_leaves_the_rest_tuned(request, edited, precision):
     source = request.getfixturevalue(f"tiny_{precision}")
-    folder = edited(source, lambda graph: insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg"))
-    assert_matches_stock(folder, "logits only where they are needed), because the Neg", quantised=precision != "fp32")
+    folder = edited(source, lambda graph: insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Softsign"))
+    assert_matches_stock(
+        folder, "logits only where they are needed), because the Softsign", quantised=precision != "fp32"
+    )
 
 
 @pytest.mark.parametrize("bias_first", [False, True])
 def test_a_product_tuned_alone_takes_its_bias_and_gelu(tiny_int8, edited, bias_first):
     def change(graph):
-        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg")
+        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Softsign")
         product = nodes(graph, "MatMulNBits")[1]
         original, product.output[0] = product.output[0], "product"
         add = helper.make_node("Add", ["product", "product"], ["biased"])
@@ -239,7 +241,7 @@ def test_a_value_between_two_products_can_also_go_to_onnx_runtime(tiny_int8, edi
 
 def test_a_residual_joins_a_product_tuned_alone(tiny_int8, edited):
     def change(graph):
-        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Neg")
+        insert_after(graph, nodes(graph, "GroupQueryAttention")[0], "Softsign")
         product = nodes(graph, "MatMulNBits")[1]
         original, product.output[0] = product.output[0], "product"
         add = helper.make_node("Add", ["product", product.input[0]], [original])
@@ -248,12 +250,17 @@ def test_a_residual_joins_a_product_tuned_alone(tiny_int8, edited):
     assert_matches_stock(edited(tiny_int8, change), "in part (11 quantised products", quantised=True)
 
 
+def cap_lengths(graph):
+    insert_after(graph, nodes(graph, "Sub")[0], "Min")
+    set_constant(graph, nodes(graph, "Min")[0], 1, np.array(200))
+
+
 @pytest.mark.parametrize(
     "change",
     [
         lambda graph: set_attributes(nodes(graph, "GroupQueryAttention")[0], smooth_softmax=1),
         lambda graph: set_constant(graph, nodes(graph, "GroupQueryAttention")[1], 11, np.ones(4, np.float32)),
-        lambda graph: insert_after(graph, nodes(graph, "Sub")[0], "Abs"),
+        cap_lengths,
     ],
     ids=["smooth softmax", "attention sinks", "other lengths"],
 )

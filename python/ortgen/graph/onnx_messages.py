@@ -14,27 +14,44 @@ else:
     AttributeProto, GraphProto, ModelProto = map(message_class, ("AttributeProto", "GraphProto", "ModelProto"))
     NodeProto, TensorProto, ValueInfoProto = map(message_class, ("NodeProto", "TensorProto", "ValueInfoProto"))
 
-# NumPy's type, and the field that holds the values when raw_data does not.
-_TYPES: dict[int, tuple[type[np.generic], str]] = {
-    TensorProto.FLOAT: (np.float32, "float_data"),
-    TensorProto.UINT8: (np.uint8, "int32_data"),
-    TensorProto.INT32: (np.int32, "int32_data"),
-    TensorProto.INT64: (np.int64, "int64_data"),
+# NumPy's name for each type, and the field that holds the values when raw_data does not.
+_TYPES: dict[int, tuple[str, str]] = {
+    TensorProto.FLOAT: ("float32", "float_data"),
+    TensorProto.DOUBLE: ("float64", "double_data"),
+    TensorProto.FLOAT16: ("float16", "int32_data"),
+    TensorProto.BFLOAT16: ("bfloat16", "int32_data"),
+    TensorProto.BOOL: ("bool", "int32_data"),
+    TensorProto.INT8: ("int8", "int32_data"),
+    TensorProto.UINT8: ("uint8", "int32_data"),
+    TensorProto.INT32: ("int32", "int32_data"),
+    TensorProto.INT64: ("int64", "int64_data"),
 }
 _SCALARS: dict[int, str] = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
 
 
 def numpy_type(data_type: int) -> np.dtype[Any]:
-    """Raises KeyError unless the type is float32, uint8, int32 or int64."""
+    """Raises KeyError for a type that loading never reads."""
+    if data_type == TensorProto.BFLOAT16:
+        import ml_dtypes  # Few graphs need it, and it takes time to import.
+
+        return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(_TYPES[data_type][0])
+
+
+def onnx_type(dtype: np.dtype[Any]) -> int:
+    """The reverse of `numpy_type`."""
+    return {name: number for number, (name, _) in _TYPES.items()}[dtype.name]
 
 
 def inline_values(tensor: TensorProto) -> NDArray[Any]:
     """The values of a tensor that is not external. Raises KeyError or ValueError if its type or size is off."""
-    dtype, field = _TYPES[tensor.data_type]
+    dtype = numpy_type(tensor.data_type)
     if tensor.HasField("raw_data"):
         return np.frombuffer(tensor.raw_data, dtype).reshape(tensor.dims)
-    return np.array(getattr(tensor, field)).astype(dtype).reshape(tensor.dims)
+    listed = np.array(getattr(tensor, _TYPES[tensor.data_type][1]))
+    if tensor.data_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16):  # These are listed as their bits.
+        return listed.astype(np.uint16).view(dtype).reshape(tensor.dims)
+    return listed.astype(dtype).reshape(tensor.dims)
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
@@ -65,4 +82,4 @@ def declare(name: str, data_type: int, shape: Sequence[int | None]) -> ValueInfo
 
 
 __all__ = ["AttributeProto", "GraphProto", "ModelProto", "NodeProto", "TensorProto", "ValueInfoProto"]
-__all__ += ["attribute_value", "declare", "inline_values", "make_node", "numpy_type"]
+__all__ += ["attribute_value", "declare", "inline_values", "make_node", "numpy_type", "onnx_type"]

@@ -175,12 +175,21 @@ def _prepare_graph(
 def _interface(spec: ModelSpec) -> Interface:
     """What the decoders can take. The paged one has no cross-attention, and only one graph can share a clip's cache."""
     names, conditioned = spec.names, spec.conditioning is not None
+    pairs = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
     return Interface(
         names.input_ids,
         names.attention_mask,
         names.position_ids,
         names.logits,
         spec.vocab_size,
+        spec.context_length,
+        {
+            past.replace("%d", str(n)): present.replace("%d", str(n))
+            for n in range(spec.layers)
+            for past, present in pairs
+        },
+        spec.kv_heads,
+        spec.head_size,
         may_page=not conditioned,
         may_select_logit_rows=not conditioned,
         may_share_cross_cache=conditioned and PREFILL not in spec.graphs,

@@ -1,5 +1,7 @@
 """The first stage: a graph's nodes, however its exporter spelled them, as one list of operations."""
 
+from dataclasses import replace
+
 from ortgen.graph.graph import Graph, is_one_of, names_read
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
@@ -7,6 +9,8 @@ from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, describe
 from ortgen.tuning.operations import attention, experts, products, rowwise
 from ortgen.tuning.operations.base import TOKENS, Operations, Translation, needed_for
+from ortgen.tuning.tracing.decoder import trace_decoder
+from ortgen.tuning.tracing.walk import TRACED
 
 _SPELLINGS = products.SPELLINGS | rowwise.SPELLINGS | attention.SPELLINGS | experts.SPELLINGS
 
@@ -16,6 +20,23 @@ def canonicalise(file: GraphFile, interface: Interface) -> tuple[Operations, str
 
     The obstacle is empty if there is none, or if the interface does not allow paging.
     """
+    if interface.on_device or not interface.may_page:
+        return _read_nodes(file, interface)
+    # Reading node by node is quickest, and suffices for a graph that has one node for each operation.
+    obstacle, op_types = "", {node.op_type for node in file.graph.nodes}
+    if not op_types.isdisjoint(attention.LAYERS):
+        operations, obstacle = _read_nodes(file, interface)
+        if not obstacle:
+            return operations, ""
+    if not obstacle or op_types.isdisjoint(_SPELLINGS.keys() - TRACED):
+        try:
+            return trace_decoder(file, interface), ""
+        except Unsupported as error:
+            obstacle = str(error)
+    return _read_nodes(file, replace(interface, may_page=False))[0], obstacle
+
+
+def _read_nodes(file: GraphFile, interface: Interface) -> tuple[Operations, str]:
     found = Translation(file, interface)
     obstacle = _interface_obstacle(file.graph, interface) if interface.may_page else ""
     indices = ([interface.input_ids], [interface.position_ids])

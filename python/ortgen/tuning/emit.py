@@ -66,10 +66,12 @@ def _describe(region: Region) -> dict[str, Any]:
 def emit_graph(file: GraphFile, regions: list[Region], interface: Interface, *, paged: bool) -> bytes:
     """The file with a node for each region, and without the nodes and weights that those make needless."""
     op_type = "PagedRegion" if paged else "Region"
-    nodes = {
-        region.output: [make_node(op_type, list(region.inputs), region.output, _DOMAIN, region=index)]
-        for index, region in enumerate(regions)
-    }
+    nodes = {}
+    for index, region in enumerate(regions):
+        # An embedding that ONNX Runtime looks up may be of 16 bits.
+        casts = [make_node("Cast", [name], f"{name}/float", to=TensorProto.FLOAT) for name in region.inputs if paged]
+        reads = [cast.output[0] for cast in casts] or list(region.inputs)
+        nodes[region.output] = [*casts, make_node(op_type, reads, region.output, _DOMAIN, region=index)]
     file.graph.splice(nodes)
     if paged:
         _declare_paged(file.graph, regions, interface)
@@ -80,7 +82,8 @@ def emit_graph(file: GraphFile, regions: list[Region], interface: Interface, *, 
 
 def _declare_paged(graph: Graph, regions: list[Region], interface: Interface) -> None:
     """A paged graph takes a flat list of tokens. It has ids as an input only if ONNX Runtime looks up an embedding."""
-    lookups = (graph.producer(name, "Gather", "GatherBlockQuantized") for region in regions for name in region.inputs)
+    embeddings = (graph.source(name, "DequantizeLinear") for region in regions for name in region.inputs)
+    lookups = (graph.producer(name, "Gather", "GatherBlockQuantized") for name in embeddings)
     ids = [declare(name, TensorProto.INT64, [1, None]) for name in sorted({node.input[1] for node in lookups if node})]
     for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
         del declared[:]

@@ -1,6 +1,7 @@
 """What the compiler is told about a graph by whoever will run it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ortgen.graph.onnx_messages import TensorProto
 
@@ -14,6 +15,12 @@ class Interface:
     position_ids: str = "position_ids"
     logits: str = "logits"
     vocab_size: int = 0
+    context_length: int = 0
+    caches: Mapping[str, str] = field(default_factory=dict)
+    """Each cache input with the output that is fed back to it: a layer's keys, its values, and so on."""
+    kv_heads: int = 0
+    head_size: int = 0
+    """These two serve where the graph leaves a cache's sizes open."""
     may_page: bool = False
     """A batch plan and a paged cache may replace the mask and the cache of each layer."""
     may_select_logit_rows: bool = False
@@ -28,6 +35,9 @@ class Interface:
 
     @property
     def float_types(self) -> tuple[int, ...]:
-        """The types that activations and their constants may have."""
-        halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16) if self.on_device else ()
+        """The types that activations and their constants may have.
+
+        Our kernels compute in float32, so they take 16-bit activations only where no node is left to read them.
+        """
+        halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16) if self.on_device or self.may_page else ()
         return (TensorProto.FLOAT, *halves)

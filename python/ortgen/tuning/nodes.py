@@ -26,6 +26,14 @@ def attributes(node: NodeProto, **defaults: Any) -> dict[str, Any]:
     return defaults | found
 
 
+def options(node: NodeProto) -> dict[str, Any]:
+    """All the node's attributes, as values that can be hashed."""
+    found = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+    if None in found.values():
+        raise Unsupported(f"{describe(node)} has an attribute of an unknown kind")
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in found.items()}
+
+
 def inputs(node: NodeProto, count: int) -> list[str]:
     """The first `count` inputs, with "" for absent ones. Any more are refused."""
     if any(node.input[count:]):

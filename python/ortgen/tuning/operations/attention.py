@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ortgen.graph.graph import KEEPS_VALUES, Constant
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import NodeProto, TensorProto
+from ortgen.graph.onnx_messages import NodeProto
 from ortgen.graph.rotary import TableChoice, table_choice
 from ortgen.tuning.nodes import Unsupported, attributes, describe, find_constant, inputs, integers
 from ortgen.tuning.operations.base import ConstantRow, Operation, Spelling, Translation
@@ -195,16 +195,14 @@ def _rotary_tables(found: Translation, cos: str, sin: str) -> tuple[RotaryTable,
     sines = table_choice(file.graph, sin)
     if sines is None or sines.node is not cosines.node or not _is_mask_width(file, cosines.length, mask):
         raise Unsupported(f"{describe(cosines.node)} does not choose rotary tables by length")
-    limit = integers(file, cosines.limit)
-    if len(limit) != 1 or limit[0] < 1 or not (_is_between_two(cosines) and _is_between_two(sines)):
+    limit, types = integers(file, cosines.limit), found.interface.float_types
+    if len(limit) != 1 or limit[0] < 1 or not (_is_between_two(cosines, types) and _is_between_two(sines, types)):
         raise Unsupported(f"{describe(cosines.node)} does not choose between two pairs of tables")
     return table(cosines.short[0], sines.short[0]), table(cosines.long[0], sines.long[0], limit[0])
 
 
-def _is_between_two(choice: TableChoice) -> bool:
-    usable = (
-        table.proto.data_type == TensorProto.FLOAT and not table.replaceable for table in choice.short + choice.long
-    )
+def _is_between_two(choice: TableChoice, types: tuple[int, ...]) -> bool:
+    usable = (table.proto.data_type in types and not table.replaceable for table in choice.short + choice.long)
     return len(choice.short) == len(choice.long) == 1 and all(usable)
 
 

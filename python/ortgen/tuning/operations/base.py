@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from ortgen.graph.graph import Constant
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
+from ortgen.graph.precision import precision_of
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, constant
 
@@ -74,6 +76,10 @@ class Translation:
         # TOKENS, or the Input that a value descends from. Values with the same rows differ only in their last axis.
         self.rows: dict[str, str] = {}
         self.head_sizes: dict[str, int] = {}  # Of the values whose tensors are reshaped to one head a row.
+
+    @cached_property
+    def is_mostly_4_bits(self) -> bool:
+        return precision_of(self.file.model) == "int4"
 
     def define(self, name: str, operation: Operation, rows: str = TOKENS) -> str:
         """Add an operation. It has the rows of what it reads, and `rows` if it reads nothing."""

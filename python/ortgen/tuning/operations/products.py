@@ -65,7 +65,7 @@ def read_product(found: Translation, node: NodeProto) -> None:
 
 def read_embedding(found: Translation, node: NodeProto) -> None:
     """An untied table stays with ONNX Runtime, which maps the file and touches only the rows that it needs."""
-    table = _table(found, node)
+    table = embedding_table(found, node)
     tied = node.input[1] == found.interface.input_ids and table == _head(found)
     found.define(node.output[0], TiedEmbedding(table.inputs, (), table) if tied else Input(table.inputs, ()))
 
@@ -82,8 +82,8 @@ def _projection(found: Translation, node: NodeProto) -> Projection:
     if bits not in (4, 8) or group_size < 32 or group_size % 32 or group_index or min(form["K"], form["N"]) < 1:
         raise Unsupported(f"{describe(node)} is not 4 or 8 bits in quantisation blocks of 32 or more")
     # The kernels round activations to int8, which level 4 allows. Beside 4-bit weights that error is negligible, so
-    # there an unset level is taken as permission.
-    if form["accuracy_level"] != 4 and (form["accuracy_level"], bits) != (0, 4):
+    # there an unset level is taken as permission, also for the few matrices that such a model keeps at 8 bits.
+    if form["accuracy_level"] != 4 and (form["accuracy_level"] or not (bits == 4 or found.is_mostly_4_bits)):
         raise Unsupported(f"{describe(node)} asks for float activations")
     factors, weights = found.floats(scales), constant(found.file, values, TensorProto.UINT8)
     offsets = constant(found.file, zero_points, TensorProto.UINT8) if zero_points else None
@@ -95,16 +95,19 @@ def _float_matrix(found: Translation, name: str, *, transposed: bool = False) ->
     """The constant called `name`, which may come through a Transpose."""
     if (node := found.file.graph.producer(name, "Transpose")) and attributes(node, perm=[1, 0])["perm"] == [1, 0]:
         name, transposed = node.input[0], not transposed
-    values = found.floats(name)
+    return float_matrix(found.floats(name), transposed=transposed)
+
+
+def float_matrix(values: Constant, *, transposed: bool) -> Matrix:
     dims = values.proto.dims
     if len(dims) != 2 or min(dims) < 1:
-        raise Unsupported(f"{name!r} is not a matrix")
+        raise Unsupported(f"{values.proto.name!r} is not a matrix")
     kind = values.proto.data_type
     bits = 32 if kind == TensorProto.FLOAT else 16
     return Matrix(dims[transposed], dims[not transposed], values, transposed, bits, bfloat=kind == TensorProto.BFLOAT16)
 
 
-def _table(found: Translation, node: NodeProto) -> Matrix:
+def embedding_table(found: Translation, node: NodeProto) -> Matrix:
     """An embedding table, as the matrix that would compute logits from it."""
     if node.op_type == "Gather":
         if attributes(node, axis=0)["axis"] != 0:

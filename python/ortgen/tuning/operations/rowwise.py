@@ -129,7 +129,7 @@ def _read_reshape(found: Translation, node: NodeProto) -> None:
 
 def _read_copy(found: Translation, node: NodeProto) -> None:
     if attributes(node, to=TensorProto.FLOAT, saturate=1)["to"] not in found.interface.float_types:
-        raise Unsupported(f"{describe(node)} leaves float32")
+        raise Unsupported(f"{describe(node)} leaves floating point")
     source = found.value(node.input[0])
     found.define(node.output[0], Copy(found.width(source), (source,)))
 

@@ -1,0 +1,188 @@
+"""Tracing a whole decoder: feeding it probes as the paged decoder would, and checking its logits and its cache."""
+
+import math
+from dataclasses import is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ortgen.graph.graph import Constant
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import TensorProto, numpy_type
+from ortgen.tuning.interface import Interface
+from ortgen.tuning.nodes import Unsupported
+from ortgen.tuning.operations.attention import Attention
+from ortgen.tuning.operations.base import Operations, needed_for
+from ortgen.tuning.operations.products import Linear, TiedEmbedding
+from ortgen.tuning.operations.rowwise import Copy
+from ortgen.tuning.tracing.arrays import Array, blank
+from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Probe, samples
+from ortgen.tuning.tracing.heads import cache_input, identify_heads
+from ortgen.tuning.tracing.rowwise import whole_rows
+from ortgen.tuning.tracing.trace import Ids, Trace, View
+from ortgen.tuning.tracing.walk import term, walk
+
+_USE_CACHE = "use_cache_branch"
+_SHORTEST_CONTEXT = 16
+_LONGEST_CONTEXT = 1 << 21
+
+
+def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
+    """The operations from tokens to logits, or Unsupported. Nodes that look up embeddings are added to `file`."""
+    length = min(interface.context_length, file.facts.positions or interface.context_length)
+    if not _SHORTEST_CONTEXT <= length <= _LONGEST_CONTEXT:
+        raise Unsupported(f"its masks cannot be checked for a context of {length} tokens")
+    if interface.logits not in file.facts.outputs:
+        raise Unsupported(f"the graph does not end in {interface.vocab_size} logits a token")
+    if extra := [value.name for value in file.graph.proto.input if value.name not in file.facts.inputs]:
+        raise Unsupported(f"the graph has an extra input or output, {extra[0]!r}")
+    interface, ids = replace(interface, context_length=length), file.facts.inputs.get(interface.input_ids, ())
+    if len(ids) not in (2, 3) or any(size != 1 for size in ids[:-1] if size) or ids[-1]:
+        raise Unsupported(f"{interface.input_ids!r} does not take any number of tokens")
+    batch = 1 if any(ids) or len(ids) == 3 else 2
+
+    first = [Probe(batch, 7), Probe(1, 1), Probe(1, length)]
+    later = [Probe(batch, 7, 4), Probe(1, 1, 2), Probe(1, 3), Probe(1, 3, length // 2), Probe(1, 2, length - 2)]
+    try:
+        with np.errstate(all="ignore"):
+            if _USE_CACHE not in file.facts.inputs:
+                trace, operations = _trace(file, interface, later if interface.caches else first)
+            else:
+                # The branch that has a cache may have been exported for one token at a time.
+                trace, operations = _trace(file, interface, [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)])
+                if not _same_model(trace, operations, *_trace(file, interface, first)):
+                    raise Unsupported("the two branches of its merged graph differ")
+    except EVALUATION_ERRORS as error:
+        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+    return _with_embeddings(file, trace, operations)
+
+
+def _trace(file: GraphFile, interface: Interface, probes: list[Probe]) -> tuple[Trace, Operations]:
+    trace = Trace.start(file, interface, probes)
+    _feed(trace)
+    walk(trace, file.graph)
+    logits, presents = term(trace, interface.logits), set(interface.caches.values())
+    for name, shape in file.facts.outputs.items():
+        # An output of rank 4 or more is a cache, even in a graph that cannot take it back.
+        if name != interface.logits and name not in presents and len(shape) < 4:
+            raise Unsupported(f"the graph has an extra input or output, {name!r}")
+    try:
+        value = whole_rows(trace, logits).value if isinstance(logits, View) else ""
+    except Unsupported:
+        value = ""
+    if not value or trace.found.width(value) != interface.vocab_size or not trace.cached:
+        raise Unsupported(f"the graph does not end in {interface.vocab_size} logits a token")
+    trace.found.define(interface.logits, Copy(interface.vocab_size, (value,)))
+    operations = needed_for(trace.found.operations, [interface.logits])
+    if 2 * sum(isinstance(item, Attention) for item in operations.values()) != len(trace.cached):
+        raise Unsupported("an attention has no effect on the logits")
+    _check_cache(trace)
+    return trace, operations
+
+
+def _feed(trace: Trace) -> None:
+    names, file, pool = trace.found.interface, trace.found.file, trace.pool
+    for value in file.graph.proto.input:
+        name, shape = value.name, file.facts.inputs[value.name]
+        if name == names.input_ids:
+            trace.terms[name] = Ids(pool.given("ids", partial(_ids, len(shape)), sampled=True))
+        elif name in names.caches and len(shape) == 4:
+            trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
+        elif _fed(names, name, trace.probe, len(shape)) is not None:
+            dtype = numpy_type(value.type.tensor_type.elem_type)
+            trace.terms[name] = pool.given(name, partial(_typed, names, name, len(shape), dtype))
+        else:
+            raise Unsupported(f"the graph has an extra input or output, {name!r}")
+
+
+def _ids(rank: int, probe: Probe) -> Array:
+    shape = (1, probe.batch, probe.new)[-rank:]
+    return samples(probe, 1).reshape(shape) if probe.is_sampled else blank(shape)
+
+
+def _typed(names: Interface, name: str, rank: int, dtype: np.dtype[Any], probe: Probe) -> Array:
+    return np.asarray(_fed(names, name, probe, rank), dtype)
+
+
+def _fed(names: Interface, name: str, probe: Probe, rank: int) -> Array | None:
+    """What cpp/model/graph_inputs.cc feeds, when every token needs logits."""
+    positions = np.arange(probe.past, probe.total)
+    if name == names.attention_mask:
+        return np.ones((probe.batch, probe.total))
+    if name == names.position_ids and rank == 2:
+        return np.tile(positions, (probe.batch, 1))
+    if name == "cache_position":
+        return positions
+    if name in (_USE_CACHE, "logits_to_keep", "num_logits_to_keep"):
+        return np.full([1] * rank, probe.past > 0 if name == _USE_CACHE else probe.new)
+    return None
+
+
+def _check_cache(trace: Trace) -> None:
+    """Each attention must give back just the keys and values that it used, for its own inputs of the next run."""
+    caches = trace.found.interface.caches
+    if caches and len(caches) != len(trace.cached):
+        raise Unsupported("its layers do not each have a cache of their own")
+    for (past, present), used in zip(caches.items(), trace.cached, strict=False):
+        given = term(trace, present)
+        try:
+            heads = identify_heads(trace, given, cached=True) if isinstance(given, View) else None
+        except Unsupported:
+            heads = None
+        expected_pasts = (past,) if trace.probe.past else (past, "")
+        if heads != replace(used, scale=1) or used.past not in expected_pasts:
+            raise Unsupported(f"{present!r} is not {past!r} followed by what attention used")
+
+
+def _same_model(first: Trace, operations: Operations, second: Trace, others: Operations) -> bool:
+    folder = first.found.file.path.parent
+
+    def same(left: Any, right: Any) -> bool:
+        if left is right or type(left) is not type(right):
+            return left is right
+        if isinstance(left, Constant):
+            return bool(np.array_equal(left.read(folder), right.read(folder)))
+        if isinstance(left, float):
+            return math.isclose(left, right, rel_tol=1e-6)
+        if isinstance(left, tuple | list):
+            return len(left) == len(right) and all(map(same, left, right))
+        return same([*vars(left).values()], [*vars(right).values()]) if is_dataclass(left) else bool(left == right)
+
+    def numbered(trace: Trace, items: Operations) -> list[Any]:
+        numbers = {name: str(number) for number, name in enumerate(items)}
+        lookups = [trace.lookups[name] for name in items if name in trace.lookups]
+        tables = [(*lookup.constants.values(), lookup.table, lookup.nodes[0].input[1]) for lookup in lookups]
+        return [*tables, *(replace(item, reads=tuple(numbers[read] for read in item.reads)) for item in items.values())]
+
+    return same(numbered(first, operations), numbered(second, others))
+
+
+def _with_embeddings(file: GraphFile, trace: Trace, operations: Operations) -> Operations:
+    """A table that the head has too is read from there. ONNX Runtime looks up the others."""
+    head = next((item.main.matrix for item in reversed(operations.values()) if isinstance(item, Linear)), None)
+    graph, names = file.graph, {constant: name for name, constant in file.graph.constants.items()}
+    for value, lookup in trace.lookups.items():
+        if value not in operations:
+            continue
+        if lookup.table and lookup.table == head:
+            operations[value] = TiedEmbedding(head.inputs, (), head)
+            continue
+        for node in lookup.nodes:
+            node.input[:] = [
+                names.get(lookup.constants[read], read) if read in lookup.constants else read for read in node.input
+            ]
+        for name, constant in lookup.constants.items():
+            if constant not in names:
+                graph.proto.initializer.append(_tensor(name, constant))
+        graph.splice({value: lookup.nodes})
+    return operations
+
+
+def _tensor(name: str, constant: Constant) -> TensorProto:
+    tensor = TensorProto()
+    tensor.CopyFrom(constant.proto)
+    tensor.name = name
+    if isinstance(constant, Computed):
+        tensor.raw_data = constant.compute().tobytes()
+    return tensor

@@ -1,0 +1,147 @@
+"""Tracing the operators that hold a whole attention or a whole rotation, by spelling out what they compute."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ortgen.graph.onnx_messages import NodeProto, TensorProto
+from ortgen.tuning.nodes import Unsupported, attributes
+from ortgen.tuning.tracing.attention import Scores, attend
+from ortgen.tuning.tracing.expressions import Expr
+from ortgen.tuning.tracing.masks import HIDDEN, causal_bias
+from ortgen.tuning.tracing.rowwise import combine, concatenated, settle
+from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds
+
+_VIEW, _EXPR = View | None, Expr | None
+_SWAP_HEADS = (0, 2, 1, 3)
+
+
+def _split_heads(trace: Trace, view: View, heads: int) -> View:
+    """[batch, heads, tokens, head size], from that or from [batch, tokens, width]."""
+    view = settle(trace, view) if view.curved else view
+    if len(trace.shape(view.expr)) == 4:
+        return view
+    return trace.move(trace.move(view, "Reshape", [0, 0, heads, -1]), "Transpose", perm=_SWAP_HEADS)
+
+
+def _join_heads(trace: Trace, view: View) -> View:
+    return trace.move(trace.move(view, "Transpose", perm=_SWAP_HEADS), "Reshape", [0, 0, -1])
+
+
+def _rotated(trace: Trace, heads: View, cos: Expr, sin: Expr, positions: Expr | None, interleaved: int) -> View:
+    """`cos` and `sin` are tables for `positions`, or else [batch, tokens, pairs]."""
+    if interleaved not in (0, 1):
+        raise Unsupported("is not a plain rotation")
+    rows = [trace.pool.apply("Gather", table, positions) if positions else table for table in (cos, sin)]
+    factors = [trace.pool.apply("Unsqueeze", item, axes=1) for item in rows]
+    rotated = trace.move(heads, "rotary embedding", *factors, interleaved=interleaved)
+    return replace(rotated, operands=(*heads.operands, *factors))
+
+
+def _rotation(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
+    if not of_kinds(inputs, View, Expr, Expr, _EXPR):
+        return None
+    form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
+    view, *others = [*inputs, None][:4]
+    cos, sin, positions = [*others[1:], others[0]] if node.domain == "com.microsoft" else others
+    shape, rotated = trace.shape(view.expr), 2 * trace.shape(cos)[-1]
+    heads = _split_heads(trace, view, form["num_heads"] or shape[-1] // rotated)
+    size = form["rotary_embedding_dim"] or trace.shape(heads.expr)[-1]
+    if form["scale"] != 1 or form["is_packed_batching"] or size != rotated:
+        raise Unsupported("is not a plain rotation")
+    result = _rotated(trace, heads, cos, sin, positions, form["interleaved"])
+    return result if len(shape) == 4 else _join_heads(trace, result)
+
+
+def _attention(
+    trace: Trace, heads: list[View], pasts: list[Any], biases: list[Any], form: dict[str, Any], window: int = 0
+) -> list[View]:
+    """From queries and new keys and values: the result, and all the keys and values, each with its heads first."""
+    pool, (queries, *news) = trace.pool, heads
+    keys, values = (concatenated(trace, [past, new], 2) if past else new for past, new in zip(pasts, news, strict=True))
+    bias = pool.array(np.float32(0))
+    for item in filter(None, biases):
+        bias = pool.apply("Add", bias, pool.apply("Cast", item, to=TensorProto.FLOAT))
+    scale, softcap = form["scale"] or trace.shape(queries.expr)[-1] ** -0.5, form.get("softcap", 0)
+    if softcap < 0:
+        raise Unsupported("has a softcap that is out of range")
+    scores = Scores(queries.expr, queries, keys, pool.array(softcap or scale), bias, softcap and scale / softcap)
+    return [attend(trace, scores, values, queries.expr, window), keys, values]
+
+
+def _hiding(trace: Trace, seen: Expr, hidden: float = -np.inf) -> Expr:
+    return trace.pool.apply("Where", seen, trace.pool.array(np.float32(0)), trace.pool.array(np.float32(hidden)))
+
+
+def _standard(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
+    if node.domain == "com.microsoft" or not of_kinds(inputs, View, View, View, _EXPR, _VIEW, _VIEW):
+        return None
+    sizes = {"q_num_heads": 0, "kv_num_heads": 0, "qk_matmul_output_mode": 0, "softmax_precision": 0}
+    form = attributes(node, is_causal=0, scale=0.0, softcap=0.0, **sizes)
+    mask, *pasts = [*inputs, None, None, None][3:6]
+    counts = [form["q_num_heads"], form["kv_num_heads"], form["kv_num_heads"]]
+    heads = [_split_heads(trace, view, count) for view, count in zip(inputs, counts, strict=False)]
+    if mask and mask.at(trace.probe).dtype == bool:
+        mask = _hiding(trace, mask)
+    causal = form["is_causal"] and causal_bias(trace, after_past=bool(pasts[0]))
+    result, *presents = _attention(trace, heads, pasts, [mask, causal], form)
+    return [result if len(trace.shape(inputs[0].expr)) == 4 else _join_heads(trace, result), *presents]
+
+
+def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
+    if not of_kinds(inputs, View, View, View, _EXPR, _EXPR, _EXPR, _VIEW, _VIEW):
+        return None
+    form = attributes(node, num_heads=0, scale=0.0, unidirectional=0, mask_filter_value=-10000.0)
+    pool, views, (bias, padding, added, *pasts) = trace.pool, inputs[:3], [*inputs, *[None] * 5][3:8]
+    if bias:
+        if any(len(trace.shape(view.expr)) != 3 for view in views):
+            return None
+        widths = pool.array([trace.shape(view.expr)[-1] for view in views])
+        parts = [pool.apply("Split", bias, widths, part=part, parts=3) for part in range(3)]
+        views = [combine(trace, view, part) for view, part in zip(views, parts, strict=True)]
+    if padding:
+        if len(trace.shape(padding)) < 2 or form["mask_filter_value"] > HIDDEN:
+            raise Unsupported("has a padding mask of an unknown form")
+        seen = pool.apply("Greater", padding, pool.array(0))
+        padding = _hiding(trace, pool.apply("Unsqueeze", seen, axes=1))
+    causal = form["unidirectional"] and causal_bias(trace, after_past=bool(pasts[0]))
+    heads = [_split_heads(trace, view, form["num_heads"]) for view in views]
+    result, *presents = _attention(trace, heads, pasts, [padding, added, causal], form)
+    return [_join_heads(trace, result), *presents]
+
+
+def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
+    inputs = inputs[: max(index for index, item in enumerate(inputs) if item) + 1]
+    if not of_kinds(inputs, View, _VIEW, _VIEW, _VIEW, _VIEW, Expr, Expr, _EXPR, _EXPR, _EXPR, _EXPR):
+        raise Unsupported("is not plain causal attention")
+    switches = {"do_rotary": 0, "rotary_interleaved": 0, "smooth_softmax": 0, "local_window_size": -1}
+    form = attributes(node, num_heads=0, kv_num_heads=0, scale=0.0, softcap=0.0, qk_norm_epsilon=0.0, **switches)
+    *views, past_keys, past_values, last, total, cos, sin, positions, added = [*inputs, *[None] * 4][:11]
+    if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or form["do_rotary"] not in (0, 1):
+        raise Unsupported("is not plain causal attention")
+    for probe in trace.pool.probes:
+        if (last.at(probe) != probe.total - 1).any() or (total.at(probe) != probe.total).any():
+            raise Unsupported("is not given the length of each sequence")
+
+    counts = [form["num_heads"], form["kv_num_heads"], form["kv_num_heads"]]
+    if views[1]:
+        heads = [_split_heads(trace, view, count) for view, count in zip(views, counts, strict=True)]
+    else:
+        packed = _split_heads(trace, views[0], sum(counts))
+        heads = [trace.move(packed, "Split", counts, axis=1, part=part, parts=3) for part in range(3)]
+    if form["do_rotary"]:
+        where = positions or trace.positions()
+        heads[:2] = (_rotated(trace, view, cos, sin, where, form["rotary_interleaved"]) for view in heads[:2])
+    window = max(form["local_window_size"], 0)
+    biases = [added, causal_bias(trace, window=window)]
+    result, *presents = _attention(trace, heads, [past_keys, past_values], biases, form, window)
+    return [_join_heads(trace, result), *presents]
+
+
+HANDLERS: dict[str, Handler] = {
+    "Attention": _standard,
+    "GroupQueryAttention": _grouped,
+    "MultiHeadAttention": _multi_head,
+    "RotaryEmbedding": _rotation,
+}

@@ -1,0 +1,78 @@
+"""Finding out which positions a mask lets each token see, by evaluating it from the first token to the last."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ortgen.graph.onnx_messages import TensorProto
+from ortgen.tuning.nodes import Unsupported
+from ortgen.tuning.tracing.arrays import Array, check_size
+from ortgen.tuning.tracing.expressions import Expr, Probe
+from ortgen.tuning.tracing.trace import Trace
+
+HIDDEN = -9900  # Old exports hide a position by adding -10,000, which bfloat16 rounds up a little.
+_SHORTEST_SQUARE = 300
+
+
+@dataclass(frozen=True)
+class Mask:
+    scale: float
+    """Of the scores of the positions that are seen."""
+    window: int
+    """How many positions a token sees, counting its own; 0 for all."""
+
+
+def causal_bias(trace: Trace, *, window: int = 0, after_past: bool = True) -> Expr:
+    """What an operator's own causal mask adds to the scores. One that is not told of the past counts from 0."""
+
+    def compute(probe: Probe) -> Array:
+        seen = _causal(probe, window, probe.past if after_past else 0)
+        return np.where(seen, np.float32(0), np.float32(-np.inf))
+
+    return trace.pool.given(("causal", window, after_past), compute)
+
+
+def _causal(probe: Probe, window: int, first: int) -> Array:
+    check_size((probe.new, probe.total))
+    rows, columns = np.arange(first, first + probe.new)[:, None], np.arange(probe.total)
+    return (columns <= rows) & (columns > rows - window) if window else columns <= rows
+
+
+def identify_mask(trace: Trace, gain: Expr, bias: Expr, window: int = 0) -> Mask:
+    """For a softmax of `gain * scores + bias`. `window` is one that `bias` is known to have."""
+    return trace.once(("mask", gain, bias), lambda: _identify(trace, gain, bias, window))
+
+
+def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
+    probes = list(trace.pool.probes)
+    if not any(probe.past for probe in probes):
+        probes = [probe for probe in probes if probe.is_sampled] + [_square_probe(trace, [gain, bias], known_window)]
+    found: Mask | None = None
+    for probe in sorted(probes, key=lambda probe: -probe.total):
+        added = bias.at(probe).astype(np.float32, copy=False)
+        shape = np.broadcast_shapes(added.shape, gain.at(probe).shape, (probe.new, probe.total))
+        if not ((added == 0) | (added <= HIDDEN)).all():
+            raise Unsupported("has a bias on its attention scores")
+        seen = np.broadcast_to(added == 0, shape)
+        scales = np.broadcast_to(gain.at(probe), shape)[seen]
+        if found is None:
+            count = int(seen[..., -1, :].reshape(-1, probe.total)[0].sum())
+            found = Mask(float(scales.max(initial=0)), 0 if count == probe.total else count)
+        if not (seen == (_causal(probe, found.window, probe.past) if trace.causal else True)).all():
+            raise Unsupported("has a mask that is not causal" if trace.causal else "has a mask that hides tokens")
+        if not (scales == found.scale).all():
+            raise Unsupported("scales its attention scores unevenly")
+    trace.pool.release()
+    assert found is not None
+    return found
+
+
+def _square_probe(trace: Trace, exprs: list[Expr], known_window: int) -> Probe:
+    """With no cache, a probe of the whole context could take gigabytes. This one passes every length in the mask."""
+    context, lengths = trace.found.interface.context_length, [_SHORTEST_SQUARE, known_window]
+    for item in (item for expr in exprs for item in expr.constants()):
+        assert item.constant is not None
+        lengths += item.constant.proto.dims
+        if item.constant.proto.data_type in (TensorProto.INT32, TensorProto.INT64):
+            lengths += map(abs, item.at(trace.probe).ravel().tolist())
+    return Probe(1, min(context, 3 + max([0, _SHORTEST_SQUARE, *(length for length in lengths if length < context)])))
