@@ -1,7 +1,7 @@
 #include "decoders/make_decoder.h"
 
+#include "decoders/conditioned.h"
 #include "decoders/dense/cacheless_decoder.h"
-#include "decoders/dense/conditioned_call.h"
 #include "decoders/dense/dense_decoder.h"
 #include "decoders/device_checks.h"
 #include "decoders/paged/device_backend.h"
@@ -9,6 +9,7 @@
 #include "decoders/paged/paged_decoder.h"
 #include "decoders/position_limit.h"
 #include "decoders/rotary_switch.h"
+#include "model/conditioned_call.h"
 #include "model/model.h"
 #include "ops/tuned_program.h"
 
@@ -18,6 +19,7 @@ namespace {
 std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& graph) {
   const TunedProgram* program = graph.program();
   const size_t vocab_size = model.spec().vocab_size;
+  if (model.spec().conditioning) check_conditioned_graphs(model);
   if (program && program->paged()) {
     return make_paged_decoder(make_host_backend(graph.session(), *program, model.spec()), vocab_size);
   }
@@ -26,7 +28,6 @@ std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& gra
     check_paged_device(*decoder, model);
     return decoder;
   }
-  if (model.spec().conditioning) check_conditioned_graphs(model);
   DecoderContract contract(model);
   if (contract.cache.empty()) return make_cacheless_decoder(graph.session(), std::move(contract));
   return make_dense_decoder(model, std::move(contract));
@@ -38,6 +39,9 @@ std::unique_ptr<Decoder> make_decoder(const Model& model) {
   const Graph* graph = model.find_graph(kDecoderGraph);
   if (!graph) return nullptr;
   std::unique_ptr<Decoder> decoder = make_plain_decoder(model, *graph);
+  if (graph->program() && !graph->program()->cache().cross_layers.empty()) {
+    decoder = with_cross_pages(std::move(decoder), model);
+  }
   const GraphTraits& traits = graph->traits();
   if (traits.rotary_switch_length > 0) {
     decoder = with_rotary_switch(std::move(decoder), traits.rotary_switch_length, model.spec().vocab_size);

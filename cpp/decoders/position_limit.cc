@@ -1,21 +1,15 @@
 #include "decoders/position_limit.h"
 
+#include "decoders/wrapping_decoder.h"
 #include "runtime/errors.h"
 
 namespace ortgen {
 namespace {
 
-class LimitedDecoder final : public Decoder {
+class LimitedDecoder final : public WrappingDecoder {
  public:
   LimitedDecoder(std::unique_ptr<Decoder> inner, PositionLimit limit)
-      : inner_(std::move(inner)), limit_(std::move(limit)) {}
-
-  std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
-    return inner_->create_sequence(std::move(conditioning));
-  }
-  CacheCosts cache_costs() const override { return inner_->cache_costs(); }
-  void expect_tokens(size_t tokens) override { inner_->expect_tokens(tokens); }
-  size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
+      : WrappingDecoder(std::move(inner)), limit_(std::move(limit)) {}
 
   Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     for (const Feed& feed : feeds) {
@@ -26,7 +20,6 @@ class LimitedDecoder final : public Decoder {
   }
 
  private:
-  const std::unique_ptr<Decoder> inner_;
   const PositionLimit limit_;
 };
 

@@ -95,16 +95,21 @@ LayerCache cache_for(const OperationSpec& spec, size_t kv_heads, size_t head_siz
 
 }  // namespace
 
+size_t attention_head_size(size_t width, size_t heads) {
+  expect_width("num_heads", heads);
+  const size_t size = width / heads;
+  if (size == 0 || size > kernels::kMaxHeadSize)
+    throw ModelError("head size must be from 1 to ", kernels::kMaxHeadSize, ", not ", size);
+  expect_size("columns in attention's output", width, heads * size);
+  return size;
+}
+
 Operation build_attention(const OperationSpec& spec) {
   const nlohmann::json& fields = spec.fields;
   const size_t heads = fields.at("heads"), kv_heads = fields.at("kv_heads");
-  expect_width("num_heads", heads);
+  const size_t size = attention_head_size(spec.width, heads);
   expect_width("kv_num_heads", kv_heads);
   if (heads % kv_heads) throw ModelError(heads, " heads cannot share ", kv_heads, " KV heads");
-  const size_t size = spec.width / heads;
-  if (size == 0 || size > kernels::kMaxHeadSize)
-    throw ModelError("head size must be from 1 to ", kernels::kMaxHeadSize, ", not ", size);
-  expect_size("columns in attention's output", spec.width, heads * size);
 
   Attention op{{.cache = cache_for(spec, kv_heads, size),
                 .heads = heads,

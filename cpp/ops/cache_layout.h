@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -24,9 +25,16 @@ struct LayerCache {
   size_t page_offset(size_t head) const { return offset + head * format.bytes(); }
 };
 
+// A layer of cross-attention. Its pages are a conditioning's, filled once from the two tensors that it names.
+struct CrossLayer {
+  std::string keys, values;
+  LayerCache cache;  // It is in no group.
+};
+
 struct CacheLayout {
   std::vector<CacheGroup> groups;
   std::vector<LayerCache> layers;
+  std::vector<CrossLayer> cross_layers;
   size_t state_bytes = 0;
 
   // No operation that reads the layer may see further back than `window`.

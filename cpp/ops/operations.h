@@ -38,6 +38,7 @@ struct OperationKind {
 
 BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_linear, build_norm,
     build_selection, build_tied_embedding;
+BuildOperation build_cross_attention, build_first_rows;
 BuildOperation build_experts, build_gated_add;
 
 inline constexpr OperationKind kOperationKinds[] = {
@@ -46,7 +47,9 @@ inline constexpr OperationKind kOperationKinds[] = {
     {"Attention", build_attention, OperationKind::kPlanned},
     {"Columns", build_columns},
     {"Copy", build_columns},
+    {"CrossAttention", build_cross_attention, OperationKind::kPlanned},
     {"Experts", build_experts},
+    {"FirstRows", build_first_rows, OperationKind::kSelected},
     {"GatedAdd", build_gated_add},
     {"Linear", build_linear},
     {"Norm", build_norm},
@@ -56,6 +59,9 @@ inline constexpr OperationKind kOperationKinds[] = {
 
 // `fields` are those of a Norm, for rows of `width`.
 kernels::NormArgs load_norm(const nlohmann::json& fields, size_t width, WeightLoader& weights);
+
+// Of any kind of attention whose output has `width` columns.
+size_t attention_head_size(size_t width, size_t heads);
 
 // "" names none.
 kernels::Activation activation_named(const std::string& name);

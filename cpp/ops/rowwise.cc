@@ -79,6 +79,16 @@ Operation build_columns(const OperationSpec& spec) {
       [=](Frame& frame, size_t row, float* output) { std::copy_n(frame.row(input, row) + first, width, output); });
 }
 
+// Keeps the first row of each segment, from which a classifier works.
+Operation build_first_rows(const OperationSpec& spec) {
+  return [input = operand(spec, 0)](Frame& frame, const Value& output) {
+    expect_size("selected rows", frame.rows(output), frame.plan->segments().size());
+    float* next = frame.row(output);
+    for (const BatchPlan::Segment& segment : frame.plan->segments())
+      next = std::copy_n(frame.row(input, segment.first_row), input.width, next);
+  };
+}
+
 // Keeps the rows that need logits.
 Operation build_selection(const OperationSpec& spec) {
   return [input = operand(spec, 0)](Frame& frame, const Value& output) {

@@ -1,7 +1,6 @@
 // Everything behind the ortgen nodes of one rewritten graph: packed weights, regions, threads.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -23,7 +22,10 @@ class Operators;
 //
 // Its nodes are in the domain "ortgen", and name a region by the attribute `region`:
 //   PagedRegion(inputs...) -> [1, rows, width], in a graph that is run with a batch plan, on the program's own threads;
-//   Region([..., width]...) -> [..., width], among ONNX Runtime's nodes and on its threads.
+//   Region([..., width]...) -> [..., width], among ONNX Runtime's nodes and on its threads;
+//   EncoderRegion(mask, [segments, rows, width]...) -> [segments, rows, width], likewise, for attention that has no
+//     cache. The rows that the mask marks as padding are not computed, and become zeros; an empty mask marks none.
+//     If it keeps one row of each segment, it gives [segments, width].
 class TunedProgram {
  public:
   // `description` is a JSON list of regions: see region_builder.h. The kernels are those that ORTGEN_ISA names, else
@@ -34,9 +36,7 @@ class TunedProgram {
   const kernels::Kernels& kernels() const { return kernels_; }
   const std::vector<Region>& regions() const { return regions_; }
   const CacheLayout& cache() const { return cache_; }
-  // Whether the graph is ours whole, so that its session is run through `run`.
-  bool planned() const { return std::ranges::any_of(regions_, &Region::needs_plan); }
-  // Whether it also remembers earlier tokens, so that the graph needs the paged decoder.
+  // Whether the graph remembers earlier tokens, so that the paged decoder runs its session, through `run`.
   bool paged() const { return !cache_.layers.empty() || cache_.state_bytes > 0; }
 
   void register_operators(Ort::SessionOptions& options, int threads);

@@ -4,10 +4,10 @@
 #include <map>
 #include <optional>
 
-#include "decoders/dense/conditioned_call.h"
 #include "decoders/dense/dense_cache.h"
 #include "decoders/dense/graph_capture.h"
 #include "decoders/device_checks.h"
+#include "model/conditioned_call.h"
 #include "model/graph_call.h"
 #include "model/model.h"
 #include "model/run_context.h"

@@ -25,10 +25,16 @@ class ConditionedCall {
   // Takes the derived tensors out of what the call's run returned, and leaves them with the conditioning.
   void keep_derived(std::vector<Ort::Value>& outputs) const;
 
+  // For a paged decoder, whose prefill graph takes no tokens: runs the other graphs, and leaves nothing with the
+  // conditioning.
+  static Conditioning::Tensors derive_all(const Conditioning& conditioning, RunContext& context);
+
  private:
   ConditionedCall(GraphCall& call, const GraphContract& contract, const Conditioning& conditioning,
                   std::shared_ptr<const Conditioning::Tensors> derived);
-  static Conditioning::Tensors encode(const Conditioning& conditioning, RunContext& context);
+  // `given`, and what the graph of this name makes of them, if the model has it.
+  static Conditioning::Tensors derive(const char* graph, const Conditioning& conditioning, Conditioning::Tensors given,
+                                      RunContext& context);
   Conditioning::Tensors take_derived(std::vector<Ort::Value>& outputs) const;
 
   const Conditioning& conditioning_;

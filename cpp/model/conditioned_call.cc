@@ -1,9 +1,10 @@
-#include "decoders/dense/conditioned_call.h"
+#include "model/conditioned_call.h"
 
 #include <set>
 
 #include "model/graph_inputs.h"
 #include "model/model.h"
+#include "ops/tuned_program.h"
 #include "runtime/errors.h"
 
 namespace ortgen {
@@ -24,6 +25,8 @@ void check_conditioned_graphs(const Model& model) {
   const auto expect = [](bool holds, const auto&... lack) {
     if (!holds) throw ModelError("this model's graphs do not fit its config: ", lack...);
   };
+  const TunedProgram* program = model.main_graph().program();
+  const bool paged = program && program->paged();
   std::set<std::string> made;
   bool is_first = true;
   for (const std::string name : {kEncoderGraph, kPrefillGraph, kDecoderGraph}) {
@@ -36,7 +39,7 @@ void check_conditioned_graphs(const Model& model) {
     }
     expect(!std::exchange(is_first, false) || contract.features, "no graph takes the ", spec.conditioning->kind,
            " features");
-    if (name != kEncoderGraph) {
+    if (name != kEncoderGraph && !paged) {
       const bool caches = spec.layers > 0 && graph->session().find_output(layer_name(spec.names.present_key, 0));
       expect(contract.input_ids && contract.logits && caches, "the ", name,
              " graph lacks token ids, logits or a cache");
@@ -48,12 +51,17 @@ void check_conditioned_graphs(const Model& model) {
       expect((contract.use_cache_branch ? made : earlier).contains(input.name), "no graph makes '", input.name, "'");
     }
   }
+  if (!paged) return;
+  for (const CrossLayer& layer : program->cache().cross_layers) {
+    for (const std::string& name : {layer.keys, layer.values})
+      expect(made.contains(name), "no graph makes '", name, "'");
+  }
 }
 
 ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract, const Conditioning& conditioning,
                                  RunContext& context)
     : ConditionedCall(call, contract, conditioning,
-                      conditioning.derived([&] { return encode(conditioning, context); })) {}
+                      conditioning.derived([&] { return derive(kEncoderGraph, conditioning, {}, context); })) {}
 
 ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract, const Conditioning& conditioning,
                                  std::shared_ptr<const Conditioning::Tensors> derived)
@@ -78,14 +86,20 @@ ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract,
   }
 }
 
-Conditioning::Tensors ConditionedCall::encode(const Conditioning& conditioning, RunContext& context) {
-  const Graph* encoder = conditioning.model().find_graph(kEncoderGraph);
-  if (!encoder) return {};
-  const GraphContract contract(encoder->session(), conditioning.model().spec());
-  GraphCall call(encoder->session(), context);
-  const ConditionedCall conditioned(call, contract, conditioning, std::make_shared<Conditioning::Tensors>());
+Conditioning::Tensors ConditionedCall::derive(const char* graph, const Conditioning& conditioning,
+                                              Conditioning::Tensors given, RunContext& context) {
+  const Graph* found = conditioning.model().find_graph(graph);
+  if (!found) return given;
+  const GraphContract contract(found->session(), conditioning.model().spec());
+  GraphCall call(found->session(), context);
+  const ConditionedCall conditioned(call, contract, conditioning, std::make_shared<Conditioning::Tensors>(given));
   std::vector<Ort::Value> outputs = call.run();
-  return conditioned.take_derived(outputs);
+  given.merge(conditioned.take_derived(outputs));
+  return given;
+}
+
+Conditioning::Tensors ConditionedCall::derive_all(const Conditioning& conditioning, RunContext& context) {
+  return derive(kPrefillGraph, conditioning, derive(kEncoderGraph, conditioning, {}, context), context);
 }
 
 Conditioning::Tensors ConditionedCall::take_derived(std::vector<Ort::Value>& outputs) const {
