@@ -1,5 +1,6 @@
-"""The chat page in headless Chromium, against a real server."""
+"""The chat page in headless Chromium, against a real server. Screenshots are left in pytest's temporary folder."""
 
+import json
 import re
 import shutil
 
@@ -9,53 +10,244 @@ from playwright.sync_api import expect, sync_playwright
 from support.server import make_served_model, serve, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+CODE = f"def shout(text):\n    return text.upper() + '{MARKUP}'  # and a comment that is wider than a phone"
+ANSWER = f"Call `shout`, like **this**:\n\n```python\n{CODE}\n```\n\nThat is 2 * 3 * 4."
+URL = "https://example.org/" + "a" * 80
+KEY = "ключ’х"  # noqa: RUF001 (Its last byte is white space in Latin-1.)
 QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+CANCELLED = 'generations_total{outcome="cancelled"}'
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "this test needs Chromium on the PATH"
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-        expect.set_options(timeout=60_000)
-        yield browser.new_page()
+        expect.set_options(timeout=30_000)
+        yield browser
 
 
-def test_a_conversation(page, tmp_path):
-    requests, crashes, forced = [], [], {}
-    page.on("request", lambda request: requests.append(request))
-    page.on("pageerror", lambda error: crashes.append(error))
-    # The model is random, so the server is told what to make it say.
-    page.route("**/chat/completions", lambda route: route.continue_(post_data=route.request.post_data_json | forced))
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve(make_served_model(tmp_path_factory.mktemp("open"))) as endpoint:
+        yield endpoint
 
-    def say(text, **options):
-        forced.clear()
-        forced.update(options)
-        page.get_by_label("Message").fill(text)
-        page.get_by_label("Message").press("Enter")
 
-    with serve(make_served_model(tmp_path), key="secret") as server:
-        page.goto(server.url)
-        page.get_by_label("API key").fill("secret")
-        page.get_by_role("button", name="Use key").click()
-        expect(page.locator("#model")).to_have_text(str(tmp_path / "model"))
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    """It needs a key, and its context is short."""
+    with serve(make_served_model(tmp_path_factory.mktemp("locked"), 512), "--api-key", KEY) as endpoint:
+        yield endpoint
 
-        say(MARKUP, regex=MARKUP.replace(".", r"\."))
-        expect(page.locator(".assistant")).to_have_text(MARKUP)
-        expect(page.get_by_role("button", name="Send")).to_be_visible()
-        expect(page.locator("#status")).to_have_text(re.compile(r"\d+ tokens, [\d.]+ tokens/s"))
-        assert page.locator("#log img, #log b").count() == 0
 
-        say("Go on", min_tokens=60_000)
-        expect(page.locator(".assistant").nth(1)).not_to_be_empty()
-        page.get_by_role("button", name="Stop").click()
-        wait_until(lambda: server.metric('generations_total{outcome="cancelled"}') == 1)
-        assert [message["content"] for message in requests[-1].post_data_json["messages"]] == [MARKUP, MARKUP, "Go on"]
+class Chat:
+    """The page. The model is random, so each request is amended with what the server should make it say."""
 
-        say("Refused", n=99)
-        expect(page.get_by_role("alert")).to_contain_text("99")
-        expect(page.get_by_label("Message")).to_have_value("Refused")
-        page.get_by_role("button", name="New chat").click()
-        expect(page.locator("#log")).to_be_empty()
-        assert all(request.url.startswith(server.url) for request in requests)
-    assert not crashes
+    def __init__(self, page):
+        self.page, self.fields, self.sent = page, {}, []
+        self.box, self.alert = page.get_by_label("Message"), page.get_by_role("alert")
+        page.route("**/chat/completions", self._amend)
+
+    def _amend(self, route):
+        self.sent.append([message["content"] for message in route.request.post_data_json["messages"]])
+        if self.fields is not None:  # or else the request hangs, as in a long queue
+            route.continue_(post_data=route.request.post_data_json | self.fields)
+
+    def will_answer(self, text):
+        self.fields = {"lark_grammar": f"start: {json.dumps(text)}"}
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name)
+
+    def type(self, text):
+        """Into whatever has the focus, and then Enter."""
+        self.page.keyboard.insert_text(text)
+        self.page.keyboard.press("Enter")
+
+    def ask(self, question, answer):
+        self.will_answer(answer)
+        self.box.fill("")
+        count = self.page.locator(".assistant[aria-busy=false]").count()
+        self.type(question)
+        expect(self.page.locator(".assistant[aria-busy=false]")).to_have_count(count + 1)
+
+    def tab_to(self, target):
+        for _ in range(12):
+            self.page.keyboard.press("Shift+Tab")
+            if target.evaluate("target => target === document.activeElement"):
+                return
+        pytest.fail("the keyboard cannot reach it")
+
+    def double_click(self, name):
+        box = self.button(name).bounding_box()
+        self.page.mouse.dblclick(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
+
+
+@pytest.fixture
+def chat(browser):
+    urls, crashes = [], []
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        page = context.new_page()
+        page.on("request", lambda request: urls.append(request.url))
+        page.on("pageerror", lambda error: crashes.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and crashes.append(line.text))
+        yield Chat(page)
+        page.unroute_all(behavior="ignoreErrors")
+    assert not crashes and all(url.startswith("http://127.0.0.1:") for url in urls)
+
+
+@pytest.mark.parametrize("width, scheme", [(320, "light"), (390, "dark"), (1280, "light")])
+def test_everything_fits_the_window(chat, locked, tmp_path, width, scheme):
+    page = chat.page
+
+    def check(name):
+        page.screenshot(path=tmp_path / f"{name}-{width}.png")
+        assert page.evaluate("[document.documentElement.scrollWidth, log.scrollWidth]") == [width, width]
+        for control in page.locator("header button, footer :is(button, input, textarea):visible").all():
+            expect(control).to_be_in_viewport(ratio=1)
+
+    page.set_viewport_size({"width": width, "height": 700})
+    page.emulate_media(color_scheme=scheme)
+    page.goto(locked.url)
+    chat.box.fill(URL)
+    page.get_by_label("API key").fill("k" * 51)
+    chat.button("Use key").click()
+    expect(chat.alert).to_have_text("That API key is wrong.")
+    check("key")
+    chat.type(KEY)
+    expect(chat.alert).to_be_hidden()
+    chat.ask(URL, ANSWER)
+    chat.type(URL * 3)
+    expect(chat.alert).to_contain_text("too long")
+    check("chat")
+
+
+def test_by_keyboard_alone(chat, locked):
+    page = chat.page
+    page.goto(locked.url)
+    expect(chat.alert).to_have_text("This server needs an API key.")
+    chat.type("“wrong”")
+    expect(chat.alert).to_have_text("That API key is wrong.")
+    chat.type(KEY)
+    expect(chat.box).to_be_focused()
+
+    chat.will_answer(ANSWER)
+    page.keyboard.type("Two")
+    page.keyboard.press("Shift+Enter")
+    chat.type("lines")
+    expect(page.locator("[aria-busy=false]")).to_contain_text("That is")
+    assert chat.sent == [["Two\nlines"]]
+    chat.tab_to(chat.button("Copy"))
+    page.keyboard.press("Enter")
+    expect(chat.button("Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == CODE
+
+    chat.tab_to(chat.button("New chat"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#log")).to_be_empty()
+    chat.fields = None
+    chat.type("Again")
+    expect(chat.button("Stop")).to_be_enabled()
+    page.keyboard.press("Escape")
+    expect(chat.box).to_have_value("Again")
+
+
+def test_code_is_rendered_and_markup_stays_text(chat, server):
+    page = chat.page
+    page.goto(server.url)
+    chat.ask(MARKUP, MARKUP + ANSWER)
+    assert page.locator(".answer > :not(figure)").all_text_contents() == [
+        *(MARKUP + "Call ", "shout", ", like ", "this", ":", "That is 2 * 3 * 4."),
+    ]
+    assert (page.locator("pre").text_content(), page.locator(".user").text_content()) == (CODE, MARKUP)
+    expect(page.locator("pre")).to_have_css("font-family", re.compile("monospace"))
+    expect(page.locator("#status")).to_have_text(re.compile(r"\d+ tokens, [\d.]+ tokens/s"))
+    assert page.locator("#log img, #log b").count() == 0
+
+
+def test_past_the_context(chat, locked):
+    chat.page.goto(locked.url)
+    expect(chat.alert).to_be_visible()
+    chat.type(KEY)
+    expect(chat.box).to_be_focused()
+    chat.type("x " * 600)
+    expect(chat.alert).to_have_text("This message is too long for the model. Shorten it.")
+    expect(chat.box).to_have_value("x " * 600)
+
+    chat.ask("Hello", "x " * 600)
+    expect(chat.page.locator(".cut")).to_have_text("Cut off: the context is full")
+    expect(chat.alert).to_contain_text("Start a new chat.")
+    chat.type("More")
+    expect(chat.alert).to_contain_text("Shorten your message, or start a new chat.")
+    chat.button("New chat").click()
+    chat.will_answer("Fine")
+    chat.type("")
+    expect(chat.page.locator(".answer")).to_have_text("Fine")
+    assert chat.sent[-1] == ["More"]
+
+
+def test_a_question_without_an_answer_comes_back(chat, server):
+    chat.page.goto(server.url)
+    chat.fields = None
+    chat.type("Question")
+    chat.page.keyboard.type("word")
+    chat.button("Stop").click()
+    expect(chat.box).to_have_value("Question\n\nword")
+    expect(chat.box).to_be_focused()
+    chat.fields = {"n": 99}
+    chat.type("")
+    expect(chat.alert).to_contain_text("99")
+    expect(chat.box).to_have_value("Question\n\nword")
+    expect(chat.page.locator("#log")).to_be_empty()
+
+
+def test_double_clicks_act_once_and_a_stopped_answer_is_marked(chat, server):
+    page, cancelled = chat.page, server.metric(CANCELLED)
+    page.goto(server.url)
+    chat.fields = {"min_tokens": 60_000}
+    chat.box.fill("Go on")
+    chat.double_click("Send")
+    expect(page.locator(".answer")).not_to_be_empty()
+    assert server.metric(CANCELLED) == cancelled
+    chat.box.fill("Next")
+    chat.double_click("Stop")
+    expect(page.locator(".cut")).to_have_text("Stopped")
+    wait_until(lambda: server.metric(CANCELLED) == cancelled + 1)
+    expect(chat.box).to_have_value("Next")
+    assert chat.sent == [["Go on"]]
+
+
+def test_a_selection_outlasts_the_answer(chat, server):
+    page = chat.page
+    page.goto(server.url)
+    chat.fields = {"regex": "Keep this [a-z ]{3000}"}
+    # As soon as there is enough to select, which the test could not be sure to see in time.
+    page.evaluate("""() => new MutationObserver((_, observer) => {
+        const text = document.querySelector(".answer span")?.firstChild;
+        if (!(text?.length > 9)) return;
+        document.activeElement.blur();
+        getSelection().setBaseAndExtent(text, 0, text, 9);
+        window.lengthWhenSelected = text.length;
+        observer.disconnect();
+    }).observe(log, {subtree: true, childList: true, characterData: true})""")
+    chat.type("Hello")
+    expect(page.locator("[aria-busy=false]")).to_be_visible()
+    assert page.evaluate("[String(getSelection()), lengthWhenSelected < 3000]") == ["Keep this", True]
+
+
+def test_a_reload_keeps_the_chat_and_the_draft(chat, server):
+    page = chat.page
+    page.goto(server.url)
+    chat.ask("One", ANSWER)
+    chat.fields = {"regex": "a{50000}"}
+    chat.type("Two")
+    expect(page.locator(".answer").last).to_contain_text("aaa")
+    chat.box.fill("Three")
+    page.reload()
+    expect(page.locator(".cut")).to_have_text(["", "Interrupted"])
+    expect(chat.box).to_have_value("Three")
+    chat.ask("Three", "Yes")
+    assert chat.sent[-1][:3] == ["One", ANSWER, "Two"]
+    chat.button("New chat").click()
+    page.reload()
+    expect(page.locator("#log")).to_be_empty()
