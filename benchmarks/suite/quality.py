@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 import ortgen
 
 
-def log_probabilities(folder: Path, *, tuned: bool) -> NDArray[np.float64]:
+def log_probabilities(model: ortgen.Model) -> NDArray[np.float64]:
     """[1024, vocabulary], on English prose that ships with Python."""
-    model = ortgen.Model(folder, tuned=tuned)
     generator = ortgen.Generator(model, ortgen.GeneratorParams(model))
     generator.append_tokens(ortgen.Tokenizer(model).encode(" ".join(topics["execmodel"].split()))[:1024])
     logits: NDArray[np.float64] = generator.get_output("logits")[0].astype(np.float64)
@@ -20,9 +19,10 @@ def log_probabilities(folder: Path, *, tuned: bool) -> NDArray[np.float64]:
     return logits
 
 
+def divergence(truth: NDArray[np.float64], model: ortgen.Model) -> float:
+    return float((np.exp(truth) * (truth - log_probabilities(model))).sum(axis=1).mean())
+
+
 def divergences(folder: Path, float32_folder: Path) -> dict[str, float]:
-    truth = log_probabilities(float32_folder, tuned=False)
-    return {
-        path: float((np.exp(truth) * (truth - log_probabilities(folder, tuned=path == "tuned"))).sum(axis=1).mean())
-        for path in ("tuned", "stock")
-    }
+    truth = log_probabilities(ortgen.Model(float32_folder, tuned=False))
+    return {path: divergence(truth, ortgen.Model(folder, tuned=path == "tuned")) for path in ("tuned", "stock")}

@@ -9,6 +9,7 @@
 #include "model/conditioning.h"
 #include "model/model.h"
 #include "model/run_context.h"
+#include "ops/shared_threads.h"
 #include "runtime/errors.h"
 
 namespace ortgen::bindings {
@@ -133,6 +134,9 @@ void bind_testing(py::module_& core) {
   module.def(
       "tokens_lost", [](const Model& model) { return dynamic_cast<CoarseDecoder&>(model.decoder()).tokens_lost(); },
       "How many tokens such a model has dropped beyond what it was asked to.");
+  module.def(
+      "seconds_in_shared_jobs", [] { return std::chrono::duration<double>(time_in_shared_jobs()).count(); },
+      "The time since the first call that was spent in work shared between ortgen's threads.");
   module.def(
       "copied_bytes",
       [] {

@@ -32,6 +32,9 @@ namespace {
 
 constexpr auto kTurn = std::chrono::milliseconds(5);
 
+std::atomic<bool> times_jobs = false;
+std::atomic<int64_t> job_nanoseconds = 0;
+
 class PoolRegistry {
  public:
   // Never destroyed: a daemon thread may load a model while the process ends.
@@ -75,6 +78,11 @@ std::shared_ptr<SharedThreads> shared_threads(size_t threads) {
   return PoolRegistry::instance().of_size(std::max<size_t>(threads, 1));
 }
 
+std::chrono::nanoseconds time_in_shared_jobs() {
+  times_jobs = true;
+  return std::chrono::nanoseconds(job_nanoseconds);
+}
+
 ThreadLease::ThreadLease(SharedThreads& shared) : shared_(shared) {}
 
 ThreadLease::~ThreadLease() {
@@ -91,7 +99,10 @@ void ThreadLease::dispatch(const Job& job) {
   if (lane_ && lane_->users() > 1 && std::chrono::steady_clock::now() - since_ > kTurn) end_turn();
   if (!lane_) take_turn();
   if (!lane_->pool) lane_->pool = std::make_unique<ThreadPool>(shared_.threads);
+  if (!times_jobs.load(std::memory_order_relaxed)) return lane_->pool->dispatch(job);
+  const auto start = std::chrono::steady_clock::now();
   lane_->pool->dispatch(job);
+  job_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
 }
 
 void ThreadLease::take_turn() {

@@ -15,6 +15,10 @@ class SharedThreads;
 // Their threads end when the last holder lets go. A forked child starts its own.
 std::shared_ptr<SharedThreads> shared_threads(size_t threads);
 
+// How long callers have spent in jobs that were shared out. The clock starts at the first call, so that only benchmarks
+// pay for it.
+std::chrono::nanoseconds time_in_shared_jobs();
+
 // The use of one of those pools. If all are busy, users take turns of a few milliseconds, in order of arrival. A thread
 // holds one lease at a time.
 class ThreadLease final : public Workers {

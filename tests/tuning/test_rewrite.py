@@ -26,7 +26,7 @@ def assert_matches_stock(folder, reason, *, quantised):
     assert reason in model.info.reason
     found, expected = all_logits(model, TOKENS, 40), PlainOrt(folder).logits(TOKENS)
     if quantised:
-        # Both round activations to int8, and our float16 cache tips some roundings. That noise has no direction.
+        # Both round activations to int8, and our 16-bit cache tips some roundings. That noise has no direction.
         assert mean_kl(expected, found) < 0.0015
         assert (found * expected).sum() / (expected * expected).sum() == pytest.approx(1, abs=0.002)
     else:
