@@ -21,12 +21,16 @@ from suite.cases import CASES, Case
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def tokens_per_second(og: Any, model: Any, case: Case, random: np.random.Generator) -> float:
+def tokens_per_second(
+    og: Any, model: Any, case: Case, random: np.random.Generator, adapter: tuple[Any, str] | None = None
+) -> float:
     params = og.GeneratorParams(model)
     limit = case.prompt + case.steps + 2
     sampling = {"do_sample": True, "top_k": 0, "top_p": 0.9, "temperature": 0.8} if case.sampled else {}
     params.set_search_options(batch_size=case.batch, min_length=limit, max_length=limit, **sampling)
     generator = og.Generator(model, params)
+    if adapter:
+        generator.set_active_adapter(*adapter)
     prompt = random.integers(100, 20_000, (case.batch, case.prompt), np.int32)
 
     started = time.perf_counter()

@@ -11,6 +11,7 @@
 #include "decoders/make_decoder.h"
 #include "model/adapters.h"
 #include "model/conditioning.h"
+#include "ops/low_rank.h"
 #include "ops/tuned_program.h"
 #include "runtime/session.h"
 
@@ -126,8 +127,14 @@ void bind_model(py::module_& module) {
       .def_property_readonly("pass_tokens",
                              [](const Model& model) { return model.decoder().cache_costs().pass_tokens; });
 
-  py::class_<Conditioning, std::shared_ptr<Conditioning>>(module, "Conditioning", "One input of a model's encoder.")
-      .def(py::init(&make_conditioning), "model"_a.none(false), "features"_a);
+  py::class_<Conditioning, std::shared_ptr<Conditioning>>(module, "Conditioning", "An encoder's input, or an adapter.")
+      .def(py::init(&make_conditioning), "model"_a.none(false), "features"_a)
+      .def_static(
+          "of_adapter",
+          [](std::shared_ptr<Model> model, std::shared_ptr<LowRankAdapter> adapter) {
+            return std::make_shared<Conditioning>(std::move(model), std::move(adapter));
+          },
+          "model"_a.none(false), "adapter"_a.none(false));
 
   py::class_<Adapters, std::shared_ptr<Adapters>>(module, "Adapters", py::release_gil_before_calling_cpp_dtor(),
                                                   "The core of `ortgen.Adapters`.")
@@ -136,6 +143,12 @@ void bind_model(py::module_& module) {
           "load",
           [](Adapters& self, const std::filesystem::path& path, const std::string& name) { self.load(path, name); },
           "path"_a, "name"_a, without_gil)
+      .def(
+          "add",
+          [](Adapters& self, std::shared_ptr<Conditioning> adapter, const std::string& name) {
+            self.add(std::move(adapter), name);
+          },
+          "adapter"_a.none(false), "name"_a)
       .def("unload", &Adapters::unload, "name"_a, without_gil);
 }
 

@@ -6,6 +6,7 @@
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
 #include "kernels/isa.h"
+#include "ops/low_rank.h"
 #include "ops/tuned_program.h"
 
 namespace ortgen::bindings {
@@ -30,13 +31,34 @@ std::shared_ptr<TunedProgram> build_program(const std::string& description, cons
       description, [&](size_t reference) { return read_tensor(read, reference); }, threads);
 }
 
+using FloatMatrix = py::array_t<float, py::array::c_style>;
+
+void add_update(LowRankAdapter& adapter, const std::string& product, size_t column, const FloatMatrix& down,
+                const FloatMatrix& up, bool narrow) {
+  const auto factor = [](const FloatMatrix& matrix) {
+    return LowRankAdapter::Factor{matrix.data(), static_cast<size_t>(matrix.shape(0)),
+                                  static_cast<size_t>(matrix.shape(1))};
+  };
+  adapter.add(product, column, factor(down), factor(up), narrow);
+}
+
 }  // namespace
 
 void bind_tuning(py::module_& module) {
+  py::class_<LowRankAdapter, std::shared_ptr<LowRankAdapter>>(module, "LowRankAdapter",
+                                                              "A LoRA adapter's weights, packed for the kernels.")
+      .def(py::init<>())
+      .def("add", &add_update, py::arg("product"), py::arg("column"), py::arg("down"), py::arg("up"),
+           py::arg("narrow"));
+
   py::class_<TunedProgram, std::shared_ptr<TunedProgram>>(module, "TunedProgram",
                                                           "The weights and regions behind a rewritten graph.")
       .def(py::init(&build_program), py::arg("description"), py::arg("read"), py::arg("threads"),
            "`description` is JSON, and `read` gives the array of each tensor that it refers to by number.")
+      .def(
+          "set_default_adapter",
+          [](TunedProgram& program, std::shared_ptr<LowRankAdapter> adapter) { program.set_default_adapter(adapter); },
+          py::arg("adapter"))
       .def_property_readonly("instruction_set",
                              [](const TunedProgram& program) { return std::string(program.kernels().name); })
       .def_property_readonly(

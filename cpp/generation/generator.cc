@@ -116,7 +116,7 @@ HostTensor Generator::output(const std::string& name) { return last_pass("get_ou
 void Generator::activate_adapter(const Adapters& adapters, const std::string& name) {
   if (!context_.activate_adapter(adapters, name)) return;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
-    for (Row* row : rows_of(entry)) row->exchange_cache(nullptr);
+    for (Row* row : rows_of(entry)) row->set_conditioning(conditioning_of(entry));
   }
 }
 
@@ -124,6 +124,10 @@ SpeculativeStats Generator::speculative_stats() const {
   SpeculativeStats stats = stats_;
   for (const Entry& entry : entries_) stats.active_rounds += !entry.finished && entry.continuation.in_round();
   return stats;
+}
+
+SharedConditioning Generator::conditioning_of(size_t entry) const {
+  return conditionings_.empty() ? context_.adapter_conditioning() : conditionings_[entry];
 }
 
 bool Generator::all_finished() const { return std::ranges::all_of(entries_, &Entry::finished); }
@@ -160,7 +164,7 @@ void Generator::extend_rows(const PromptBatch& batch) {
   if (!conditionings_.empty()) check_conditioning_count(model(), conditionings_.size(), batch.rows.size());
   for (size_t i = entries_.size(); i < batch.rows.size(); ++i) {
     entries_.push_back({Continuation(params_, i, stats_)});
-    if (!conditionings_.empty()) entries_[i].continuation.row().set_conditioning(conditionings_[i]);
+    entries_[i].continuation.row().set_conditioning(conditioning_of(i));
   }
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().append(batch.rows[i]);
 }

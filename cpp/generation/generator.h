@@ -61,6 +61,7 @@ class Generator {
   const SearchOptions& options() const { return params_.rules.options; }
   bool keeps_eos() const { return params_.input_ids.has_value(); }
   size_t limit() const { return params_.length_limit(prompt_width_); }
+  SharedConditioning conditioning_of(size_t entry) const;
   bool all_finished() const;
   // An idle row is left out of the passes. `finished` is all_finished(), which is too slow to ask for each row.
   bool is_idle(size_t entry, bool finished) const { return entries_[entry].finished && !finished; }

@@ -40,7 +40,7 @@ std::optional<std::vector<float>> graph_logprobs(const Model& model, std::span<c
 }  // namespace
 
 std::vector<std::vector<float>> score(const Model& model, std::span<const std::vector<int32_t>> rows,
-                                      const InterruptCheck& check_interrupt) {
+                                      const SharedConditioning& conditioning, const InterruptCheck& check_interrupt) {
   for (const auto& tokens : rows) check_text(model, tokens);
   RunContext context(model);
   std::vector<std::vector<float>> scores(rows.size());
@@ -51,7 +51,7 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
       scores[i] = std::move(*from_graph);
       continue;
     }
-    inputs[i] = Row(std::span(rows[i]).first(rows[i].size() - 1));
+    inputs[i] = Row(std::span(rows[i]).first(rows[i].size() - 1), conditioning);
     scores[i].resize(inputs[i].length());
     works.push_back({.row = &inputs[i], .visit = [&, i](size_t position, std::span<const float> logits) {
                        scores[i][position] = logits[rows[i][position + 1]] - log_sum_exp(logits);
@@ -68,12 +68,12 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
 }
 
 std::vector<float> position_logits(const Model& model, std::span<const int32_t> tokens,
-                                   const InterruptCheck& check_interrupt) {
+                                   const SharedConditioning& conditioning, const InterruptCheck& check_interrupt) {
   check_text(model, tokens);
   RunContext context(model);
   std::vector<float> all;
   all.reserve(tokens.size() * model.spec().vocab_size);
-  Row row(tokens);
+  Row row(tokens, conditioning);
   const Work work{.row = &row, .visit = [&](size_t, std::span<const float> logits) {
                     all.insert(all.end(), logits.begin(), logits.end());
                   }};

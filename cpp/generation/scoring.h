@@ -12,10 +12,10 @@ namespace ortgen {
 // For each row, the log-probability of each token after the first. Rows share passes, unless the graph
 // computes these itself.
 std::vector<std::vector<float>> score(const Model& model, std::span<const std::vector<int32_t>> rows,
-                                      const InterruptCheck& check_interrupt);
+                                      const SharedConditioning& conditioning, const InterruptCheck& check_interrupt);
 
 // The logits after every token: [tokens, vocabulary].
 std::vector<float> position_logits(const Model& model, std::span<const int32_t> tokens,
-                                   const InterruptCheck& check_interrupt);
+                                   const SharedConditioning& conditioning, const InterruptCheck& check_interrupt);
 
 }  // namespace ortgen

@@ -7,7 +7,7 @@ namespace ortgen {
 
 void Adapters::load(const std::string& path, const std::string& name) {
   std::scoped_lock lock(mutex_);
-  if (loaded_.contains(name)) throw ArgumentError("an adapter named '", name, "' is already loaded");
+  check_unused(name);
   try {
     OrtLoraAdapter* weights = Ort::LoraAdapter::CreateLoraAdapter(path, nullptr).release();
     loaded_[name] = std::make_shared<Adapter>(Adapter{{weights, Ort::GetApi().ReleaseLoraAdapter}});
@@ -15,6 +15,16 @@ void Adapters::load(const std::string& path, const std::string& name) {
     throw ModelError("cannot load the adapter ", path, ": it may be truncated, or not an .onnx_adapter file (",
                      error.what(), ")");
   }
+}
+
+void Adapters::add(std::shared_ptr<const Conditioning> conditioning, const std::string& name) {
+  std::scoped_lock lock(mutex_);
+  check_unused(name);
+  loaded_[name] = std::make_shared<Adapter>(Adapter{nullptr, std::move(conditioning)});
+}
+
+void Adapters::check_unused(const std::string& name) const {
+  if (loaded_.contains(name)) throw ArgumentError("an adapter named '", name, "' is already loaded");
 }
 
 void Adapters::unload(const std::string& name) {

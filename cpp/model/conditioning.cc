@@ -4,6 +4,7 @@
 
 #include "model/model.h"
 #include "ops/cross_pages.h"
+#include "ops/tuned_program.h"
 #include "runtime/errors.h"
 #include "runtime/ort.h"
 
@@ -16,6 +17,13 @@ Conditioning::Conditioning(std::shared_ptr<const Model> model, HostTensor featur
           {reinterpret_cast<const char*>(features_.bytes.data()), features_.bytes.size()})) {
   if (!model_->spec().conditioning) throw ArgumentError("this model takes nothing but tokens");
   if (features_.type != ElementType::kFloat32) throw ArgumentError("features must be float32");
+}
+
+Conditioning::Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter)
+    : model_(std::move(model)), features_(), for_operations_{.adapter = std::move(adapter)} {
+  const TunedProgram* program = model_->main_graph().program();
+  if (model_->spec().conditioning || !program || !program->paged())
+    throw ArgumentError("only a text model that is tuned whole can choose among adapters");
 }
 
 std::shared_ptr<const Conditioning::Tensors> Conditioning::derived(const std::function<Tensors()>& encode) const {
@@ -48,6 +56,7 @@ void Conditioning::merge(Tensors tensors) const {
 // The hash settles nearly every case. The bytes are compared too, since a collision would give wrong tokens.
 bool same_conditioning(const Conditioning* a, const Conditioning* b) {
   if (!a || !b || a == b) return a == b;
+  if (a->for_operations_.adapter != b->for_operations_.adapter) return false;
   return a->hash_ == b->hash_ && a->features_.shape == b->features_.shape && a->features_.bytes == b->features_.bytes;
 }
 

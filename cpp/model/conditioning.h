@@ -1,4 +1,4 @@
-// All that decides a sequence's logits besides its tokens. Today that is the input of an encoder.
+// All that decides a sequence's logits besides its tokens. That is the input of an encoder, or an adapter.
 #pragma once
 
 #include <atomic>
@@ -28,6 +28,8 @@ class Conditioning {
 
   // `features` are float32, for a batch of one. Throws ArgumentError if the model takes no conditioning.
   Conditioning(std::shared_ptr<const Model> model, HostTensor features);
+  // Throws ArgumentError unless the model takes nothing but tokens, and runs whole on our kernels.
+  Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter);
 
   const Model& model() const { return *model_; }
   const HostTensor& features() const { return features_; }
@@ -52,7 +54,7 @@ class Conditioning {
 
   const std::shared_ptr<const Model> model_;  // First, so that it outlives the tensors.
   const HostTensor features_;
-  const size_t hash_;
+  const size_t hash_ = 0;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Tensors> derived_;  // Replaced, never changed, since other threads may be reading it.
   mutable SegmentConditioning for_operations_;

@@ -1,6 +1,7 @@
 #include "model/run_context.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "model/adapters.h"
 #include "model/graph_contract.h"
@@ -107,9 +108,14 @@ void RunContext::record_output(const std::string& name, size_t feed, HostTensor 
   outputs_[name][feed].push_back(std::move(tensor));
 }
 
+std::shared_ptr<const Conditioning> RunContext::adapter_conditioning() const {
+  return tuned_adapter_ ? tuned_adapter_->conditioning : nullptr;
+}
+
 bool RunContext::activate_adapter(const Adapters& adapters, const std::string& name) {
   if (&adapters.model() != &model_) throw ArgumentError("these adapters were made for another model");
   const std::shared_ptr<Adapter> adapter = adapters.find(name);
+  if (adapter->conditioning) return std::exchange(tuned_adapter_, adapter) != adapter;
   const Session& session = model_.session();
   if (session.optional_inputs().empty() && GraphContract(session, model_.spec()).unknown_inputs.empty()) {
     throw ArgumentError("the adapter '", name, "' cannot apply: the model does not take LoRA weights as inputs");

@@ -18,6 +18,7 @@ struct RunOptions;
 namespace ortgen {
 
 class Adapters;
+class Conditioning;
 class Model;
 struct Adapter;
 
@@ -43,6 +44,8 @@ class RunContext {
   // Returns whether anything changed. If so, what was cached before is stale: truncate to 0 and feed it again.
   bool activate_adapter(const Adapters& adapters, const std::string& name);
   bool has_adapters() const { return !adapters_.empty(); }
+  // What sequences must be made with, if the active adapter is one for our kernels; else null.
+  std::shared_ptr<const Conditioning> adapter_conditioning() const;
 
   // Asks for decode steps with fixed shapes and buffers, which a GPU can record and replay. No effect on the CPU.
   void use_graph_capture(size_t max_batch_size) { capture_batch_size_ = max_batch_size; }
@@ -57,6 +60,7 @@ class RunContext {
  private:
   const Model& model_;
   std::vector<std::shared_ptr<Adapter>> adapters_;  // Before run_options_, which points at them.
+  std::shared_ptr<Adapter> tuned_adapter_;
   std::unique_ptr<Ort::RunOptions> run_options_;
   std::atomic<bool> terminated_ = false;
   size_t capture_batch_size_ = 0;

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "ops/expect.h"
+#include "ops/low_rank.h"
 #include "ops/operations.h"
 
 namespace ortgen {
@@ -24,6 +25,9 @@ struct Product {
   std::optional<Value> output;  // None for the last, whose output is the operation's.
   kernels::Range tasks;         // Its own, among those for one block of rows.
   size_t panels_per_task;
+  size_t target;  // The main matrix's place among those that adapters may change. The multiplier's is the next.
+
+  size_t panel_of(size_t task) const { return std::min(main.matrix.panels(), (task - tasks.begin) * panels_per_task); }
 };
 
 // The products of one input, in one dispatch.
@@ -31,34 +35,49 @@ struct Linear {
   Value input;
   std::optional<kernels::NormArgs> norm;  // Applied as the input is quantised.
   std::vector<Product> products;
+  std::vector<LowRankTerms::Target> targets;
 
   void operator()(Frame& frame, const Value& last_output) const {
-    const void* prepared = prepare_input(frame);
+    const LowRankTerms terms(frame, input, targets);
+    const void* prepared = prepare_input(frame, terms.spare_input());
+    if (!terms.empty()) terms.reduce(norm ? terms.spare_input() : frame.row(input));
     const size_t rows = frame.rows(input), height = block_height(rows), across = products.back().tasks.end;
-    frame.workers.for_each(ceil_div(rows, height) * across, [&](size_t task) {
-      const Product* product = products.data();
-      while (task % across >= product->tasks.end) ++product;
-      const kernels::LinearArgs args{&product->main,
-                                     product->multiplier ? &*product->multiplier : nullptr,
-                                     product->activation,
-                                     prepared,
-                                     product->residual ? frame.row(*product->residual) : nullptr,
-                                     frame.row(product->output.value_or(last_output))};
-      const size_t row = task / across * height,
-                   panel = (task % across - product->tasks.begin) * product->panels_per_task;
-      frame.kernels.linear(args, {row, std::min(rows, row + height)},
-                           {panel, std::min(product->main.matrix.panels(), panel + product->panels_per_task)});
+    // An adapter's terms are so small that the cost of a call shows. So tiles are joined, as far as threads can spare.
+    const size_t joined =
+        terms.empty() || rows > 1 ? 1 : std::clamp<size_t>(across / (8 * frame.workers.threads()), 1, 8);
+    const size_t steps = ceil_div(across, joined);
+    frame.workers.for_each(ceil_div(rows, height) * steps, [&](size_t task) {
+      const size_t row = task / steps * height, first = task % steps * joined;
+      for (const Product& product : products) {
+        const size_t begin = std::max(first, product.tasks.begin), end = std::min(first + joined, product.tasks.end);
+        if (begin >= end) continue;
+        const kernels::Range down{row, std::min(rows, row + height)},
+            panels{product.panel_of(begin), product.panel_of(end)};
+        kernels::LinearArgs args{&product.main,
+                                 product.multiplier ? &*product.multiplier : nullptr,
+                                 product.activation,
+                                 prepared,
+                                 product.residual ? frame.row(*product.residual) : nullptr,
+                                 frame.row(product.output.value_or(last_output))};
+        if (!terms.empty()) {
+          args.main_addend = terms.addend(product.target, down, panels, args.output);
+          if (args.multiplier) args.multiplier_addend = terms.addend(product.target + 1, down, panels, nullptr);
+        }
+        frame.kernels.linear(args, down, panels);
+      }
     });
   }
 
   const kernels::Matrix& matrix() const { return products[0].main.matrix; }
 
-  const void* prepare_input(Frame& frame) const {
+  // The rows after the norm, if there is one, are also left in `kept`, unless that is null.
+  const void* prepare_input(Frame& frame, float* kept) const {
     if (!matrix().quantised()) return frame.row(input);
     const size_t rows = frame.rows(input), per_row = matrix().blocks();
     auto* blocks = frame.scratch.temporary.room_for<kernels::QuantisedBlock>(rows * per_row);
     frame.workers.for_each_row(rows, input.width, [&](size_t row) {
-      alignas(64) float normalised[kWidestFusedNorm];
+      alignas(64) float own[kWidestFusedNorm];
+      float* normalised = kept ? kept + row * input.width : own;
       if (norm) frame.kernels.normalise(*norm, frame.row(input, row), normalised);
       frame.kernels.quantise(norm ? normalised : frame.row(input, row), input.width, blocks + row * per_row);
     });
@@ -85,8 +104,12 @@ struct Linear {
     };
     const kernels::Matrix& main = product.main.matrix;
     expect_shape(main);
-    if (const nlohmann::json& multiplier = spec.fields.at("multiplier"); !multiplier.is_null())
+    product.target = targets.size();
+    targets.push_back({spec.fields.at("main").at("name"), spec.width, false});
+    if (const nlohmann::json& multiplier = spec.fields.at("multiplier"); !multiplier.is_null()) {
       expect_shape(product.multiplier.emplace(spec.weights.projection(multiplier)).matrix);
+      targets.push_back({multiplier.at("name"), spec.width, true});
+    }
     if (spec.reads.size() > 1)
       expect_size("columns in a residual", product.residual.emplace(spec.reads[1]).width, main.outputs);
     product.output = output;

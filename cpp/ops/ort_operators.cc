@@ -28,6 +28,7 @@ void compute_paged(SessionState& state, const Region& region, Ort::KernelContext
 
   ThreadLease workers(*state.threads);
   Frame frame{state.program.kernels(), workers, state.scratch, plan.rows(), plan.logit_rows(), &plan};
+  frame.default_adapter = state.program.default_adapter();
   const int64_t shape[] = {1, static_cast<int64_t>(frame.rows(region.output)),
                            static_cast<int64_t>(region.output.width)};
   region.execute(frame, inputs, context.GetOutput(0, shape, 3).GetTensorMutableData<float>());

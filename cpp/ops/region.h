@@ -12,6 +12,8 @@
 
 namespace ortgen {
 
+class LowRankAdapter;  // ops/low_rank.h
+
 // A matrix that a region is given or computes.
 struct Value {
   size_t width;
@@ -24,10 +26,11 @@ struct Scratch {
   MappedMemory buffers;
   MappedMemory temporary;  // For use within one operation.
   MappedMemory pages;      // Likewise, for the keys and values of attention that has no cache.
+  MappedMemory low_rank;   // Likewise, for what adapters add to products.
   std::vector<float*> addresses;
 
   void release() {
-    for (MappedMemory* memory : {&buffers, &temporary, &pages}) memory->release();
+    for (MappedMemory* memory : {&buffers, &temporary, &pages, &low_rank}) memory->release();
   }
 };
 
@@ -38,7 +41,8 @@ struct Frame {
   Scratch& scratch;
   size_t all_rows;
   size_t selected_rows = 0;
-  const BatchPlan* plan = nullptr;  // Set for every operation that reads one: see OperationKind.
+  const BatchPlan* plan = nullptr;                  // Set for every operation that reads one: see OperationKind.
+  const LowRankAdapter* default_adapter = nullptr;  // For the sequences that have none of their own.
 
   size_t rows(const Value& value) const { return value.selected ? selected_rows : all_rows; }
   float* row(const Value& value, size_t index = 0) const {

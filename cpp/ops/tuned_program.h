@@ -39,6 +39,10 @@ class TunedProgram {
   // Whether the graph remembers earlier tokens, so that the paged decoder runs its session, through `run`.
   bool paged() const { return !cache_.layers.empty() || cache_.state_bytes > 0; }
 
+  // The adapter of every sequence that has none of its own; may be null. It is set before the first run.
+  const LowRankAdapter* default_adapter() const { return default_adapter_.get(); }
+  void set_default_adapter(std::shared_ptr<const LowRankAdapter> adapter) { default_adapter_ = std::move(adapter); }
+
   void register_operators(Ort::SessionOptions& options, int threads);
   // Calls `run_session`, during which the nodes follow `plan`. Callers on several threads take turns.
   void run(const BatchPlan& plan, const std::function<void()>& run_session) const;
@@ -50,6 +54,7 @@ class TunedProgram {
   WeightStore weights_;
   CacheLayout cache_;
   std::vector<Region> regions_;
+  std::shared_ptr<const LowRankAdapter> default_adapter_;
   std::unique_ptr<Operators> operators_;
 };
 

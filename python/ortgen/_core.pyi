@@ -14,6 +14,20 @@ import numpy.typing
 @typing.type_check_only
 class _Pybind11Type(type): ...
 
+class LowRankAdapter(metaclass=_Pybind11Type):
+    """
+    A LoRA adapter's weights, packed for the kernels.
+    """
+    def __init__(self) -> None: ...
+    def add(
+        self,
+        product: str,
+        column: typing.SupportsInt,
+        down: numpy.typing.NDArray[numpy.float32],
+        up: numpy.typing.NDArray[numpy.float32],
+        narrow: bool,
+    ) -> None: ...
+
 class TunedProgram(metaclass=_Pybind11Type):
     """
     The weights and regions behind a rewritten graph.
@@ -24,6 +38,7 @@ class TunedProgram(metaclass=_Pybind11Type):
         """
         `description` is JSON, and `read` gives the array of each tensor that it refers to by number.
         """
+    def set_default_adapter(self, adapter: LowRankAdapter) -> None: ...
     @property
     def instruction_set(self) -> str: ...
     @property
@@ -53,8 +68,10 @@ class Model(metaclass=_Pybind11Type):
 
 class Conditioning(metaclass=_Pybind11Type):
     """
-    One input of a model's encoder.
+    An encoder's input, or an adapter.
     """
+    @staticmethod
+    def of_adapter(model: Model, adapter: LowRankAdapter) -> Conditioning: ...
     def __init__(self, model: Model, features: typing.Any) -> None: ...
 
 class Adapters(metaclass=_Pybind11Type):
@@ -62,6 +79,7 @@ class Adapters(metaclass=_Pybind11Type):
     The core of `ortgen.Adapters`.
     """
     def __init__(self, model: Model) -> None: ...
+    def add(self, adapter: Conditioning, name: str) -> None: ...
     def load(self, path: os.PathLike[str] | str | bytes, name: str) -> None: ...
     def unload(self, name: str) -> None: ...
 
@@ -354,7 +372,9 @@ def load_ort(library: os.PathLike[str] | str | bytes) -> str:
     Load ONNX Runtime, unless it is loaded, and return its version.
     """
 
-def position_logits(model: Model, tokens: typing.Any) -> numpy.typing.NDArray[numpy.float32]:
+def position_logits(
+    model: Model, tokens: typing.Any, conditioning: Conditioning | None = None
+) -> numpy.typing.NDArray[numpy.float32]:
     """
     The core of `ortgen.position_logits`.
     """
@@ -374,7 +394,9 @@ def register_provider_library(name: str, path: os.PathLike[str] | str | bytes) -
     Load a plugin provider.
     """
 
-def score(model: Model, texts: list[typing.Any]) -> list[numpy.typing.NDArray[numpy.float32]]:
+def score(
+    model: Model, texts: list[typing.Any], conditioning: Conditioning | None = None
+) -> list[numpy.typing.NDArray[numpy.float32]]:
     """
     The core of `ortgen.score`, for one batch.
     """

@@ -64,7 +64,7 @@ def test_a_missing_file_is_named(folder, name):
     [
         ([], "is not a model"),
         (["config.json", "pytorch_model.bin"], "safetensors"),
-        (["adapter_config.json", "adapter_model.safetensors"], "PEFT adapter"),
+        (["adapter_model.safetensors"], "PEFT adapter's weights, but adapter_config.json is missing"),
         (["model.onnx.data"], "weights of model.onnx, but that file is missing"),
         (["a.onnx", "b.onnx"], "name one of its graphs"),
         (["cpu/genai_config.json", "cuda/genai_config.json"], "add one of cpu, cuda"),

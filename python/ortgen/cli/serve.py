@@ -25,12 +25,20 @@ _TEXT_OPTIONS = (
     "max_batch_size",
     "pass_budget",
     "truncate",
+    "adapter",
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser, required=False)
     add = parser.add_argument
+    add(
+        "--adapter",
+        type=_named_adapter,
+        action="append",
+        metavar="NAME=FOLDER",
+        help="serve a PEFT adapter of MODEL to the requests whose model is NAME; may be repeated",
+    )
     add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
     add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions with a Whisper model, likewise")
     add("--host", default="127.0.0.1", help="default: %(default)s")
@@ -75,6 +83,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--truncate", action="store_true", default=None, help="drop the oldest turns of a chat that is too long")
     add("--no-access-log", action="store_true", help="do not print a line for each request")
     options.add_engine_arguments(parser)
+
+
+def _named_adapter(text: str) -> tuple[str, str]:
+    name, _, folder = text.partition("=")
+    if not (name and name.isprintable() and folder):
+        raise argparse.ArgumentTypeError(f"expected a name and a folder, as in sql=./sql-lora, not {text!r}")
+    return name, folder
 
 
 def _origin(text: str) -> str:
@@ -130,7 +145,10 @@ def _print_access_log() -> None:
 def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
     """MODEL may be left out beside a model of another kind; $ORTGEN_MODEL then counts for nothing."""
     if args.model or alone:
-        return options.open_pipeline(args)
+        names = [name for name, _ in args.adapter or ()]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ArgumentError(f"--adapter names {repeated[0]!r} twice")
+        return Pipeline(args.model, adapters=dict(args.adapter or ()), **options.pipeline_options(args))
     used = ["device"] if args.embedding_model else []
     if given := [name for name in _TEXT_OPTIONS if name not in used and getattr(args, name) is not None]:
         option = "no-lookup" if getattr(args, given[0]) is False else given[0].replace("_", "-")

@@ -20,6 +20,8 @@ class ModelFiles:
     """In the form of genai_config.json."""
     data: Mapping[str, bytes] = field(default_factory=dict)
     """Stands in for the graphs and external data files of these names."""
+    adapter: ModelFolder | None = None
+    """The PEFT adapter that was named, if it was one. The other fields then describe its base."""
 
     @property
     def graph(self) -> Path:

@@ -32,10 +32,10 @@ class Entry(NamedTuple):
 
 
 class SafetensorsFiles:
-    """The weight files of a folder."""
+    """The weight files of a folder: the one called `single`, or else those that its index lists."""
 
-    def __init__(self, folder: ModelFolder) -> None:
-        self.listing, paths = _weight_files(folder)
+    def __init__(self, folder: ModelFolder, single: str = "model.safetensors") -> None:
+        self.listing, paths = _weight_files(folder, single)
         self.entries = {name: entry for path in paths for name, entry in _read_header(path).items()}
 
     def where(self, name: str) -> str:
@@ -56,9 +56,9 @@ class SafetensorsFiles:
         return require_finite(self.read(name, FLOAT_TYPES, index), self.where(name))
 
 
-def _weight_files(folder: ModelFolder) -> tuple[Path, list[Path]]:
+def _weight_files(folder: ModelFolder, single: str) -> tuple[Path, list[Path]]:
     """The file that lists the tensors, and those that hold them."""
-    single, index = "model.safetensors", "model.safetensors.index.json"
+    index = f"{single}.index.json"
     if folder.has(single):
         return folder.path / single, [folder.file(single)]
     if not folder.has(index):

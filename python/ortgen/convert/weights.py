@@ -12,6 +12,7 @@ from ortgen.convert.experts import ExpertWeights
 from ortgen.convert.layers import Attention, DeltaNet, Layer
 from ortgen.convert.quantize import Quantized
 from ortgen.convert.tensor_names import PREFIXES, stored_name
+from ortgen.graph.modules import ModuleRows
 from ortgen.sources.folder import ModelFolder
 
 _ALL_LAYERS = ("layer_embedding", "layer_input")  # One tensor holds these for every layer.
@@ -46,6 +47,17 @@ class Weights:
             return None
         role = self._stored_role(role)
         return self._checkpoint.stack_quantized(self._names(role, layer, "weight"), self._shape(role, layer))
+
+    def origin(self, role: str, layer: int | None) -> list[ModuleRows]:
+        """The modules whose rows, stacked, are the matrix, under their names in transformers."""
+        model, size = self._architecture, self._shape(role, layer)[0]
+        modules = [module.format(layer) for module in model.family.modules[role]]
+        if layer is not None and role in _ALL_LAYERS:
+            size = model.layer_input_size
+            return [ModuleRows(modules[0], layer * size, (layer + 1) * size, len(model.layers) * size)]
+        names = self._names(role, layer, "weight")
+        sizes = [self._checkpoint.shape(name)[0] for name in names] if len(names) > 1 else [size]
+        return [ModuleRows(module, 0, rows, rows) for module, rows in zip(modules, sizes, strict=True)]
 
     def gain(self, role: str, layer: int | None = None) -> Floats:
         """The factors of a norm, which are ones if it has no module."""

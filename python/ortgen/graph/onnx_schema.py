@@ -33,6 +33,7 @@ MESSAGES = {
         "op_type 4 string",
         "attribute 5 AttributeProto repeated",
         "domain 7 string",
+        "metadata_props 9 StringStringEntryProto repeated",
     ],
     "AttributeProto": [
         "name 1 string",

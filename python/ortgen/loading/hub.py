@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ortgen._errors import ModelError
+from ortgen.config.adapter_config import AdapterConfig
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.config.whisper import optimum_graphs, other_graphs
@@ -25,6 +26,7 @@ _POINTER = "snapshot.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
 _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.
 _CONFIGURED_TOKENIZER = "tokenizer-config"  # Likewise, for one that was fetched with its model's configs.
+_ADAPTER = "adapter"  # Likewise, for a PEFT adapter.
 _EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
@@ -74,6 +76,20 @@ def fetch_checkpoint(name: HubName) -> Path:
         return repository.folder
 
 
+def cached_adapter(name: HubName) -> Path | None:
+    """The folder of a PEFT adapter that has been fetched."""
+    found = _find_remembered(name, _ADAPTER)
+    return found[0] if found else None
+
+
+def fetch_adapter(name: HubName) -> Path:
+    """A local folder with a PEFT adapter, and its tokenizer if it has one."""
+    if found := cached_adapter(name):
+        return found
+    with open_repository(name) as repository:
+        return _fetch_adapter(repository)
+
+
 def fetch_tokenizer(name: HubName) -> Path:
     """A local folder with the repository's tokenizer files."""
     if found := _find_remembered(name, _TOKENIZER):
@@ -90,6 +106,8 @@ def fetch_configured_tokenizer(name: HubName) -> Path:
         return found[0]
     try:
         with open_repository(name) as repository:
+            if layouts.is_adapter(repository.files):
+                return _fetch_adapter(repository)
             if repository.files.isdisjoint(_VOCABULARIES):
                 raise repository.explain(ModelError(f"{name.text} has no tokenizer.json on the hub"))
             if repository.files.isdisjoint(CONFIG_FILES) and layouts.find_graph(repository.files, None):
@@ -147,11 +165,21 @@ def _evidence(repository: Repository) -> Evidence:
 
 
 def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | None]:
+    if layouts.is_adapter(repository.files):
+        return _fetch_adapter(repository), None
     if _converts(repository, variant.precision):
         return _convert(repository, variant), None
     graph, graphs = _graphs(repository, variant)
     wanted = _with_weights(repository, [*CONFIG_FILES, *TOKENIZER_PATTERNS], graphs)
     return _remember(repository, wanted, variant.label, graph), graph
+
+
+def _fetch_adapter(repository: Repository) -> Path:
+    """What is not supported is refused before the weights are fetched."""
+    if missing := [name for name in layouts.ADAPTER_FILES if name not in repository.files]:
+        raise repository.explain(ModelError(f"{repository.name.text} is not a PEFT adapter with an {missing[0]}"))
+    AdapterConfig.read(ModelFolder(repository.download([layouts.ADAPTER_CONFIG])))
+    return _remember(repository, repository.matching(*layouts.ADAPTER_FILES, *TOKENIZER_PATTERNS), _ADAPTER, None)
 
 
 def _fetch_export(repository: Repository, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
@@ -200,7 +228,7 @@ def _find_model(name: HubName, variant: Variant) -> tuple[Path, str | None] | No
         found = _find_remembered(name, Variant(variant.precision, gpu).label)
         if found and (gpu == variant.gpu or found[1] is None):  # A genai_config.json leaves no graph to choose.
             return found
-    return None
+    return _find_remembered(name, _ADAPTER)
 
 
 def _find_substitute(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:

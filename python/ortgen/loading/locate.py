@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
@@ -11,6 +12,7 @@ from ortgen.config.model_files import ModelFiles
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
+from ortgen.loading.adapters import base_of, check_adapter
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence
 from ortgen.loading.variant import Variant
 from ortgen.runtime.providers import choose_providers
@@ -41,10 +43,20 @@ def resolve(
     text = _text(spec, "model")
     variant = Variant.parse(precision, device)
     tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
+    return _resolve(text, variant, tokenizer_folder, kinds)
+
+
+def _resolve(
+    text: str, variant: Variant, tokenizer_folder: ModelFolder | None, kinds: Collection[Kind], *, is_base: bool = False
+) -> ModelFiles:
     try:
         path, graph = _locate(text, variant, kinds)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
+    if graph is None and layouts.is_adapter(layouts.list_files(path)):
+        if is_base:
+            raise ModelError(f"{text} is an adapter too")
+        return _resolve_adapter(text, ModelFolder(path), variant, tokenizer_folder, kinds)
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
     is_local_folder = not _hub_name(text) and _path(text).is_dir()
     folder = ModelFolder(path)
@@ -56,7 +68,7 @@ def resolve(
     tokenizer_folder.check(*TOKENIZER_PATTERNS)
     local_evidence(folder, graph).require(text, kinds)
     if graph is None:
-        _check_fixed_precision(folder, precision)
+        _check_fixed_precision(folder, variant.precision)
         config = read_genai_config(folder)
     else:
         config = infer_config(folder, graph, tokenizer_folder)
@@ -64,24 +76,52 @@ def resolve(
     return ModelFiles(text, folder, tokenizer_folder, config)
 
 
+def _resolve_adapter(
+    text: str, adapter: ModelFolder, variant: Variant, tokenizer: ModelFolder | None, kinds: Collection[Kind]
+) -> ModelFiles:
+    """The base's files. A tokenizer that was saved with the adapter is the one that it was trained with."""
+    base = base_of(adapter)
+    tokenizer = tokenizer or (adapter if adapter.has("tokenizer.json") else None)
+    try:
+        return replace(_resolve(base, variant, tokenizer, kinds, is_base=True), id=text, adapter=adapter)
+    except ModelError as error:
+        where = f"base_model_name_or_path in {adapter.path / layouts.ADAPTER_CONFIG}"
+        raise type(error)(f"cannot load the base of the adapter {text} (see {where}): {error}") from None
+
+
+def find_adapter(spec: ModelSource) -> ModelFolder:
+    """The folder of a PEFT adapter, downloaded if it is on the hub."""
+    text = _text(spec, "adapter")
+    if name := _hub_name(text):
+        return ModelFolder(hub.fetch_adapter(name))
+    folder = ModelFolder(_path(text).parent if _path(text).name in layouts.ADAPTER_FILES else _path(text))
+    if not folder.has(layouts.ADAPTER_CONFIG):
+        raise ModelError(f"{text} is not a PEFT adapter: that is a hub name, or a folder with an adapter_config.json")
+    check_adapter(folder)
+    return folder
+
+
 def is_present(spec: ModelSource, *, precision: str | None = None, device: str | None = None) -> bool:
     """Whether the model's files are on this machine. Reads no weights and uses no network."""
     try:
-        text = _text(spec, "model")
-        variant = Variant.parse(precision, device)
-        if download.is_url(text):
-            return download.find_download(text) is not None
-        path = _path(text)
-        if name := _hub_name(text):
-            if hub.is_cached(name, variant):
-                return True
-            snapshot = hub.cached_snapshot(name, variant)
-            return snapshot is not None and _holds_model(ModelFolder(snapshot), variant)
-        if path.suffix == ".onnx" and not path.is_dir():
-            return _is_whole(ModelFolder(path.parent), path.name)
-        return _holds_model(ModelFolder(path), variant)
+        return _is_present(_text(spec, "model"), Variant.parse(precision, device))
     except (ArgumentError, OSError):
         return False
+
+
+def _is_present(text: str, variant: Variant, *, is_base: bool = False) -> bool:
+    if download.is_url(text):
+        return download.find_download(text) is not None
+    path = _path(text)
+    if name := _hub_name(text):
+        adapter = hub.cached_adapter(name)
+        if not adapter and hub.is_cached(name, variant):
+            return True
+        snapshot = adapter or hub.cached_snapshot(name, variant)
+        return snapshot is not None and _holds_model(ModelFolder(snapshot), variant, is_base)
+    if path.suffix == ".onnx" and not path.is_dir():
+        return _is_whole(ModelFolder(path.parent), path.name)
+    return _holds_model(ModelFolder(path), variant, is_base)
 
 
 def find_checkpoint(spec: ModelSource) -> Path:
@@ -99,7 +139,7 @@ def find_tokenizer(spec: ModelSource) -> Path | None:
     text = _text(spec, "model")
     path = hub.fetch_configured_tokenizer(name) if (name := _hub_name(text)) else _path(text)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-        return path
+        return None if layouts.is_adapter(layouts.list_files(path)) else path
     return path if path.suffix == ".json" and os.path.lexists(path) else None
 
 
@@ -143,8 +183,10 @@ def _locate_export(text: str, precision: str | None) -> tuple[Path, str | None]:
     return _locate(text, Variant(precision), ANY_KIND)
 
 
-def _holds_model(folder: ModelFolder, variant: Variant) -> bool:
+def _holds_model(folder: ModelFolder, variant: Variant, is_base: bool = False) -> bool:
     files, precision = layouts.list_files(folder.path), variant.precision
+    if layouts.is_adapter(files):
+        return not is_base and _is_present(base_of(folder), variant, is_base=True)
     if layouts.is_built(files):
         folder.check(*CONFIG_FILES)
         _check_fixed_precision(folder, precision)
@@ -192,7 +234,7 @@ def _folder_of_graph(graph: Path) -> Path:
 
 def _locate_in_folder(folder: Path, variant: Variant) -> tuple[Path, str | None]:
     files, precision = layouts.list_files(folder), variant.precision
-    if layouts.is_built(files):
+    if layouts.is_built(files) or layouts.is_adapter(files):
         return folder, None
     graph = layouts.find_graph(files, precision, variant.gpu)
     if layouts.is_checkpoint(files, precision) and (graph is None or checkpoints.why_not_convertible(folder) is None):

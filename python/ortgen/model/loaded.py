@@ -15,11 +15,13 @@ from ortgen.config.model_files import ModelFiles
 from ortgen.config.spec_parser import parse_spec
 from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
 from ortgen.loading.locate import check_device
-from ortgen.model.preparation import load_graphs
+from ortgen.model.adapters import Base, load_adapted
+from ortgen.model.preparation import LoadedGraphs, load_graphs
 from ortgen.model.search import configured_params
 from ortgen.runtime.cores import default_threads
 from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import choose_providers
+from ortgen.sources.folder import ModelFolder
 from ortgen.text.grammar import GrammarCompiler
 from ortgen.text.tokenizer import LoadedTokenizer
 from ortgen.text.tokenizer_files import load_tokenizer
@@ -63,9 +65,10 @@ class LoadedModel:
         except ModelError as error:
             raise ModelError(f"cannot load {files.folder}: {error}") from None
 
-        graphs = load_graphs(
-            files.id, files.folder, spec, files.data, _why_not_tune(tuned), KV_BITS.get(kv_precision or "")
-        )
+        def load(data: Mapping[str, bytes]) -> LoadedGraphs:
+            return load_graphs(self.id, self.folder, spec, data, _why_not_tune(tuned), KV_BITS.get(kv_precision or ""))
+
+        graphs = load_adapted(files, spec, load, may_be_whole=not (_why_not_tune(tuned) or spec.session.providers))
         self.core, self.tuning_reason = graphs.core, graphs.tuning_reason
         program, self.pages_on_device = graphs.tuning.program, graphs.tuning.pages_on_device
         self.is_tuned = program is not None or self.pages_on_device
@@ -76,12 +79,28 @@ class LoadedModel:
         self.kv_precision = kv_precision
         self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning else None
         """The bands in a speech model's audio features."""
+        self.own_adapter = files.adapter
+        """The PEFT adapter that the model was named by, if any."""
+        self._base = None if files.data else Base(files, spec, graphs.tuning.adaptable)  # The bytes are not kept.
         self._grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)
         self._default_params: _core.GeneratorParams | None = None
 
     def load_tokenizer(self) -> LoadedTokenizer:
         """A tokenizer with options of its own."""
         return LoadedTokenizer(load_tokenizer(self.tokenizer_folder), self.spec.tokens)
+
+    def load_adapter(self, folder: ModelFolder) -> _core.Conditioning:
+        """What makes a sequence run under a PEFT adapter, in place of the model's own if it has one."""
+        if not self.is_exact:
+            raise ModelError(
+                f"cannot load {folder} beside {self.id}: choosing among PEFT adapters needs every layer on the CPU's "
+                f"tuned path ({self.tuning_reason}). Load the adapter's folder as the model instead"
+            )
+        if not self._base:
+            raise ModelError(
+                f"cannot load {folder} beside {self.id}: a PEFT adapter needs the graph's file, not its bytes"
+            )
+        return _core.Conditioning.of_adapter(self.core, self._base.pack(folder))
 
     def new_params(self) -> _core.GeneratorParams:
         """Settings that start from the config's."""
@@ -94,12 +113,13 @@ class LoadedModel:
         """See `GeneratorParams.set_guidance`."""
         params.set_grammar(None if (kind, data) == ("", "") else self._grammars.compile(kind, data), fast_forward)
 
-    def score(self, texts: Iterable[npt.ArrayLike], batch_size: int) -> list[npt.NDArray[np.float32]]:
+    def score(
+        self, texts: Iterable[npt.ArrayLike], batch_size: int, adapter: _core.Conditioning | None = None
+    ) -> list[npt.NDArray[np.float32]]:
         """See `ortgen.score`."""
         size, rows = count("batch_size", batch_size, 1), list(texts)
-        return [
-            row for start in range(0, len(rows), size) for row in _core.score(self.core, rows[start : start + size])
-        ]
+        batches = (rows[start : start + size] for start in range(0, len(rows), size))
+        return [row for batch in batches for row in _core.score(self.core, batch, adapter)]
 
     def _mel_bands(self, shape: tuple[int | None, ...]) -> int:
         declared = shape[1] if len(shape) == 3 else None

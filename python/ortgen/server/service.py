@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from prometheus_client import CollectorRegistry
 
-from ortgen._errors import PromptTooLong
+from ortgen._errors import ArgumentError, PromptTooLong
 from ortgen.server import limits
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
@@ -40,7 +41,9 @@ class TextService:
         self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int, *, truncates: bool = False
     ) -> None:
         self._batcher = batcher_of(pipeline)
-        self.names = [pipeline.id]
+        if pipeline.id in self._batcher.adapters:
+            raise ArgumentError(f"an adapter cannot have the model's own name, {pipeline.id!r}")
+        self.names = [pipeline.id, *self._batcher.adapters]
         """What a request's `model` may choose. The first answers to any other name too."""
         self.model, self.tokenizer, self.chat = self._batcher.model, self._batcher.tokenizer, self._batcher.chat
         self.max_tokens = self._batcher.max_tokens
@@ -93,7 +96,8 @@ class TextService:
 
     async def prepare(self, job: Job, model: str) -> PreparedJob:
         """Check a job and compile its grammar. `model` is what `resolve` gave."""
-        return await self.offload(self._batcher.prepare, job)
+        adapter = model if model in self._batcher.adapters else None
+        return await self.offload(self._batcher.prepare, dataclasses.replace(job, adapter=adapter))
 
     async def generate(self, prepared: PreparedJob, share: Share) -> AsyncGenerator[Update, None]:
         """Yield a job's updates; closing the generator cancels it."""

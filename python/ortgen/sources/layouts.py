@@ -10,6 +10,7 @@ GENAI_CONFIG = "genai_config.json"
 CONFIG_FILES = (GENAI_CONFIG, "config.json", "generation_config.json")
 RECORD_FILE = "ortgen_conversion.json"
 """In a converted folder: how it was made, and which files were written."""
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
 """What a checkpoint converts to."""
 
@@ -53,6 +54,11 @@ def is_checkpoint(files: Collection[str], precision: str | None) -> bool:
     return has_weights and "config.json" in files and precision in (None, *PRECISIONS)
 
 
+def is_adapter(files: Collection[str]) -> bool:
+    """Whether the files are a PEFT adapter's. Beside a model's own weights, such files are left over from a merge."""
+    return ADAPTER_CONFIG in files and not (is_built(files) or is_checkpoint(files, None) or find_graph(files, None))
+
+
 def find_graph(files: Collection[str], precision: str | None, gpu: str | None = None) -> str | None:
     """The exported graph to run, if there is one at this precision."""
     names = list(_GPU_GRAPHS.get(precision, ())) if gpu else []
@@ -87,8 +93,10 @@ def no_model_error(where: object, files: Collection[str], precision: str | None)
 
 
 def _what_is_missing(files: Collection[str]) -> str:
-    if "adapter_config.json" in files:
-        return "it is a PEFT adapter. Merge it into its base model, or export it as an .onnx_adapter for Adapters"
+    if ADAPTER_CONFIG in files:
+        return "it is a PEFT adapter, and those apply only to text models"
+    if ADAPTER_WEIGHTS in files:
+        return f"it has a PEFT adapter's weights, but {ADAPTER_CONFIG} is missing"
     if graphs := sorted(re.sub("[._]data$", "", name) for name in files if re.search(r"\.onnx[._]data$", name)):
         return f"it has the weights of {graphs[0]}, but that file is missing"
     if any(name.startswith("model") and name.endswith(".safetensors") for name in files):

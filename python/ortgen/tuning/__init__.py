@@ -1,7 +1,7 @@
 """The compiler that rewrites a graph for our CPU kernels or for a device: canonicalise, lower, emit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ortgen import _core
 from ortgen.graph.graph_file import GraphFile
@@ -31,6 +31,8 @@ class Tuning:
     selects_logit_rows: bool = False
     shares_cross_cache: bool = False
     pages_on_device: bool = False
+    adaptable: Mapping[str, bool] = field(default_factory=dict)
+    """The products that the program can add an adapter's terms to, by name, and whether each is quantised."""
 
 
 def tune(file: GraphFile, interface: Interface) -> Tuning:
@@ -52,9 +54,12 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
 
     program = emit_program(regions, file.path.parent, interface.threads)
     ours = [item for region in regions for item in region.operations.values()]
-    products = sum(2 if item.multiplier else 1 for item in ours if isinstance(item, Linear))
+    projections = [each for item in ours if isinstance(item, Linear) for each in (item.main, item.multiplier) if each]
+    products = len(projections)
     products += sum(3 * len(item.experts) for item in ours if isinstance(item, Experts))
-    return Tuning(emit_graph(file, regions, interface, paged=paged), program, obstacle, products, selects, shares)
+    adaptable = {each.name: each.matrix.quantised for each in projections if paged}
+    graph = emit_graph(file, regions, interface, paged=paged)
+    return Tuning(graph, program, obstacle, products, selects, shares, adaptable=adaptable)
 
 
 def _tune_for_device(file: GraphFile, interface: Interface) -> Tuning:

@@ -14,6 +14,7 @@ from ortgen.convert.graph import MICROSOFT
 from ortgen.convert.layers import Attention, DeltaNet
 from ortgen.convert.operators import Table, multiply
 from ortgen.convert.quantize import BLOCK
+from ortgen.graph.modules import MODULES_KEY
 
 _LOUD_RATIO = 8
 _LOUD_CHANNELS = 16
@@ -88,6 +89,7 @@ class DecoderBuilder:
         if not self._tied_table:
             return self._parts.project("head", None, x)
         logits = self._tied_table.multiply("/head", x)
+        self._parts.record_origin(logits, "head", None)
         if (bias := self._weights.bias("head")) is None:
             return logits
         return self._graph.node("Add", "/head", logits, self._graph.weight("/head.bias", bias, self._parts.dtype))
@@ -99,7 +101,10 @@ class DecoderBuilder:
         quiet = graph.node("Mul", "/head/quiet", x, graph.weight("/head/quiet.mask", 1 - picker.sum(axis=0), dtype))
         picked = multiply(graph, "/head/pick", x, picker, dtype)
         exact = multiply(graph, "/head/loud", picked, self._weights.matrix("head")[:, loud], dtype)
-        return graph.node("Add", "/head/sum", self._plain_head(quiet), exact)
+        rest = self._plain_head(quiet)
+        for node in quiet.consumers():  # It sees only a part of x, so it is not the module that an adapter means.
+            node.metadata_props.pop(MODULES_KEY, None)
+        return graph.node("Add", "/head/sum", rest, exact)
 
     def _mix(self, layer: int, x: ir.Value) -> ir.Value:
         mixer = self._model.layers[layer].mixer

@@ -15,6 +15,7 @@ from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.operators import Matrix, Table, multiply
 from ortgen.convert.quantize import BLOCK, Quantized
 from ortgen.convert.weights import Weights
+from ortgen.graph.modules import MODULES_KEY, describe_rows
 
 TOKENS_SHAPE = ("batch_size", "sequence_length")
 # Small matrices whose outputs choose or gate, so that an error in one spreads far.
@@ -68,11 +69,17 @@ class Parts:
         for part, rows in enumerate(parts):
             name = node_name(f"{role}.{part}" if len(parts) > 1 else role, layer)
             product = multiply(self.graph, name, x, matrix[rows], self.dtype)
+            self.record_origin(product, role, layer, rows)
             if bias is not None:
                 offset = self.graph.weight(f"{name}.bias", bias[rows], self.dtype)
                 product = self.graph.node("Add", name, product, offset)
             products.append(product)
         return products
+
+    def record_origin(self, product: ir.Value, role: str, layer: int | None, rows: Rows = slice(None)) -> None:
+        """Note in a product's node which modules it holds, so that adapters can find them."""
+        if node := product.producer():
+            node.metadata_props[MODULES_KEY] = describe_rows(self.weights.origin(role, layer), rows)
 
     def mlp(self, kind: str, layer: int, x: ir.Value) -> ir.Value:
         """`kind` is "mlp", or "shared" for the one beside a mixture."""

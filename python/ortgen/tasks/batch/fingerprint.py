@@ -7,7 +7,7 @@ from pathlib import Path
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import read_graph
 from ortgen.model.loaded import LoadedModel
-from ortgen.sources.layouts import CONFIG_FILES
+from ortgen.sources.layouts import ADAPTER_FILES, CONFIG_FILES
 
 # Unused beside a tokenizer.json. Other programs add them to a snapshot in the hub's cache.
 _GPT2_FILES = {"vocab.json", "merges.txt"}
@@ -31,4 +31,5 @@ def _files_of(model: LoadedModel) -> Iterator[Path]:
     unused = _GPT2_FILES if tokenizer.has("tokenizer.json") else set()
     companions = [folder.file(name) for name in CONFIG_FILES]
     companions += [tokenizer.file(name) for name in tokenizer.matching(*TOKENIZER_PATTERNS) if name not in unused]
+    companions += [model.own_adapter.file(name) for name in ADAPTER_FILES] if model.own_adapter else []
     yield from filter(Path.is_file, companions)

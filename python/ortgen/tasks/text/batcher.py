@@ -3,7 +3,7 @@
 import collections
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ortgen import _core
@@ -40,7 +40,10 @@ class PreparedJob:
 class Batcher:
     """Any thread may call any method. It has no thread of its own: whoever waits in `step_until` does the work."""
 
-    def __init__(self, model: LoadedModel, engine: _core.Engine) -> None:
+    def __init__(
+        self, model: LoadedModel, engine: _core.Engine, adapters: Mapping[str, _core.Conditioning] | None = None
+    ) -> None:
+        self.adapters = adapters or {}
         self.model, self.engine, self.tokenizer = model, engine, model.load_tokenizer()
         self.max_tokens = engine.max_request_length()
         self.chat = Prompter(self.tokenizer, self.max_tokens)
@@ -55,11 +58,19 @@ class Batcher:
         if (length := len(prompt.tokens)) >= self.max_tokens:
             raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
 
+    def adapter(self, name: str | None) -> _core.Conditioning | None:
+        """The adapter of that name, or None for None."""
+        if name is not None and (not isinstance(name, str) or name not in self.adapters):
+            known = f"there are {', '.join(map(repr, self.adapters))}" if self.adapters else "none was loaded"
+            raise ArgumentError(f"no adapter is named {name!r:.80}: {known}")
+        return None if name is None else self.adapters[name]
+
     def prepare(self, job: Job) -> PreparedJob:
         """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
         if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
         self.check_length(job.prompt)
+        self.adapter(job.adapter)
         params = self.model.new_params()
         set_search_options(params, job.search)
         search = dict(params.search())
@@ -127,7 +138,8 @@ class Batcher:
     def _begin(self, prepared: PreparedJob) -> None:
         if prepared.cancelled:
             return
-        request, job = self.engine.open_request(0, None), prepared.reply.job
+        job = prepared.reply.job
+        request = self.engine.open_request(0, self.adapter(job.adapter))
         self._active[request] = prepared
         try:
             self.engine.begin_turn(

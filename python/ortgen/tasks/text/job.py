@@ -26,6 +26,7 @@ class Job:
     top_logprobs: int | None = None  # how many alternatives each token reports; None reports nothing
     prompt_logprobs: bool = False
     new_parser: Callable[[Sequence[str]], ReplyParser] | None = None  # None if the reply is only text
+    adapter: str | None = None  # one of the Batcher's
 
 
 @dataclass(frozen=True)

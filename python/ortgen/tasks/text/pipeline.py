@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._errors import ArgumentError
 from ortgen.loading import ModelSource, is_present
+from ortgen.loading.locate import find_adapter
 from ortgen.model.engine import choose_limits, create_engine, default_limits
 from ortgen.model.loaded import LoadedModel
 from ortgen.runtime.library import load_runtime
@@ -34,7 +35,7 @@ class Pipeline:
     tokens from earlier text and `draft` names a smaller model to guess them. On a graph that is tuned whole, neither
     changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
     `kv_cache_bytes` bounds the memory for running requests and remembered prompts. `max_batch_size` and `pass_budget`
-    are as for `Engine`.
+    are as for `Engine`. `adapters` gives names to PEFT adapters, by folder or hub name, for calls to choose from.
     """
 
     def __init__(
@@ -52,9 +53,13 @@ class Pipeline:
         kv_cache_bytes: int | None = None,
         max_batch_size: int | None = None,
         pass_budget: int | None = None,
+        adapters: Mapping[str, ModelSource] | None = None,
     ) -> None:
         if not isinstance(spec, str | os.PathLike | None):
             raise ArgumentError(f"a Pipeline needs a path or a hub name, not {type(spec).__name__}")
+        if not isinstance(adapters, Mapping | None) or not all(name and type(name) is str for name in adapters or ()):
+            raise ArgumentError(f"adapters must be a dict from names to folders, not {adapters!r:.200}")
+        self._adapters = dict(adapters or {})
         self._spec = os.fspath(spec or os.environ.get("ORTGEN_MODEL", ""))
         self._model_options: dict[str, Any] = {
             "precision": precision,
@@ -95,6 +100,7 @@ class Pipeline:
         max_new_tokens: int | None = DEFAULT_MAX_NEW_TOKENS,
         stop: str | Sequence[str] | None = None,
         return_logits: bool = False,
+        adapter: str | None = None,
         **options: Any,
     ) -> Completion:
         """Generate a reply.
@@ -102,13 +108,16 @@ class Pipeline:
         A string or a list of token ids is continued as it is; a list of messages, or a string with `system`, goes
         through the chat template. `options` are search options, and at most one of `json_schema`, `regex` and
         `lark_grammar`. `temperature`, `top_k`, `top_p` and `min_p` turn sampling on, unless `do_sample` is given.
+        `adapter` is the name of one of the pipeline's `adapters`.
         """
+        options["adapter"] = adapter
         with self.stream(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options) as stream:
             for _ in stream:
                 pass
         if not return_logits:
             return stream.completion
-        logits = _core.position_logits(self._load().model.core, stream.completion.tokens)
+        batcher = self._load()
+        logits = _core.position_logits(batcher.model.core, stream.completion.tokens, batcher.adapter(adapter))
         return dataclasses.replace(stream.completion, logits=logits)
 
     def stream(
@@ -118,27 +127,32 @@ class Pipeline:
         system: str | None = None,
         max_new_tokens: int | None = DEFAULT_MAX_NEW_TOKENS,
         stop: str | Sequence[str] | None = None,
+        adapter: str | None = None,
         **options: Any,
     ) -> CompletionStream:
         """Like `complete`, but yields the text in pieces. Beam search has only one piece, at the end."""
         batcher = self._load()
         job = make_job(batcher, prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options)
-        return CompletionStream(follow(batcher, batcher.prepare(job)))
+        return CompletionStream(follow(batcher, batcher.prepare(dataclasses.replace(job, adapter=adapter))))
 
-    def score(self, texts: Iterable[str | Tokens], *, batch_size: int = 8) -> list[npt.NDArray[np.float32]]:
+    def score(
+        self, texts: Iterable[str | Tokens], *, batch_size: int = 8, adapter: str | None = None
+    ) -> list[npt.NDArray[np.float32]]:
         """For each text or list of token ids, the log-probability of every token after the first."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise ArgumentError(f"score takes a list of texts or of token lists, not a {type(texts).__name__}")
         batcher = self._load()
         rows = [make_prompt(batcher.tokenizer, text).tokens for text in texts]
-        scores = iter(batcher.model.score([row for row in rows if len(row) > 1], batch_size))
+        scores = iter(batcher.model.score([row for row in rows if len(row) > 1], batch_size, batcher.adapter(adapter)))
         return [next(scores) if len(row) > 1 else np.empty(0, np.float32) for row in rows]
 
     def _load(self) -> Batcher:
         with self._fork_guard, self._loading:
             if self._batcher is None:
+                folders = {name: find_adapter(spec) for name, spec in self._adapters.items()}  # These fail sooner.
                 model = LoadedModel(named_model(self._spec), **self._own_options, **self._model_options)
-                self._batcher = Batcher(model, self._create_engine(model))
+                adapters = {name: model.load_adapter(folder) for name, folder in folders.items()}
+                self._batcher = Batcher(model, self._create_engine(model), adapters)
             return self._batcher
 
     def _create_engine(self, model: LoadedModel) -> _core.Engine:

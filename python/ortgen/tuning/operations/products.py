@@ -1,7 +1,7 @@
 """The operations that read a constant matrix: products and embeddings."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortgen.graph.graph import Constant
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
@@ -33,6 +33,8 @@ class Matrix:
 class Projection:
     matrix: Matrix
     bias: Constant | ConstantRow | None = None
+    name: str = ""
+    """The output of the node that it is exactly, by which adapters refer to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class TiedEmbedding(Operation):
 
 def read_product(found: Translation, node: NodeProto) -> None:
     """A product's matrix shows the width and type of its input, so it may read any tensor."""
-    projection, source = _projection(found, node), node.input[0]
+    projection, source = replace(_projection(found, node), name=node.output[0]), node.input[0]
     if source not in found.operations:
         found.define(source, Input(projection.matrix.inputs, ()), rows=source)
     found.define(node.output[0], Linear(projection.matrix.outputs, (found.value(source),), projection))
