@@ -1,82 +1,127 @@
 """Keep a real `ortgen serve` process busy over loopback, and check its replies and its memory.
 
-    python benchmarks/soak.py MODEL [--requests 2000] [--clients 16] [SERVE OPTION ...]
+    python benchmarks/soak.py MODEL [--requests 20000] [--clients 16] [--tokens 4] [SERVE OPTION ...]
 
-The requests mix the three generating routes, greedy and seeded sampling, constraints and shared prefixes. A fifth are
-dropped midway. Each reply must equal the one that its request got alone. Exits with 1 if a reply is wrong or lost, if
-a dropped request keeps running, or if resident memory passes the warm-up's peak by more than 20 MiB. Needs Linux.
+The requests mix chat completions, responses and Anthropic's messages with the two plain routes, whole and streamed,
+greedy and seeded. Most have a few tokens, so that the run is over in minutes. One in 40 is longer, and has a schema, a
+tool call or a previous response. A fifth are dropped midway. Each reply must equal the one that its request got alone.
+Exits with 1 if a reply is wrong or lost, if a dropped request keeps running, or if resident memory passes the warm-up's
+peak by more than 20 MiB. Needs Linux.
 """
 
 import argparse
 import contextlib
 import http.client
-import itertools
 import json
 import random
 import re
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from serving import TOPICS, serving
 
-KINDS_OF_REQUEST = 60
+Json = dict[str, Any]
+
 MAX_GROWTH_MIB = 20
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 SYSTEM = "You answer in plain words, and you never repeat the question. " * 4
-CONSTRAINTS: list[dict[str, Any]] = [{}, {}, {}, {"regex": "[a-z ]{60}"}, {"response_format": {"type": "json_object"}}]
+SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
+FORMATS: dict[str, Json] = {
+    CHAT: {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+    RESPONSES: {"text": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+    MESSAGES: {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+}
+CALLS: dict[str, Json] = {
+    CHAT: {"tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}], "tool_choice": "required"},
+    RESPONSES: {"tools": [{"type": "function", "name": "f", "parameters": SCHEMA}], "tool_choice": "required"},
+    MESSAGES: {"tools": [{"name": "f", "input_schema": SCHEMA}], "tool_choice": {"type": "any"}},
+}
+TEXT_FIELDS = {"text", "content", "delta", "arguments", "partial_json", "input"}
+LAST_EVENTS = (
+    b"data: [DONE]",
+    b"event: done",
+    b"event: message_stop",
+    b"event: response.completed",
+    b"event: response.incomplete",
+)
 
 
 @dataclass(frozen=True)
 class Question:
     path: str
-    body: dict[str, Any]
+    body: Json
+    after: "Question | None" = None  # whose response this one follows
 
 
-def make_question(rng: random.Random) -> Question:
+def make_question(rng: random.Random, path: str, stream: bool, tokens: int, fields: Json) -> Question:
     text = " ".join(f"Tell me about {topic}." for topic in rng.sample(TOPICS, rng.randint(1, 6)))
-    body = {"max_tokens": rng.randint(8, 32), "temperature": rng.choice([0, 0.8]), "seed": rng.randrange(1000)}
-    body |= rng.choice(CONSTRAINTS)
-    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]
-    return rng.choice(
-        [
-            Question("/v1/completions", body | {"prompt": text, "stream": True}),
-            Question("/v1/completions", body | {"prompt": SYSTEM + text, "logprobs": 2}),
-            Question("/v1/chat/completions", body | {"messages": messages, "stream": True}),
-            Question("/v1/chat/completions", body | {"messages": messages[1:]}),
-            Question("/generate", body | {"prompt": text}),
-        ]
+    user = {"role": "user", "content": text}
+    bodies: dict[str, Json] = {
+        CHAT: {"messages": [{"role": "system", "content": SYSTEM}, user], "max_tokens": tokens, "stream": stream},
+        RESPONSES: {"instructions": SYSTEM, "input": text, "max_output_tokens": tokens, "stream": stream},
+        MESSAGES: {"system": SYSTEM, "messages": [user], "max_tokens": tokens, "stream": stream},
+        "/v1/completions": {"prompt": SYSTEM + text, "logprobs": 2, "max_tokens": tokens, "stream": stream},
+        "/generate": {"prompt": text, "max_tokens": tokens},
+    }
+    return Question(path, bodies[path] | {"temperature": rng.choice([0, 0.8]), "seed": rng.randrange(1000)} | fields)
+
+
+def make_questions(tokens: int) -> tuple[list[Question], list[Question]]:
+    """The common ones, of up to `tokens` tokens, and the rare ones."""
+    rng, forms = random.Random(0), (False, True)
+    paths = [CHAT, RESPONSES, MESSAGES] * 6 + ["/v1/completions", "/generate"]
+    common = [make_question(rng, path, stream, rng.randint(1, tokens), {}) for path in paths for stream in forms]
+    extras = [*FORMATS.items(), *CALLS.items(), (CHAT, {}), ("/generate", {"regex": "[a-z ]{60}"})]
+    rare = [make_question(rng, path, stream, 24 + tokens, fields) for path, fields in extras for stream in forms]
+    for stream in forms:
+        first, second = (make_question(rng, RESPONSES, form, 2 * tokens, {}) for form in (False, stream))
+        rare.append(Question(RESPONSES, second.body, after=first))
+    return common, rare
+
+
+def text_in(value: Any) -> str:
+    """The generated text and arguments in a reply or an event of any route."""
+    if isinstance(value, list):
+        return "".join(map(text_in, value))
+    if not isinstance(value, dict):
+        return ""
+    if value.get("error"):
+        raise http.client.HTTPException(value["error"])
+    return "".join(
+        str(item) if name in TEXT_FIELDS and (isinstance(item, str) or name == "input") else text_in(item)
+        for name, item in value.items()
     )
 
 
-def text_of(data: bytes) -> str:
-    """The generated text in a reply or event of the OpenAI routes."""
-    choice = json.loads(data)["choices"][0]
-    return str(choice.get("text") or (choice.get("delta") or choice.get("message") or {}).get("content") or "")
-
-
-def read_pieces(response: http.client.HTTPResponse, path: str) -> Iterator[str]:
-    if response.status != 200:
-        raise http.client.HTTPException(f"{response.status}: {response.read().decode()}")
-    if "event-stream" not in response.headers["Content-Type"]:
-        yield text_of(response.read())
-        return
-    for line in response:
-        if line.startswith(b"data: {"):
-            data = line.removeprefix(b"data: ")
-            yield json.loads(data).get("text", "") if path == "/generate" else text_of(data)
-
-
-def ask(port: int, question: Question, drop: bool = False) -> str:
-    """The reply. With `drop`, what came before hanging up: the start of a stream, or nothing."""
+def ask(port: int, question: Question, drop: bool = False) -> tuple[str, str]:
+    """The reply and its id. With `drop`, what came before hanging up: the start of a stream, or nothing."""
+    body = question.body | ({"previous_response_id": ask(port, question.after)[1]} if question.after else {})
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
-        connection.request("POST", question.path, json.dumps(question.body))
-        if drop and question.path != "/generate" and not question.body.get("stream"):
+        connection.request("POST", question.path, json.dumps(body))
+        if drop and question.path != "/generate" and not body["stream"]:
             time.sleep(0.02)
-            return ""
+            return "", ""
         with connection.getresponse() as response:
-            return "".join(itertools.islice(read_pieces(response, question.path), 3 if drop else None))
+            if response.status != 200:
+                raise http.client.HTTPException(f"{response.status}: {response.read().decode()}")
+            if "event-stream" in response.headers["Content-Type"]:
+                return read_stream(response, drop), ""
+            reply = json.load(response)
+            return text_in(reply), reply["id"]
+
+
+def read_stream(response: http.client.HTTPResponse, drop: bool) -> str:
+    text, is_complete = "", False
+    for line in response:
+        is_complete |= line.startswith(LAST_EVENTS)
+        text += text_in(json.loads(line.removeprefix(b"data: "))) if line.startswith(b"data: {") else ""
+        if drop and text:
+            return text
+    if not is_complete:
+        raise http.client.HTTPException("the stream has no last event")
+    return text
 
 
 def metric(port: int, name: str) -> float:
@@ -93,19 +138,20 @@ def becomes_idle(port: int) -> bool:
     return False
 
 
-def soak(port: int, requests: int, clients: int) -> bool:
+def soak(port: int, requests: int, clients: int, tokens: int) -> bool:
     """Prints what happened, and returns whether all was well."""
-    rng = random.Random(0)
-    questions = [make_question(rng) for _ in range(KINDS_OF_REQUEST)]
-    answered = [(question, ask(port, question)) for question in questions]
+    common, rare = ([(question, ask(port, question)[0]) for question in kind] for kind in make_questions(tokens))
+    if silent := [question for question, reply in common + rare if not reply]:
+        raise SystemExit(f"this request's reply is empty, so it would check nothing: {silent[0]}")
     resident: list[float] = []
 
     def attempt(number: int) -> str:
-        (question, expected), drop = random.Random(number).choice(answered), number % 5 == 4
-        if number % 10 == 0:
+        rng = random.Random(number)
+        (question, expected), drop = rng.choice(rare if rng.random() < 1 / 40 else common), number % 5 == 4
+        if number % 50 == 0:
             resident.append(metric(port, "process_resident_memory_bytes") / 2**20)
         try:
-            reply = ask(port, question, drop)
+            reply, _ = ask(port, question, drop)
         except (OSError, KeyError, http.client.HTTPException) as error:
             print(f"request {number} was lost: {error!r}")
             return "lost"
@@ -115,7 +161,7 @@ def soak(port: int, requests: int, clients: int) -> bool:
         return "wrong"
 
     with ThreadPoolExecutor(clients) as pool:
-        outcomes = list(pool.map(attempt, range(-(requests // 10) - 10, 0)))
+        outcomes = list(pool.map(attempt, range(-(requests // 20) - 50, 0)))
         warm, start = max(resident), time.perf_counter()
         resident.clear()
         measured = list(pool.map(attempt, range(requests)))
@@ -130,11 +176,13 @@ def soak(port: int, requests: int, clients: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
-    parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--requests", type=int, default=20_000)
     parser.add_argument("--clients", type=int, default=16)
+    parser.add_argument("--tokens", type=int, default=4, help="the most in a common reply")
     arguments, serve_options = parser.parse_known_args()
-    with serving(arguments.model, serve_options) as port:
-        raise SystemExit(0 if soak(port, arguments.requests, arguments.clients) else 1)
+    # A small store of responses, since filling a large one would look like a leak.
+    with serving(arguments.model, ["--store-mib", "1", *serve_options]) as port:
+        raise SystemExit(0 if soak(port, arguments.requests, arguments.clients, arguments.tokens) else 1)
 
 
 if __name__ == "__main__":
