@@ -5,6 +5,7 @@
 #include "ops/attend.h"
 #include "ops/expect.h"
 #include "ops/operations.h"
+#include "ops/rotation.h"
 
 namespace ortgen {
 namespace {
@@ -28,11 +29,13 @@ struct Attention {
   void operator()(Frame& frame, const Value& output) const {
     std::vector<RowRun> runs;
     runs.reserve(frame.plan->segments().size());
-    for (const BatchPlan::Segment& segment : frame.plan->segments()) {
+    for (size_t first_row = 0; const BatchPlan::Segment& segment : frame.plan->segments()) {
+      const size_t rows = output.selected ? segment.logit_rows : segment.rows;
       const size_t length = form.causal ? segment.past + segment.rows : segment.rows;
       const LayerPages pages = form.causal ? frame.plan->pages(form.cache, segment) : LayerPages{};
-      runs.push_back({segment.first_row, segment.rows, length, pages, rotary_table(length)});
+      if (rows) runs.push_back({std::exchange(first_row, first_row + rows), rows, length, pages, rotary_table(length)});
     }
+    if (runs.empty()) return;
     const std::vector<int32_t> blocks = form.causal ? std::vector<int32_t>() : lend_pages(frame, runs);
     const auto heads = [&](size_t index) {
       if (index >= reads.size()) return HeadRows{};
@@ -45,9 +48,7 @@ struct Attention {
     const RotaryTable* chosen = nullptr;
     for (const Rotary& candidate : rotary)
       if (length > candidate.above_length) chosen = &candidate.table;
-    if (chosen && length > chosen->cos.size() / chosen->pairs)
-      throw ModelError(length, " tokens are more than the ", chosen->cos.size() / chosen->pairs,
-                       " in the rotary table");
+    if (chosen) expect_positions(*chosen, length);
     return chosen;
   }
 
@@ -65,15 +66,6 @@ struct Attention {
     return blocks;
   }
 };
-
-Attention::Rotary load_rotary(const nlohmann::json& fields, bool interleaved, size_t head_size, WeightLoader& weights) {
-  const RotaryTable table{fields.at("pairs"), interleaved, weights.floats(fields.at("cos")),
-                          weights.floats(fields.at("sin"))};
-  expect_width("rotary pairs", table.pairs);
-  expect_size("sines", table.sin.size(), table.cos.size());
-  if (2 * table.pairs > head_size) throw ModelError("cannot rotate ", table.pairs, " pairs in a head of ", head_size);
-  return {table, fields.at("above_length")};
-}
 
 LayerCache cache_for(const OperationSpec& spec, size_t kv_heads, size_t head_size) {
   const kernels::PageFormat format{head_size, spec.fields.at("cache_bits")};
@@ -119,14 +111,17 @@ Operation build_attention(const OperationSpec& spec) {
                 .window = fields.at("window"),
                 .sinks = spec.weights.floats(fields.at("sinks"))}};
   if (op.form.sinks.data()) expect_size("attention sinks", op.form.sinks.size(), heads);
+  const bool shares = op.form.causal && !fields.at("cache_of").is_null();
+  if (spec.reads.at(0).selected && !shares) throw ModelError("Attention needs every token's row");
   const char* const names[] = {"queries", "keys", "values"};
-  for (size_t i = 0; i < (op.form.causal && !fields.at("cache_of").is_null() ? 1 : 3); ++i) {
+  for (size_t i = 0; i < (shares ? 1 : 3); ++i) {
     const Attention::Columns& columns =
         op.reads.emplace_back(Attention::Columns{spec.reads.at(i), fields.at("starts").at(i)});
     expect_columns(names[i], columns.first, (i == 0 ? heads : kv_heads) * size, columns.value.width);
   }
   for (const nlohmann::json& table : fields.at("rotary"))
-    op.rotary.push_back(load_rotary(table, fields.at("interleaved"), size, spec.weights));
+    op.rotary.push_back(
+        {load_rotary_table(table, fields.at("interleaved"), size, spec.weights), table.at("above_length")});
   return op;
 }
 

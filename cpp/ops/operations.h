@@ -28,6 +28,7 @@ struct OperationKind {
   enum Rows {
     kAny,       // It treats each row on its own.
     kPlanned,   // It reads the batch plan, and has a row for every token.
+    kEither,    // It reads the batch plan, and has the rows of what it reads.
     kSelected,  // It reads the batch plan, and keeps the rows that need logits.
   };
 
@@ -40,11 +41,12 @@ BuildOperation build_activation, build_arithmetic, build_attention, build_column
     build_selection, build_tied_embedding;
 BuildOperation build_cross_attention, build_first_rows;
 BuildOperation build_experts, build_gated_add;
+BuildOperation build_rotation;
 
 inline constexpr OperationKind kOperationKinds[] = {
     {"Activation", build_activation},
     {"Arithmetic", build_arithmetic},
-    {"Attention", build_attention, OperationKind::kPlanned},
+    {"Attention", build_attention, OperationKind::kEither},
     {"Columns", build_columns},
     {"Copy", build_columns},
     {"CrossAttention", build_cross_attention, OperationKind::kPlanned},
@@ -53,6 +55,7 @@ inline constexpr OperationKind kOperationKinds[] = {
     {"GatedAdd", build_gated_add},
     {"Linear", build_linear},
     {"Norm", build_norm},
+    {"Rotation", build_rotation, OperationKind::kPlanned},
     {"Selection", build_selection, OperationKind::kSelected},
     {"TiedEmbedding", build_tied_embedding, OperationKind::kPlanned},
 };

@@ -19,7 +19,8 @@ bool is_selected(const OperationKind& kind, std::span<const Value> reads) {
   const bool selected = !reads.empty() && reads[0].selected;
   if (!std::ranges::all_of(reads, [&](const Value& read) { return read.selected == selected; }))
     throw ModelError(kind.name, " reads values with different rows");
-  if (selected && kind.rows != OperationKind::kAny) throw ModelError(kind.name, " needs every token's row");
+  if (selected && kind.rows != OperationKind::kAny && kind.rows != OperationKind::kEither)
+    throw ModelError(kind.name, " needs every token's row");
   return selected || kind.rows == OperationKind::kSelected;
 }
 

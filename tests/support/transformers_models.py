@@ -2,8 +2,11 @@
 
 import json
 
+import numpy as np
 import torch
 import transformers
+from safetensors.numpy import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from support.checkpoints import write_tokenizer
 
@@ -33,6 +36,19 @@ def make_model(folder, config):
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
     return model
+
+
+def use_mxfp4(folder, model, *, keep_floats=False):
+    """Gives a gpt-oss checkpoint random MXFP4 experts, and `model` the same as transformers unpacks them."""
+    tensors, random = load_file(folder / "model.safetensors"), np.random.default_rng(0)
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, columns, rows = tensors.pop(name).shape
+        blocks = tensors[f"{name}_blocks"] = random.integers(256, size=(experts, rows, columns // 32, 16), dtype="u1")
+        scales = tensors[f"{name}_scales"] = random.integers(120, 124, size=blocks.shape[:3], dtype="u1")
+        floats = model.get_parameter(name).copy_(convert_moe_packed_tensors(torch.tensor(blocks), torch.tensor(scales)))
+        if keep_floats:
+            tensors[name] = floats.numpy()
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
 def logits_of(model, tokens):

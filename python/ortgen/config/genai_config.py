@@ -22,6 +22,7 @@ _KNOWN_KEYS = {
     "model": {
         *("type", "vocab_size", "context_length", "decoder"),
         *("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id", "decoder_start_token_id"),
+        *("image_token_id", "video_token_id", "vision_start_token_id"),  # The builder keeps these for a text model.
         *("bot_token_id", "eot_token_id", "bor_token_id", "eor_token_id"),
     },
     "model.decoder": {

@@ -10,6 +10,7 @@ from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.config.spec import DECODER, PREFILL, ModelSpec
 from ortgen.graph.facts import GraphFacts, Shape
+from ortgen.graph.gelu_experts import expand_gelu_experts
 from ortgen.graph.graph_edits import follow_links, keep_all_logit_rows, keep_whole_caches, widen_empty_defaults
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
@@ -155,9 +156,12 @@ def _prepare_graph(
     if facts.is_paged and not tuning.pages_on_device:
         cause = tuning.obstacle if spec.session.providers else "it is being loaded on the CPU"
         raise ModelError(f"cannot load {file.path}: its paged attention needs the tuned path on a GPU, but {cause}")
+    graph = tuning.graph or graph
+    if not spec.session.providers and expand_gelu_experts(file):
+        graph = file.model.SerializeToString()
     prepared = PreparedGraph(
         path=os.fsencode(file.path),
-        data=tuning.graph or graph or b"",
+        data=graph or b"",
         external=external,
         program=tuning.program,
         attends_by_length=facts.attends_by_length,

@@ -97,7 +97,8 @@ class _Writer:
             qkv = self._normalise_heads(nodes, qkv, name, attention)
         caches = [f"ortgen.cache.{2 * layer + part}" for part in (0, 1)]
         rotary = [self._names[table] for pair in attention.rotary for table in (pair.cos, pair.sin)]
-        reads = [*_padded(qkv, 3), *caches, _ENDS, _PASTS, _BLOCKS, *_padded(rotary, 8), _BOUNDS]
+        optional = [*_padded(rotary, 3), self._names[attention.sinks.source] if attention.sinks else ""]
+        reads = [*_padded(qkv, 3), *caches, _ENDS, _PASTS, _BLOCKS, *_padded(optional, 8), _BOUNDS]
         node = make_node(
             "PagedAttention",
             reads,

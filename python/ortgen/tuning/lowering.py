@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from ortgen.graph.graph import Graph, names_read
 from ortgen.tuning.fusion import fuse
 from ortgen.tuning.merging import merge_products
-from ortgen.tuning.operations.attention import Attention
+from ortgen.tuning.operations.attention import Attention, Rotation
 from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
 from ortgen.tuning.operations.rowwise import Activation, Arithmetic, Selection
+from ortgen.tuning.sharing import share_caches
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def lower(
     operations = _keep(operations, lambda item: is_worthwhile(item) or isinstance(item, Activation | Arithmetic))
     operations = _keep(fuse(operations, _results(graph, operations, outputs)), is_worthwhile)
     if paged:
-        operations = _select_rows(_choose_cache_type(operations, cache_bits))
+        operations = _select_rows(share_caches(_choose_cache_type(operations, cache_bits)))
     return _group(operations, _results(graph, operations, outputs))
 
 
@@ -83,10 +84,17 @@ def _choose_cache_type(operations: Operations, chosen: int | None) -> Operations
     }
 
 
+def _needs_all_rows(operation: Operation) -> bool:
+    """A layer that shares another's cache writes nothing that a later token reads."""
+    if isinstance(operation, Attention) and operation.cache_of is not None:
+        return False
+    return isinstance(operation, Attention | Rotation)
+
+
 def _select_rows(operations: Operations) -> Operations:
     """After the last attention no row affects another, so those that need no logits are dropped there."""
     names = list(operations)
-    end = 1 + max(index for index, name in enumerate(names) if isinstance(operations[name], Attention))
+    end = 1 + max(index for index, name in enumerate(names) if _needs_all_rows(operations[name]))
     late = {name: operations[name] for name in names[end:] if operations[name].reads}
     result = {name: item for name, item in operations.items() if name not in late}
     crossing = {read: f"{read}/selected" for item in late.values() for read in item.reads if read in result}

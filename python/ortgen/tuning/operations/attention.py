@@ -61,24 +61,33 @@ class _Rotated(Operation):
     has_kernel: ClassVar[bool] = False
 
 
+@dataclass(frozen=True, eq=False)
+class Rotation(_Rotated):
+    """One that can also run alone, as it must where a norm comes before attention."""
+
+    has_kernel: ClassVar[bool] = True
+
+
 def _read_grouped(found: Translation, node: NodeProto) -> None:
     file, mask = found.file, found.interface.attention_mask
-    last_positions, total_length, cos, sin, *more = inputs(node, 16 if found.interface.on_device else 9)[5:]
-    if any(more[:5]):
+    last_positions, total_length, cos, sin, *more = inputs(node, 16 if found.interface.on_device else 12)[5:]
+    if any(more[:2] + more[3:5]):
         raise Unsupported(f"{describe(node)} is not plain causal attention")
     if not (_is_last_position(file, last_positions, mask) and _is_mask_width(file, total_length, mask)):
         raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
-    _define_attention(found, node, cos, sin, more[5:])
+    _define_attention(found, node, cos, sin, more[5:], sinks=more[2])
 
 
 def _read_paged(found: Translation, node: NodeProto) -> None:
     ends, pasts, blocks, cos, sin, *more, _ = inputs(node, 17)[5:]
-    if any(more[:2] + more[4:]) or not {ends, pasts, blocks} <= found.file.facts.inputs.keys():
+    if any(more[:1] + more[4:]) or not {ends, pasts, blocks} <= found.file.facts.inputs.keys():
         raise Unsupported(f"{describe(node)} is not plain causal attention")
-    _define_attention(found, node, cos, sin, more[2:4])
+    _define_attention(found, node, cos, sin, more[2:4], sinks=more[1])
 
 
-def _define_attention(found: Translation, node: NodeProto, cos: str, sin: str, head_norms: list[str]) -> None:
+def _define_attention(
+    found: Translation, node: NodeProto, cos: str, sin: str, head_norms: list[str], sinks: str
+) -> None:
     query, key, value = node.input[:3]
     form = attributes(
         node,
@@ -93,7 +102,7 @@ def _define_attention(found: Translation, node: NodeProto, cos: str, sin: str, h
         qk_norm_epsilon=1e-6,
     )
     heads, kv_heads = form["num_heads"], form["kv_num_heads"]
-    if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
+    if (form["smooth_softmax"] == 1 and not sinks) or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
         raise Unsupported(f"{describe(node)} is not plain causal attention")
     if not {form["do_rotary"], form["rotary_interleaved"]} <= {0, 1} or form["softcap"] < 0:
         raise Unsupported(f"{describe(node)} has a rotary switch or a softcap that is out of range")
@@ -127,6 +136,7 @@ def _define_attention(found: Translation, node: NodeProto, cos: str, sin: str, h
         window=max(form["local_window_size"], 0),
         rotary=tables,
         interleaved=interleaved,
+        sinks=found.row(sinks, heads, reads[0]) if sinks else None,
         head_norms=tuple(filter(None, head_norms)),
         head_norm_epsilon=form["qk_norm_epsilon"],
     )
@@ -152,7 +162,8 @@ def _read_rotation(found: Translation, node: NodeProto) -> None:
     plain = form["scale"] == 1 and not form["is_packed_batching"] and form["interleaved"] in (0, 1)
     if not plain or form["rotary_embedding_dim"] not in (0, rotated):
         raise Unsupported(f"{describe(node)} is not a plain rotation")
-    found.define(node.output[0], _Rotated(width, (source,), _Rotation(tables, bool(form["interleaved"]), head_size)))
+    kind = Rotation if len(tables) == 1 and not found.interface.on_device else _Rotated
+    found.define(node.output[0], kind(width, (source,), _Rotation(tables, bool(form["interleaved"]), head_size)))
 
 
 def _computed_by(file: GraphFile, name: str, op_type: str) -> NodeProto | None:
