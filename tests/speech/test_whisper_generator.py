@@ -10,9 +10,18 @@ import ortgen as og
 from ortgen.convert import convert
 from support.hooks import cache_bytes
 from support.oracle import log_softmax
-from support.whisper import END, PROMPT, PROMPT_TEXT, make_whisper, random_features, tone, write_audio
-
-LENGTH = 14
+from support.whisper import (
+    END,
+    LENGTH,
+    PROMPT,
+    PROMPT_TEXT,
+    logged_inputs,
+    make_whisper,
+    random_features,
+    start,
+    tone,
+    write_audio,
+)
 
 
 @pytest.fixture(scope="module", params=["builder", "stock", "early", "split", "merged"])
@@ -24,15 +33,6 @@ def layout(request, whisper_layouts):
 @pytest.fixture(scope="module")
 def model(whisper_fp32):
     return og.Model(whisper_fp32, threads=1)
-
-
-def start(model, seeds=(0,), prompts=None, **search):
-    params = og.GeneratorParams(model)
-    params.set_search_options(max_length=LENGTH, **search)
-    generator = og.Generator(model, params)
-    features = np.stack([random_features(seed) for seed in seeds])
-    generator.set_inputs({"audio_features": features, "input_ids": prompts or [PROMPT] * len(seeds)})
-    return generator
 
 
 def finish(generator):
@@ -93,26 +93,9 @@ def test_beams_find_what_a_plain_beam_search_does(layout):
     assert cache_bytes(model) == 0
 
 
-def logged_inputs(action):
-    lines = []
-    og.set_log_callback(lines.append)
-    og.set_log_options(enabled=True, model_input_values=True, ansi_tags=False)
-    try:
-        action()
-    finally:
-        og.set_log_options(enabled=False, model_input_values=False, ansi_tags=True)
-        og.set_log_callback(None)
-    return "".join(lines)
-
-
 def test_a_clip_is_encoded_once_for_all_its_beams(layout):
     log = logged_inputs(lambda: finish(start(layout[0], num_beams=3)))
     assert sum(log.count(name) for name in ("audio_features", "encoder_input_ids", "input_features")) == 1
-
-
-def test_tuned_beams_go_through_the_graph_together(model):
-    log = logged_inputs(lambda: finish(start(model, num_beams=3, logit_bias={END: -1e9})))
-    assert log.count("past_key_cross_0") == LENGTH - len(PROMPT)
 
 
 def test_the_self_attention_cache_can_be_read(model):
@@ -131,7 +114,7 @@ def test_the_self_attention_cache_can_be_read(model):
 def test_smaller_precisions_stay_close(whisper, precision, tuned, error):
     model = og.Model(whisper.checkpoint, precision=precision, threads=1, tuned=tuned)
     if og._core.instruction_sets() != ["portable"]:
-        assert ("27 quantised products" in model.info.reason) == (tuned and precision == "int8")
+        assert model.info.reason.startswith("every layer runs") == tuned
     expected = whisper.oracle.logits(whisper.encoded[0], PROMPT)
     assert np.linalg.norm(start(model).get_output("logits")[0] - expected) < error * np.linalg.norm(expected)
 

@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+import ortgen as og
 from support.checkpoints import RandomTensors
 
 RATE = 16000
@@ -19,6 +20,7 @@ TOKEN = {name: 256 + index for index, name in enumerate(_SPECIAL)}
 END, START, FIRST_TIMESTAMP = TOKEN["endoftext"], TOKEN["startoftranscript"], TOKEN["notimestamps"] + 1
 VOCAB_SIZE = FIRST_TIMESTAMP + 1501
 CONTEXT_LENGTH = 48
+LENGTH = 14
 PROMPT = [START, TOKEN["en"], TOKEN["transcribe"], TOKEN["notimestamps"]]
 PROMPT_TEXT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 SUPPRESSED = list(range(0, 256, 2))
@@ -144,6 +146,27 @@ def random_features(seed):
     """[80, 3000], with a level for each band, so that two clips still differ after attention has averaged them."""
     random = np.random.default_rng(seed)
     return (random.standard_normal((80, 1)) + 0.5 * random.standard_normal((80, 3000))).astype(np.float32)
+
+
+def start(model, seeds=(0,), prompts=None, **search):
+    params = og.GeneratorParams(model)
+    params.set_search_options(max_length=LENGTH, **search)
+    generator = og.Generator(model, params)
+    features = np.stack([random_features(seed) for seed in seeds])
+    generator.set_inputs({"audio_features": features, "input_ids": prompts or [PROMPT] * len(seeds)})
+    return generator
+
+
+def logged_inputs(action):
+    lines = []
+    og.set_log_callback(lines.append)
+    og.set_log_options(enabled=True, model_input_values=True, ansi_tags=False)
+    try:
+        action()
+    finally:
+        og.set_log_options(enabled=False, model_input_values=False, ansi_tags=True)
+        og.set_log_callback(None)
+    return "".join(lines)
 
 
 def tone(hertz, seconds, rate=RATE):

@@ -20,7 +20,7 @@ from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads
 from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import cuda_problem
-from ortgen.tasks.encoding.encoder import Encoder
+from ortgen.tasks.encoding.encoder import Encoder, runner_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,8 +80,8 @@ def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
         **({"classes": list(encoder.classes)} if encoder.classes else {"dimensions": encoder.dimensions}),
         "device": encoder.device_type,
         "threads": args.threads or default_threads(),
-        "tuned": False,
-        "reason": "an encoder runs as it was exported",
+        "tuned": runner_of(encoder).model.is_tuned,
+        "reason": runner_of(encoder).model.tuning_reason,
     }
 
 

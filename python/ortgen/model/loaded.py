@@ -1,6 +1,5 @@
 """A generative model, loaded: its spec, its tokenizer and its handles in the core."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from ortgen.config.spec_parser import parse_spec
 from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
 from ortgen.loading.locate import check_device
 from ortgen.model.adapters import Base, load_adapted
-from ortgen.model.preparation import LoadedGraphs, load_graphs
+from ortgen.model.preparation import LoadedGraphs, load_graphs, reason_not_to_tune
 from ortgen.model.search import configured_params
 from ortgen.runtime.cores import default_threads
 from ortgen.runtime.library import load_runtime
@@ -66,9 +65,9 @@ class LoadedModel:
             raise ModelError(f"cannot load {files.folder}: {error}") from None
 
         def load(data: Mapping[str, bytes]) -> LoadedGraphs:
-            return load_graphs(self.id, self.folder, spec, data, _why_not_tune(tuned), KV_BITS.get(kv_precision or ""))
+            return load_graphs(self.id, self.folder, spec, data, tuned, KV_BITS.get(kv_precision or ""))
 
-        graphs = load_adapted(files, spec, load, may_be_whole=not (_why_not_tune(tuned) or spec.session.providers))
+        graphs = load_adapted(files, spec, load, may_be_whole=not (reason_not_to_tune(tuned) or spec.session.providers))
         self.core, self.tuning_reason = graphs.core, graphs.tuning_reason
         program, self.pages_on_device = graphs.tuning.program, graphs.tuning.pages_on_device
         self.is_tuned = program is not None or self.pages_on_device
@@ -125,9 +124,3 @@ class LoadedModel:
         declared = shape[1] if len(shape) == 3 else None
         mels = declared or self.folder.read_json("config.json", optional=True).get("num_mel_bins")
         return mels if type(mels) is int and 0 < mels <= 512 else _DEFAULT_MELS
-
-
-def _why_not_tune(tuned: bool | None) -> str | None:
-    if tuned is False:
-        return "tuned=False was given"
-    return "ORTGEN_TUNED=0 is set" if tuned is None and os.environ.get("ORTGEN_TUNED") == "0" else None

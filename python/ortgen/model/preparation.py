@@ -13,10 +13,11 @@ from ortgen.graph.facts import GraphFacts, Shape
 from ortgen.graph.gelu_experts import expand_gelu_experts
 from ortgen.graph.graph_edits import follow_links, keep_all_logit_rows, keep_whole_caches, widen_empty_defaults
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
+from ortgen.model.feeders import MERGED_SWITCH, conditioning_inputs, cross_links, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
-from ortgen.tuning import Interface, Tuning, explain, tune
+from ortgen.tuning import Interface, Tuning, Unsupported, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
 
@@ -48,7 +49,7 @@ class PreparedGraph:
 class LoadedGraphs:
     core: _core.Model
     tuning: Tuning
-    """The decoder graph's."""
+    """The decoder graph's, or the encoder's if there is none."""
     tuning_reason: str
     features_shape: Shape
     """As declared for the conditioning's input, if there is one."""
@@ -61,6 +62,7 @@ class _Attempt:
     """The provider may be given a paged graph, and else one whose head sees only the rows that need logits."""
     captures: bool = False
     cache_bits: int | None = None
+    why_not_page: str = ""
 
 
 class _PagingFailed(Exception):
@@ -72,10 +74,11 @@ def load_graphs(
     folder: ModelFolder,
     spec: ModelSpec,
     data: Mapping[str, bytes],
-    why_not_tune: str | None,
+    tuned: bool | None,
     cache_bits: int | None = None,
 ) -> LoadedGraphs:
     """`data` stands in for the files of those names."""
+    why_not_tune = reason_not_to_tune(tuned)
     provider = next((provider.name for provider in spec.session.providers), None)
     if data.keys() - spec.graphs.values():
         attempt = _Attempt(why_not_tune or "its external data was given as bytes")
@@ -83,6 +86,8 @@ def load_graphs(
         # The only run option that a folder may set frees memory that a recording uses.
         captures = not spec.run_options and os.environ.get("ORTGEN_CAPTURE") != "0"
         attempt = _Attempt(why_not_tune, on_device=True, captures=captures)
+    elif provider and DECODER not in spec.graphs:
+        attempt = _Attempt("on a device, an encoder runs as it was exported")
     else:
         attempt = _Attempt(
             why_not_tune or (provider and f"the {provider} provider has no PagedAttention"), cache_bits=cache_bits
@@ -93,6 +98,8 @@ def load_graphs(
         try:
             loaded = _load(model_id, folder, spec, data, attempt)
             break
+        except Unsupported as error:  # The other graphs cannot feed a paged decoder.
+            attempt = replace(attempt, why_not_page=str(error))
         except _PagingFailed as error:
             if attempt.captures:
                 attempt, uncaptured = replace(attempt, captures=False), f", as capture failed: {error}"
@@ -108,31 +115,41 @@ def load_graphs(
 def _load(
     model_id: str, folder: ModelFolder, spec: ModelSpec, data: Mapping[str, bytes], attempt: _Attempt
 ) -> LoadedGraphs:
-    graphs, tunings, inputs = {}, {}, dict[str, Shape]()
-    for name, filename in spec.graphs.items():
+    graphs, tunings, inputs = {}, dict[str, Tuning](), dict[str, Shape]()
+    pending = dict(spec.graphs)
+    while pending:
+        name, filename = pending.popitem()  # The decoder goes first: if it is paged, it needs less of the others.
         # A folder's own config was confined as it was read. An overlay may name any decoder: it is the caller's.
-        file = read_graph(folder, filename, data.get(filename), confined=name != DECODER)
+        file = read_graph(folder, filename, data.get(filename), confined=filename != spec.graphs.get(DECODER))
         limit = _position_limit(file, spec, model_id) if name == DECODER else None
-        graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt)
+        interface = _interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
+        graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
+        if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
+            pending[PREFILL] = filename  # Its other branch makes the keys and values of cross-attention.
         inputs, spec = file.facts.inputs | inputs, avoid_wrong_kernels(spec, file.graph)
         del file  # It may hold all the weights, and the session is about to read them again.
     used = {*spec.graphs.values(), *(filename for graph in graphs.values() for filename in graph.external)}
     if unused := sorted(data.keys() - used):
         raise ArgumentError(f"data was added for {', '.join(unused)}, but the model reads no file of that name")
 
-    tuning = tunings.get(DECODER, Tuning())
+    tuning = next(iter(tunings.values()))
     try:
         core = _core.Model(spec, graphs)
     except (ModelError, OrtException) as error:
         if tuning.pages_on_device:
             raise _PagingFailed(" ".join(str(error).split())) from None
-        raise type(error)(f"cannot load {folder.path / filename}: {error}") from None
+        raise type(error)(f"cannot load {folder.path / spec.graphs.get(DECODER, filename)}: {error}") from None
     features = inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
     return LoadedGraphs(core, tuning, explain(list(tunings.values())), features)
 
 
 def _prepare_graph(
-    file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes], limit: PositionLimit | None, attempt: _Attempt
+    file: GraphFile,
+    spec: ModelSpec,
+    data: Mapping[str, bytes],
+    limit: PositionLimit | None,
+    attempt: _Attempt,
+    interface: Interface,
 ) -> tuple[PreparedGraph, Tuning]:
     facts, graph = file.facts, data.get(file.filename)
     external = {filename: data[filename] for filename in facts.external_sizes if filename in data}
@@ -146,13 +163,16 @@ def _prepare_graph(
         graph = file.model.SerializeToString()
 
     keep_all_logit_rows(file)  # Such a graph is either rewritten or refused.
-    interface = replace(_interface(spec), cache_bits=attempt.cache_bits)
+    interface = replace(interface, cache_bits=attempt.cache_bits)
+    if spec.conditioning and (attempt.on_device or attempt.why_not_page):
+        interface = replace(interface, may_page=False)
     obstacle = attempt.why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
     if attempt.on_device:
         tuning = tune(file, replace(interface, on_device=True, may_page=interface.may_page and not obstacle))
         tuning = replace(tuning, obstacle=obstacle or tuning.obstacle)
     else:
         tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, interface)
+        tuning = replace(tuning, obstacle=tuning.obstacle or attempt.why_not_page)
     if facts.is_paged and not tuning.pages_on_device:
         cause = tuning.obstacle if spec.session.providers else "it is being loaded on the CPU"
         raise ModelError(f"cannot load {file.path}: its paged attention needs the tuned path on a GPU, but {cause}")
@@ -177,7 +197,7 @@ def _prepare_graph(
 
 
 def _interface(spec: ModelSpec) -> Interface:
-    """What the decoders can take. The paged one has no cross-attention, and only one graph can share a clip's cache."""
+    """What the decoders can take. Only one graph can share a clip's cache."""
     names, conditioned = spec.names, spec.conditioning is not None
     pairs = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
     return Interface(
@@ -194,9 +214,11 @@ def _interface(spec: ModelSpec) -> Interface:
         },
         spec.kv_heads,
         spec.head_size,
-        may_page=not conditioned,
+        may_page=True,
         may_select_logit_rows=not conditioned,
         may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
+        cross_inputs=frozenset(cross_links(spec).values()),
+        conditioning_inputs=conditioning_inputs(spec),
         threads=spec.session.threads,
     )
 
@@ -228,4 +250,11 @@ def _disagreement(spec: ModelSpec, facts: GraphFacts) -> str | None:
             if spec.layers and pattern.replace("%d", "0") not in declared:
                 return f"its {side} do not include {pattern}"
     halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
+    halves -= len(cross_links(spec))
     return None if halves == 2 * spec.layers else f"its inputs are not the cache of {spec.layers} layers"
+
+
+def reason_not_to_tune(tuned: bool | None) -> str | None:
+    if tuned is False:
+        return "tuned=False was given"
+    return "ORTGEN_TUNED=0 is set" if tuned is None and os.environ.get("ORTGEN_TUNED") == "0" else None

@@ -1,22 +1,26 @@
 """The compiler that rewrites a graph for our CPU kernels or for a device: canonicalise, lower, emit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ortgen import _core
 from ortgen.graph.graph_file import GraphFile
 from ortgen.tuning.canonical import canonicalise
 from ortgen.tuning.cross_cache import share_cross_cache
+from ortgen.tuning.cross_sources import keep_cross_sources
 from ortgen.tuning.emit import emit_graph, emit_program
 from ortgen.tuning.emit_device import emit_device_graph
+from ortgen.tuning.encoders import encoder_regions, has_attention
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.logit_rows import select_logit_rows
-from ortgen.tuning.lowering import lower
+from ortgen.tuning.lowering import Region, lower
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
 
-__all__ = ["Interface", "Tuning", "explain", "tune"]
+__all__ = ["Interface", "Tuning", "Unsupported", "explain", "tune"]
+
+_NO_KERNELS = "this CPU has neither AVX2 nor NEON dot products"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Tuning:
     obstacle: str = ""
     """Why no more was done. It completes "because ..."."""
     products: int = 0
+    attends: bool = False
+    """The program runs the graph's attention: it is paged, or an encoder that is tuned whole."""
     selects_logit_rows: bool = False
     shares_cross_cache: bool = False
     pages_on_device: bool = False
@@ -36,22 +42,39 @@ class Tuning:
 
 
 def tune(file: GraphFile, interface: Interface) -> Tuning:
-    """Rewrite as much of `file` as is understood. Its external data must be checked. A rewrite uses `file` up."""
+    """Rewrite as much of `file` as is understood. Its external data must be checked. A rewrite uses `file` up.
+
+    Raises Unsupported if the interface has cross outputs that the graph cannot give.
+    """
     if interface.on_device:
         return _tune_for_device(file, interface)
     has_kernels = _core.instruction_sets() != ["portable"]
-    if interface.may_page and not has_kernels:
-        return Tuning(obstacle="this CPU has neither AVX2 nor NEON dot products")
-    operations, obstacle = canonicalise(file, interface) if has_kernels else ({}, "")
+    if not (has_kernels or interface.may_share_cross_cache):
+        return Tuning(obstacle=_NO_KERNELS)
+    if interface.cross_outputs:
+        keep_cross_sources(file, interface.cross_outputs, interface.conditioning_inputs)
+    left_over = ""
+    if interface.is_encoder and has_attention(file.graph):
+        try:
+            return _emit(file, encoder_regions(file, interface), interface, Tuning(attends=True))
+        except Unsupported as error:
+            left_over = str(error)
+    interface = replace(interface, is_encoder=False)
+
+    operations, obstacle = canonicalise(file, interface) if has_kernels else ({}, _NO_KERNELS)
     paged = interface.may_page and not obstacle
     selects = not paged and interface.may_select_logit_rows and select_logit_rows(file, interface, operations)
     shares = not paged and interface.may_share_cross_cache and share_cross_cache(file)
 
     outputs = [interface.logits] if paged else [output.name for output in file.graph.proto.output]
     regions = lower(file.graph, operations, outputs, paged=paged, cache_bits=interface.cache_bits)
-    if not (regions or selects or shares):
-        return Tuning(obstacle=obstacle)
+    done = Tuning(obstacle=obstacle or left_over, attends=paged, selects_logit_rows=selects, shares_cross_cache=shares)
+    return _emit(file, regions, interface, done) if regions or selects or shares or interface.cross_outputs else done
 
+
+def _emit(file: GraphFile, regions: list[Region], interface: Interface, done: Tuning) -> Tuning:
+    """`done`, with the graph and its program."""
+    paged = done.attends and not interface.is_encoder
     program = emit_program(regions, file.path.parent, interface.threads)
     ours = [item for region in regions for item in region.operations.values()]
     projections = [each for item in ours if isinstance(item, Linear) for each in (item.main, item.multiplier) if each]
@@ -59,7 +82,7 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
     products += sum(3 * len(item.experts) for item in ours if isinstance(item, Experts))
     adaptable = {each.name: each.matrix.quantised for each in projections if paged}
     graph = emit_graph(file, regions, interface, paged=paged)
-    return Tuning(graph, program, obstacle, products, selects, shares, adaptable=adaptable)
+    return replace(done, graph=graph, program=program, products=products, adaptable=adaptable)
 
 
 def _tune_for_device(file: GraphFile, interface: Interface) -> Tuning:
@@ -82,11 +105,12 @@ def explain(tunings: Sequence[Tuning]) -> str:
     if not programs:
         return obstacle or "its graphs have no products that the kernels take"
     kernels = f"the {programs[0].instruction_set} kernels"
-    if len(programs) == len(tunings) and all(program.paged for program in programs):
+    attends = any(tuning.attends for tuning in tunings)
+    if attends and not obstacle:
         return f"every layer runs on {kernels}"
     products = sum(tuning.products for tuning in tunings)
     changes = {
-        f"{products} quantised products on {kernels}": products > 0,
+        f"{products} {'' if attends else 'quantised '}products on {kernels}": products > 0,
         "logits only where they are needed": any(tuning.selects_logit_rows for tuning in tunings),
         "beams in one batch": any(tuning.shares_cross_cache for tuning in tunings),
     }

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ortgen import _core
 from ortgen.graph.graph import Constant, Graph
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import TensorProto, declare, make_node
+from ortgen.graph.onnx_messages import AttributeProto, NodeProto, TensorProto, declare, make_node
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.lowering import Region
 from ortgen.tuning.operations.base import ConstantRow
@@ -65,19 +65,52 @@ def _describe(region: Region) -> dict[str, Any]:
 
 def emit_graph(file: GraphFile, regions: list[Region], interface: Interface, *, paged: bool) -> bytes:
     """The file with a node for each region, and without the nodes and weights that those make needless."""
-    op_type = "PagedRegion" if paged else "Region"
-    nodes = {}
-    for index, region in enumerate(regions):
-        # An embedding that ONNX Runtime looks up may be of 16 bits.
-        casts = [make_node("Cast", [name], f"{name}/float", to=TensorProto.FLOAT) for name in region.inputs if paged]
-        reads = [cast.output[0] for cast in casts] or list(region.inputs)
-        nodes[region.output] = [*casts, make_node(op_type, reads, region.output, _DOMAIN, region=index)]
-    file.graph.splice(nodes)
+    nodes = [_region_nodes(file.graph, region, index, interface, paged) for index, region in enumerate(regions)]
+    file.graph.splice({region.output: own for region, own in zip(regions, nodes, strict=True)})
     if paged:
         _declare_paged(file.graph, regions, interface)
     file.graph.commit()
     file.model.opset_import.add(domain=_DOMAIN, version=1)
     return file.model.SerializeToString()
+
+
+def _region_nodes(graph: Graph, region: Region, index: int, interface: Interface, paged: bool) -> list[NodeProto]:
+    """Our node computes in float32. The embeddings that it reads, and an encoder's outputs, may be of 16 bits."""
+    op_type, before, after = "PagedRegion" if paged else "Region", [], []
+    reads, output = list(region.inputs), region.output
+    if paged or interface.is_encoder:
+        before = [make_node("Cast", [name], f"{name}/float{index}", to=TensorProto.FLOAT) for name in reads]
+        if region.attention and not paged:
+            op_type, before = "EncoderRegion", [_padding_mask(region, interface), *before]
+        reads = [node.output[0] for node in before]
+    if interface.is_encoder and (kind := _float_type(graph, output)) != TensorProto.FLOAT:
+        output = f"{output}/ortgen.float"
+        after = [make_node("Cast", [output], region.output, to=kind)]
+    return [*before, make_node(op_type, reads, output, _DOMAIN, region=index), *after]
+
+
+def _float_type(graph: Graph, name: str) -> int:
+    """That of the last cast on the way to an activation, or of the last constant that went into it."""
+    halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    for _ in graph.nodes:  # Bounded, in case of a cycle.
+        if not (node := graph.producer(name)) or not node.input:
+            break
+        kinds = [graph.constants[read].proto.data_type for read in node.input if read in graph.constants]
+        kinds += (attribute.i for attribute in node.attribute if node.op_type == "Cast" and attribute.name == "to")
+        if kind := next((kind for kind in kinds if kind in (TensorProto.FLOAT, *halves)), None):
+            return kind
+        name = node.input[0]
+    return TensorProto.FLOAT
+
+
+def _padding_mask(region: Region, interface: Interface) -> NodeProto:
+    """The node that makes an EncoderRegion's first input."""
+    name = f"{region.output}/ortgen.mask"
+    if region.attention[0].skips_padding:
+        return make_node("Cast", [interface.attention_mask], name, to=TensorProto.INT64)
+    node = make_node("Constant", [], name)
+    node.attribute.add(name="value", type=AttributeProto.TENSOR, t=TensorProto(data_type=TensorProto.INT64, dims=[0]))
+    return node
 
 
 def _declare_paged(graph: Graph, regions: list[Region], interface: Interface) -> None:

@@ -27,6 +27,14 @@ class Interface:
     """The graph may take `ortgen.logit_rows`, and give logits as [rows, vocab_size]."""
     may_share_cross_cache: bool = False
     """The graph may take one cross-attention cache for all the rows of a batch."""
+    cross_inputs: frozenset[str] = frozenset()
+    """The inputs that hold cross-attention's keys and values. A paged graph reads them from its conditioning."""
+    cross_outputs: tuple[str, ...] = ()
+    """If any, the graph must give only these, as [1, positions, width], and take only `conditioning_inputs`."""
+    conditioning_inputs: frozenset[str] = frozenset()
+    """Those for the features, and for an encoder's hidden states."""
+    is_encoder: bool = False
+    """The graph has no cache, and any padding follows a row's tokens. Its outputs are not read at padding."""
     on_device: bool = False
     """A device's provider runs every operation, so the limits of our kernels do not apply."""
     cache_bits: int | None = None
@@ -37,7 +45,9 @@ class Interface:
     def float_types(self) -> tuple[int, ...]:
         """The types that activations and their constants may have.
 
-        Our kernels compute in float32, so they take 16-bit activations only where no node is left to read them.
+        Our kernels compute in float32, so they take 16-bit activations only where no node is left between them.
         """
-        halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16) if self.on_device or self.may_page else ()
+        halves = (
+            (TensorProto.FLOAT16, TensorProto.BFLOAT16) if self.on_device or self.may_page or self.is_encoder else ()
+        )
         return (TensorProto.FLOAT, *halves)

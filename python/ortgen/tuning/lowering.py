@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from ortgen.graph.graph import Graph, names_read
 from ortgen.tuning.fusion import fuse
 from ortgen.tuning.merging import merge_products
-from ortgen.tuning.operations.attention import Attention, Rotation
+from ortgen.tuning.operations.attention import Attention, CrossAttention, Rotation
 from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
-from ortgen.tuning.operations.rowwise import Activation, Arithmetic, Selection
+from ortgen.tuning.operations.rowwise import Activation, Arithmetic, FirstRows, Selection
 from ortgen.tuning.sharing import share_caches
 
 
@@ -26,6 +26,10 @@ class Region:
     @property
     def output(self) -> str:
         return next(reversed(self.operations))
+
+    @property
+    def attention(self) -> list[Attention]:
+        return [item for item in self.operations.values() if isinstance(item, Attention)]
 
 
 def lower(
@@ -43,6 +47,16 @@ def lower(
     operations = _keep(fuse(operations, _results(graph, operations, outputs)), is_worthwhile)
     if paged:
         operations = _select_rows(share_caches(_choose_cache_type(operations, cache_bits)))
+    return _group(operations, _results(graph, operations, outputs))
+
+
+def lower_encoder(
+    graph: Graph, operations: Operations, outputs: list[str], *, first_rows: bool = False
+) -> list[Region]:
+    """The same, taking every operation. With `first_rows`, only those go on after the last attention."""
+    operations = _choose_cache_type(fuse(operations, _results(graph, operations, outputs)), None)
+    if first_rows:
+        operations = _select_rows(operations, FirstRows)
     return _group(operations, _results(graph, operations, outputs))
 
 
@@ -79,7 +93,7 @@ def _choose_cache_type(operations: Operations, chosen: int | None) -> Operations
     narrow = any(isinstance(item, Linear) and item.main.matrix.bits < 32 for item in operations.values())
     bits = chosen or (16 if narrow else 32)
     return {
-        name: replace(item, cache_bits=bits) if isinstance(item, Attention) else item
+        name: replace(item, cache_bits=bits) if isinstance(item, Attention | CrossAttention) else item
         for name, item in operations.items()
     }
 
@@ -88,17 +102,17 @@ def _needs_all_rows(operation: Operation) -> bool:
     """A layer that shares another's cache writes nothing that a later token reads."""
     if isinstance(operation, Attention) and operation.cache_of is not None:
         return False
-    return isinstance(operation, Attention | Rotation)
+    return isinstance(operation, Attention | CrossAttention | Rotation)
 
 
-def _select_rows(operations: Operations) -> Operations:
+def _select_rows(operations: Operations, selection: type[Operation] = Selection) -> Operations:
     """After the last attention no row affects another, so those that need no logits are dropped there."""
     names = list(operations)
     end = 1 + max(index for index, name in enumerate(names) if _needs_all_rows(operations[name]))
     late = {name: operations[name] for name in names[end:] if operations[name].reads}
     result = {name: item for name, item in operations.items() if name not in late}
     crossing = {read: f"{read}/selected" for item in late.values() for read in item.reads if read in result}
-    result |= {new: Selection(result[old].width, (old,)) for old, new in crossing.items()}
+    result |= {new: selection(result[old].width, (old,)) for old, new in crossing.items()}
     for name, operation in late.items():
         result[name] = replace(operation, reads=tuple(crossing.get(read, read) for read in operation.reads))
     return result

@@ -49,6 +49,8 @@ class LoadedEncoder:
     """The tokens that the model is meant to read."""
     length_limit: int | None
     """The most that it can read, if its files tell."""
+    is_tuned: bool
+    tuning_reason: str
 
     def forward(self, rows: list[list[int]]) -> npt.NDArray[np.float32]:
         """The graph's output for a batch of token ids."""
@@ -77,9 +79,9 @@ def load_encoder(
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
     session = SessionSpec(threads, _session_options(spin), providers)
     model_spec = ModelSpec({ENCODER: filename}, session, _TENSOR_NAMES, TokenIds(pad=tokenizer.pad_id))
-    model = load_graphs(os.fspath(spec), folder, model_spec, {}, "an encoder runs as it was exported").core
+    loaded = load_graphs(os.fspath(spec), folder, model_spec, {}, None)
     try:
-        graph = _core.TextEncoder(model, first_position)
+        graph = _core.TextEncoder(loaded.core, first_position)
     except (ModelError, OrtException) as error:
         raise type(error)(f"cannot load {path}: {error}") from None
 
@@ -91,7 +93,8 @@ def load_encoder(
     if length <= len(tokenizer.frame):
         file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
         raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
-    return LoadedEncoder(graph, model.device_type, path, tokenizer, head, length, limit)
+    device_type, is_tuned = loaded.core.device_type, loaded.tuning.program is not None
+    return LoadedEncoder(graph, device_type, path, tokenizer, head, length, limit, is_tuned, loaded.tuning_reason)
 
 
 def _tokenizer_folder(folder: ModelFolder, graph: str) -> ModelFolder:

@@ -35,6 +35,8 @@ class Attention(Operation):
     interleaved: bool
     causal: bool = True
     """If not, each row sees all the rows of its segment, and nothing is cached."""
+    skips_padding: bool = False
+    """It is not causal, and sees only the rows that the attention mask marks."""
     sinks: ConstantRow | None = None
     """Each head's score for a position whose value is zeros."""
     cache_of: int | None = None
@@ -44,6 +46,17 @@ class Attention(Operation):
     head_norms: tuple[str, ...] = ()
     """The names of RMS norm weights for each head of the queries and the keys. Only a device takes them."""
     head_norm_epsilon: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class CrossAttention(Operation):
+    """Reads queries. Its keys and values are the tensors of these names, which a sequence's conditioning holds."""
+
+    heads: int
+    scale: float
+    keys: str
+    values: str
+    cache_bits: int = 32
 
 
 @dataclass(frozen=True)

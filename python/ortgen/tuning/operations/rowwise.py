@@ -47,6 +47,11 @@ class Selection(Operation):
     """Keeps the rows that need logits."""
 
 
+@dataclass(frozen=True, eq=False)
+class FirstRows(Operation):
+    """Keeps the first row of each text in an encoder's batch."""
+
+
 def _read_arithmetic(found: Translation, node: NodeProto) -> None:
     left, right = inputs(node, 2)
     _combine(found, node.output[0], left, right, multiply=node.op_type == "Mul")

@@ -8,6 +8,7 @@ import numpy as np
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.tuning.nodes import Unsupported, attributes
 from ortgen.tuning.operations.attention import Attention
+from ortgen.tuning.tracing.cross import define_cross_attention
 from ortgen.tuning.tracing.expressions import Expr
 from ortgen.tuning.tracing.heads import identify_heads
 from ortgen.tuning.tracing.masks import HIDDEN, identify_mask
@@ -43,6 +44,9 @@ class _IsNaN(Term):
 
 def attend(trace: Trace, scores: Scores, values: View, like: Expr, window: int = 0) -> View:
     """Define the operation. Its result has the shape of `like`, which is [batch, heads, new, head size] in effect."""
+    if scores.keys.past in trace.found.interface.cross_inputs and not scores.cap:
+        value = define_cross_attention(trace, scores.queries, scores.keys, values, scores.gain, scores.bias)
+        return View(trace.pool.arranged(like, heads_first=True), value)
     q = identify_heads(trace, scores.queries, cached=False)
     k, v = (identify_heads(trace, view, cached=True) for view in (scores.keys, values))
     if q.rotation != k.rotation or v.rotation:
@@ -62,6 +66,7 @@ def attend(trace: Trace, scores: Scores, values: View, like: Expr, window: int =
         rotary=(q.rotation.table,) if q.rotation else (),
         interleaved=bool(q.rotation and q.rotation.interleaved),
         causal=trace.causal,
+        skips_padding=mask.hides_padding,
     )
     if not operation.scale > 0:
         raise Unsupported("does not scale its attention scores by a positive number")

@@ -17,6 +17,7 @@ from ortgen.tuning.operations.base import Operations, needed_for
 from ortgen.tuning.operations.products import Linear, TiedEmbedding
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import Array, blank
+from ortgen.tuning.tracing.cross import cross_input
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Probe, samples
 from ortgen.tuning.tracing.heads import cache_input, identify_heads
 from ortgen.tuning.tracing.rowwise import whole_rows
@@ -38,19 +39,24 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
     if extra := [value.name for value in file.graph.proto.input if value.name not in file.facts.inputs]:
         raise Unsupported(f"the graph has an extra input or output, {extra[0]!r}")
     interface, ids = replace(interface, context_length=length), file.facts.inputs.get(interface.input_ids, ())
-    if len(ids) not in (2, 3) or any(size != 1 for size in ids[:-1] if size) or ids[-1]:
+    # With cross-attention, another graph or branch takes the first tokens, and this one may take only one at a time.
+    steps_only = bool(interface.cross_inputs) and (_USE_CACHE in file.facts.inputs or ids[-1:] == (1,))
+    if len(ids) not in (2, 3) or any(size != 1 for size in ids[:-1] if size) or (ids[-1] and not steps_only):
         raise Unsupported(f"{interface.input_ids!r} does not take any number of tokens")
     batch = 1 if any(ids) or len(ids) == 3 else 2
 
     first = [Probe(batch, 7), Probe(1, 1), Probe(1, length)]
     later = [Probe(batch, 7, 4), Probe(1, 1, 2), Probe(1, 3), Probe(1, 3, length // 2), Probe(1, 2, length - 2)]
+    steps = [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)]
     try:
         with np.errstate(all="ignore"):
-            if _USE_CACHE not in file.facts.inputs:
+            if steps_only:
+                trace, operations = _trace(file, interface, steps)
+            elif _USE_CACHE not in file.facts.inputs:
                 trace, operations = _trace(file, interface, later if interface.caches else first)
             else:
                 # The branch that has a cache may have been exported for one token at a time.
-                trace, operations = _trace(file, interface, [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)])
+                trace, operations = _trace(file, interface, steps)
                 if not _same_model(trace, operations, *_trace(file, interface, first)):
                     raise Unsupported("the two branches of its merged graph differ")
     except EVALUATION_ERRORS as error:
@@ -89,6 +95,10 @@ def _feed(trace: Trace) -> None:
             trace.terms[name] = Ids(pool.given("ids", partial(_ids, len(shape)), sampled=True))
         elif name in names.caches and len(shape) == 4:
             trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
+        elif name in names.cross_inputs and len(shape) == 4:
+            trace.terms[name] = cross_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
+        elif name in names.conditioning_inputs:
+            trace.terms[name] = Unsupported(f"the graph reads {name!r} for each token")
         elif _fed(names, name, trace.probe, len(shape)) is not None:
             dtype = numpy_type(value.type.tensor_type.elem_type)
             trace.terms[name] = pool.given(name, partial(_typed, names, name, len(shape), dtype))

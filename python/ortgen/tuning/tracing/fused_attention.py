@@ -10,6 +10,7 @@ from ortgen.tuning.nodes import Unsupported, attributes
 from ortgen.tuning.tracing.attention import Scores, attend
 from ortgen.tuning.tracing.expressions import Expr
 from ortgen.tuning.tracing.masks import HIDDEN, causal_bias
+from ortgen.tuning.tracing.products import multiply
 from ortgen.tuning.tracing.rowwise import combine, concatenated, settle
 from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds
 
@@ -75,7 +76,9 @@ def _hiding(trace: Trace, seen: Expr, hidden: float = -np.inf) -> Expr:
 
 
 def _standard(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
-    if node.domain == "com.microsoft" or not of_kinds(inputs, View, View, View, _EXPR, _VIEW, _VIEW):
+    if node.domain == "com.microsoft":
+        return _packed(trace, node, inputs)
+    if not of_kinds(inputs, View, View, View, _EXPR, _VIEW, _VIEW):
         return None
     sizes = {"q_num_heads": 0, "kv_num_heads": 0, "qk_matmul_output_mode": 0, "softmax_precision": 0}
     form = attributes(node, is_causal=0, scale=0.0, softcap=0.0, **sizes)
@@ -87,6 +90,29 @@ def _standard(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | 
     causal = form["is_causal"] and causal_bias(trace, after_past=bool(pasts[0]))
     result, *presents = _attention(trace, heads, pasts, [mask, causal], form)
     return [result if len(trace.shape(inputs[0].expr)) == 4 else _join_heads(trace, result), *presents]
+
+
+def _packed(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
+    """An encoder's attention, with the product that makes its queries, keys and values."""
+    source, weights, bias, mask, *others = [*inputs, None, None]
+    if trace.causal or any(others) or not of_kinds([source, weights, bias, mask], View, Expr, _EXPR, _EXPR):
+        return None
+    unused = dict.fromkeys(("do_rotary", "past_present_share_buffer", "rotary_embedding_dim", "unidirectional"), 0)
+    form = attributes(node, num_heads=0, scale=0.0, qkv_hidden_sizes=[], mask_filter_value=-10000.0, **unused)
+    if any(form[name] for name in unused) or len({*form["qkv_hidden_sizes"]}) > 1 or form["mask_filter_value"] > HIDDEN:
+        raise Unsupported("is not plain attention over a whole text")
+    pool, count = trace.pool, form["num_heads"]
+    if not (packed := multiply(trace, source, weights)):
+        return None
+    packed = _split_heads(trace, combine(trace, packed, bias) if bias else packed, 3 * count)
+    heads = [trace.move(packed, "Split", [count] * 3, axis=1, part=part, parts=3) for part in range(3)]
+    if mask:
+        if trace.shape(mask) == (trace.probe.batch,):  # Each row's length.
+            mask = pool.apply("Greater", pool.apply("Unsqueeze", mask, axes=1), trace.positions())
+        elif trace.shape(mask) != (trace.probe.batch, trace.probe.new):
+            raise Unsupported("has a padding mask of an unknown form")
+        mask = _hiding(trace, pool.apply("Unsqueeze", pool.apply("Greater", mask, pool.array(0)), axes=(1, 2)))
+    return [_join_heads(trace, _attention(trace, heads, [None, None], [mask], form)[0])]
 
 
 def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:

@@ -1,6 +1,6 @@
 """Finding out which positions a mask lets each token see, by evaluating it from the first token to the last."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,12 @@ class Mask:
     """Of the scores of the positions that are seen."""
     window: int
     """How many positions a token sees, counting its own; 0 for all."""
+    hides_padding: bool = False
+
+
+def padding_mask(probe: Probe) -> Array:
+    """An encoder's attention mask, [batch, tokens]. Each row has one more token of padding than the row before."""
+    return np.arange(probe.new) < probe.new - np.arange(probe.batch)[:, None]
 
 
 def causal_bias(trace: Trace, *, window: int = 0, after_past: bool = True) -> Expr:
@@ -48,6 +54,7 @@ def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
     if not any(probe.past for probe in probes):
         probes = [probe for probe in probes if probe.is_sampled] + [_square_probe(trace, [gain, bias], known_window)]
     found: Mask | None = None
+    kinds = {False, True}
     for probe in sorted(probes, key=lambda probe: -probe.total):
         added = bias.at(probe).astype(np.float32, copy=False)
         shape = np.broadcast_shapes(added.shape, gain.at(probe).shape, (probe.new, probe.total))
@@ -58,13 +65,24 @@ def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
         if found is None:
             count = int(seen[..., -1, :].reshape(-1, probe.total)[0].sum())
             found = Mask(float(scales.max(initial=0)), 0 if count == probe.total else count)
-        if not (seen == (_causal(probe, found.window, probe.past) if trace.causal else True)).all():
+        if not trace.causal:
+            kinds &= _encoder_masks(seen, probe)
+        if not ((seen == _causal(probe, found.window, probe.past)).all() if trace.causal else kinds):
             raise Unsupported("has a mask that is not causal" if trace.causal else "has a mask that hides tokens")
         if not (scales == found.scale).all():
             raise Unsupported("scales its attention scores unevenly")
     trace.pool.release()
     assert found is not None
-    return found
+    return replace(found, hides_padding=kinds == {True})
+
+
+def _encoder_masks(seen: Array, probe: Probe) -> set[bool]:
+    """False if each token sees every position, and True if it sees just the tokens. Padding may see anything."""
+    tokens = padding_mask(probe)[:, None, None, :]
+    if seen.ndim < 4:  # Its first axis may be the heads'.
+        return {False, *([True] if tokens.all() else [])} if seen.all() else set()
+    fits = ((seen == tokens) | ~tokens.swapaxes(-1, -2)).all() and seen.ndim == 4
+    return {kind for kind, holds in ((False, seen.all()), (True, fits)) if holds}
 
 
 def _square_probe(trace: Trace, exprs: list[Expr], known_window: int) -> Probe:

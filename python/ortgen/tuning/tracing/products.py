@@ -73,16 +73,22 @@ def _linear(trace: Trace, view: View, matrix: Matrix) -> View:
     return View(trace.pool.arranged(view.expr, matrix.outputs), value)
 
 
+def multiply(trace: Trace, view: View, weights: Expr, *, transpose: bool = False) -> View | None:
+    """view @ weights, if those are floats."""
+    values, transposed = _stored(trace, weights)
+    if values.proto.data_type not in trace.found.interface.float_types:
+        return None
+    return _linear(trace, view, float_matrix(values, transposed=transposed != transpose))
+
+
 def _product(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
     if not of_kinds(inputs, View, Expr, Expr | None):
         return None
     form = attributes(node, alpha=1.0, beta=1.0, transA=0, transB=0)
     if form["transA"] or form["beta"] != 1:
         return None
-    values, transposed = _stored(trace, inputs[1])
-    if values.proto.data_type not in trace.found.interface.float_types:
+    if not (product := multiply(trace, inputs[0], inputs[1], transpose=bool(form["transB"]))):
         return None
-    product = _linear(trace, inputs[0], float_matrix(values, transposed=transposed != bool(form["transB"])))
     product = scaled(trace, product, form["alpha"])
     return combine(trace, product, inputs[2]) if any(inputs[2:]) else product
 

@@ -1,0 +1,61 @@
+"""An edit for the graph that feeds a paged decoder's cross-attention: it gives keys and values, and nothing else."""
+
+from collections.abc import Sequence, Set
+
+from ortgen.graph.graph import Graph, names_read
+from ortgen.graph.graph_file import GraphFile
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, declare, make_node
+from ortgen.tuning.nodes import Unsupported, attributes
+
+_POSITIONS_FIRST = [0, 2, 1, 3]
+
+
+def keep_cross_sources(file: GraphFile, outputs: Sequence[str], given: Set[str]) -> None:
+    """Keep only `outputs`, as [1, positions, width]. Raises Unsupported unless they follow from the inputs `given`."""
+    if merged := file.graph.producer(outputs[0], "If"):
+        _keep_first_branch(file, merged)
+    graph = file.graph
+    rows = {name: _before_heads(graph, name) for name in outputs}
+    needed = _inputs_behind(graph, list(rows.values())) & file.facts.inputs.keys()
+    if others := sorted(needed.difference(given)):
+        raise Unsupported(f"the keys and values of its cross-attention depend on {others[0]!r}")
+    graph.splice({name: [make_node("Cast", [rows[name]], name, to=TensorProto.FLOAT)] for name in outputs})
+    inputs = [value for value in graph.proto.input if value.name in needed]
+    for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
+        del declared[:]
+    graph.proto.input.extend(inputs)
+    graph.proto.output.extend(declare(name, TensorProto.FLOAT, [None] * 3) for name in outputs)
+    graph.commit()
+    file.graph = Graph(graph.proto)
+
+
+def _keep_first_branch(file: GraphFile, merged: NodeProto) -> None:
+    """Put the branch of a merged graph that has no cache in the place of both."""
+    graph, branch = file.graph, file.graph.branch(merged, "else_branch")
+    pairs = zip(branch.proto.output, merged.output, strict=False)
+    renames = [make_node("Identity", [inner.name], outer) for inner, outer in pairs if inner.name != outer]
+    graph.proto.initializer.extend(branch.proto.initializer)
+    graph.splice({merged.output[0]: [*branch.nodes, *renames]})
+
+
+def _before_heads(graph: Graph, name: str) -> str:
+    """What is cut into heads to make `name`.
+
+    The shape is not read, as exporters take its batch size from the decoder's own activations. The core checks that the
+    rows are as wide as the heads that read them, which leaves one way to cut them.
+    """
+    transpose = graph.producer(graph.source(name, "Identity", "Cast"), "Transpose")
+    reshape = graph.producer(transpose.input[0], "Reshape") if transpose else None
+    if not (transpose and reshape) or attributes(transpose, perm=[])["perm"] != _POSITIONS_FIRST:
+        raise Unsupported(f"{name!r} is not a row for each position, cut into heads")
+    return reshape.input[0]
+
+
+def _inputs_behind(graph: Graph, pending: list[str]) -> set[str]:
+    """The names that those in `pending` are computed from."""
+    seen = set[str]()
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            pending += names_read(node) if (node := graph.producer(name)) else ()
+    return seen
