@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
                 for name, data in files.items()
             ]
         siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
-        return {"id": "/".join(parts[2:4]), "sha": self.server.commit, "siblings": siblings}
+        return {"id": "/".join(parts[2:4]), "sha": self.server.commit, "siblings": siblings} | self.server.details
 
     def log_message(self, *_):
         pass
@@ -82,6 +82,7 @@ def serve_hub(folder, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.commit, server.cut_at = folder / "served", COMMIT, None
         server.asked, server.sent, server.faults = [], [], []
+        server.details = {}  # more that the API says of each repository
         server.url = url = f"http://127.0.0.1:{server.server_port}"
         home, cache = folder / "hub", str(folder / "hub/hub")
         variables = {"XDG_CACHE_HOME": folder / "cache", "HF_HOME": home, "HF_HUB_CACHE": cache, "HF_ENDPOINT": url}

@@ -1,4 +1,4 @@
-"""Convert a Hugging Face checkpoint into a standard ONNX model folder."""
+"""Convert a Hugging Face checkpoint or a GGUF file into a standard ONNX model folder."""
 
 import argparse
 from pathlib import Path
@@ -7,11 +7,15 @@ from ortgen.cli import options, terminal
 from ortgen.convert import PRECISIONS, convert
 from ortgen.loading.locate import find_checkpoint
 from ortgen.loading.variant import Variant
+from ortgen.loading.weights import describe_weights
+from ortgen.sources.folder import ModelFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT", help="a hub name, or a folder with config.json and safetensors weights")
+    add(
+        "checkpoint", metavar="CHECKPOINT", help="a hub name, a folder with config.json and safetensors, or a GGUF file"
+    )
     add(
         "-o",
         "--output",
@@ -26,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    precision = Variant.parse(args.precision, args.device).for_checkpoint().precision
-    convert(find_checkpoint(args.checkpoint), args.output, precision=precision, device=args.device, fast=args.fast)
-    size = sum(file.stat().st_size for file in args.output.iterdir())
-    terminal.note(f"Wrote {args.output} ({precision}, {size / 2**20:,.1f} MiB).")
+    variant = Variant.parse(args.precision, args.device).for_checkpoint()
+    source = find_checkpoint(args.checkpoint, variant, args.output)
+    convert(source, args.output, precision=variant.precision, device=args.device, fast=args.fast)
+    weights = describe_weights(ModelFolder(args.output), [path.name for path in args.output.glob("*.onnx")])
+    terminal.note(f"Wrote {args.output} ({weights}).")

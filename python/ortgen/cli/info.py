@@ -87,5 +87,7 @@ def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:
     return [
-        (name.replace("_", " "), ", ".join(fact) if isinstance(fact, list) else fact) for name, fact in facts.items()
+        (name.replace("_", " "), ", ".join(fact) if isinstance(fact, list) else fact)
+        for name, fact in facts.items()
+        if fact != []
     ]

@@ -14,7 +14,7 @@ from ortgen.loading import GENERATIVE, Kind
 from ortgen.model.loaded import KV_BITS, LoadedModel
 from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_model
 
-_MODEL_HELP = "a hub name, a model folder or a checkpoint folder"
+_MODEL_HELP = "a hub name, a model folder, a checkpoint folder or a GGUF file"
 PRECISION_HELP = "fp32, fp16, int8 or int4 (a checkpoint's default: int8, or fp16 on a GPU)"
 TARGET_HELP = "where it is to run, here or on another machine: cpu (the default), cuda[:N], dml, webgpu or auto"
 DEVICE_HELP = "cpu, cuda[:N], dml, webgpu or auto"

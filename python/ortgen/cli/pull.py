@@ -11,7 +11,7 @@ from ortgen.model.encoders import COMPANIONS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a hub name, a URL or a checkpoint folder")
+    add("model", metavar="MODEL", help="a hub name, a URL, a checkpoint folder or a GGUF file")
     add("--precision", help=options.PRECISION_HELP)
     add("--device", help=options.TARGET_HELP)
     add("--tokenizer", metavar="NAME", help="a hub name to fetch too, for a graph that comes without one")
@@ -26,5 +26,5 @@ def main(args: argparse.Namespace) -> None:
         folder, graphs = files.folder, [files.config["model"]["decoder"]["filename"]]
         graphs += other_graphs(files.config).values()
     weights = describe_weights(folder, graphs)
-    terminal.note(f"{args.model} is ready ({weights.precision}, {weights.size_bytes / 2**20:,.1f} MiB).")
+    terminal.note(f"{args.model} is ready ({weights}).")
     print(folder)

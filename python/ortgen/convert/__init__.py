@@ -1,4 +1,4 @@
-"""Turns a Hugging Face checkpoint into a standard ONNX model folder, without PyTorch."""
+"""Turns a Hugging Face checkpoint or a GGUF file into a standard ONNX model folder, without PyTorch."""
 
 from pathlib import Path
 
@@ -40,7 +40,7 @@ def convert(
     fast: bool = False,
     progress: bool = True,
 ) -> None:
-    """Convert the checkpoint in the folder `source` into the model folder `target`.
+    """Convert `source`, a checkpoint's folder or a GGUF file, into the model folder `target`.
 
     `target` must be new, empty or an earlier conversion, and is left as it was if the conversion fails.
     `device` is where the folder is to run, and need not be on this machine. `precision` defaults to "int8" for the CPU

@@ -11,6 +11,7 @@ from ortgen._errors import ModelError
 from ortgen.convert.packings import PackedTensors
 from ortgen.convert.quantize import Origin, Quantized, quantize, stack_rows
 from ortgen.convert.stored import Index, Tensors
+from ortgen.convert.unpacked import UnpackedFolder
 from ortgen.sources.folder import ModelFolder
 
 
@@ -19,7 +20,7 @@ class Checkpoint:
 
     def __init__(self, folder: ModelFolder, prefixes: Sequence[str] = ("",)) -> None:
         self._config, self._prefixes = folder.path / "config.json", prefixes
-        self._tensors: Tensors = PackedTensors(folder)
+        self._tensors: Tensors = folder.tensors if isinstance(folder, UnpackedFolder) else PackedTensors(folder)
 
     def __contains__(self, name: str) -> bool:
         return self._stored_name(name) in self._tensors

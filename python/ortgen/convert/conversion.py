@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from rich.console import Console
 from rich.progress import Progress
 
-from ortgen._errors import ArgumentError, ModelError
+from ortgen._errors import ArgumentError
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.calibration import Calibrator
 from ortgen.convert.companions import GRAPH_FILE, copy_tokenizer, write_configs
@@ -17,6 +17,7 @@ from ortgen.convert.decoder.builder import DecoderBuilder
 from ortgen.convert.decoder.parts import MatrixSource, Parts
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
+from ortgen.convert.inputs import open_source
 from ortgen.convert.matrices import LayerMatrices, Matrices
 from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.target import write_record
@@ -45,9 +46,7 @@ def run_conversion(
     precision = default_precision(gpu) if precision is None else precision
     if precision not in PRECISIONS:
         raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-    if not checkpoint.is_dir():
-        raise ModelError(f"{checkpoint} is not a folder")
-    source, calibrated = ModelFolder(checkpoint), precision == "int4" and not fast
+    source, calibrated = open_source(checkpoint), precision == "int4" and not fast
     if calibrated and not is_file_name(str(target.resolve())):
         raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
     model, form = read_whisper_shape(source) or read_architecture(source), Format(precision, providers)

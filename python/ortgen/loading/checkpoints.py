@@ -1,26 +1,39 @@
-"""Converting a checkpoint once, into the cache. Nothing else in loading uses the converter."""
+"""Converting a checkpoint once, into the cache."""
 
 import hashlib
+import math
+import os
 import sys
 from pathlib import Path
 
 from ortgen import convert
-from ortgen._errors import ModelError
+from ortgen._errors import ArgumentError, ModelError
+from ortgen.convert.sizes import Size, checkpoint_size, gguf_size
+from ortgen.loading.room import Plan
 from ortgen.loading.variant import Variant
 from ortgen.sources import cache
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.gguf_names import parts_of
 from ortgen.sources.hub_repository import Repository
 
 _INDEX = "model.safetensors.index.json"
 
 
-def converted(folder: Path, variant: Variant, *, source: str = "", revision: str = "") -> Path:
-    """The model folder made from the checkpoint in `folder`. A hub checkpoint gives its name and commit."""
+def converted(path: Path, variant: Variant, *, source: str = "", revision: str = "") -> Path:
+    """The model folder made from a checkpoint's folder or a GGUF file. One from the hub gives its name and commit."""
     variant = variant.for_checkpoint()
+    if variant.precision not in convert.PRECISIONS:
+        raise ArgumentError(f"{source or path} converts to {', '.join(convert.PRECISIONS)}, not {variant.precision}")
     key = cache.Key(
-        source or str(folder.resolve()), variant.label, revision or _fingerprint(folder), convert.CONVERTER_VERSION
+        source or str(path.resolve()), variant.label, revision or _fingerprint(path), convert.CONVERTER_VERSION
     )
-    return cache.obtain(key, lambda target: _convert(folder, target, variant))
+
+    def build(target: Path) -> None:
+        if not source:  # The hub's were checked before they were downloaded.
+            Plan(variant).require_room(path, _local_size(path))
+        _convert(path, target, variant)
+
+    return cache.obtain(key, build)
 
 
 def find_converted(source: str, variant: Variant, *, older: bool = False) -> Path | None:
@@ -31,13 +44,19 @@ def find_converted(source: str, variant: Variant, *, older: bool = False) -> Pat
     return found[-1].path if found else None
 
 
-def download_checkpoint(repository: Repository) -> Path:
-    """A local folder with the repository's files that the converter reads."""
+def download_checkpoint(repository: Repository, plan: Plan | None = None) -> Path:
+    """A local folder with the repository's files that the converter reads, if there is room for the `plan`."""
     files = repository.matching(*(name for name in convert.CHECKPOINT_PATTERNS if not name.endswith(".safetensors")))
     if "model.safetensors" in repository.files:  # The converter then ignores an index.
-        return repository.download([*(file for file in files if file != _INDEX), "model.safetensors"])
-    shards = ModelFolder(repository.download(files)).read_json(_INDEX).get("weight_map")
-    return repository.download(repository.named(map(str, shards.values() if isinstance(shards, dict) else ())))
+        files, weights = [file for file in files if file != _INDEX], ["model.safetensors"]
+    else:
+        shards = ModelFolder(repository.download(files)).read_json(_INDEX).get("weight_map")
+        weights = repository.named(map(str, shards.values() if isinstance(shards, dict) else ()))
+    if plan:
+        folder = ModelFolder(repository.download(["config.json"]))
+        size = checkpoint_size(folder, repository.size_of(weights), repository.weight_count)
+        plan.require_room(repository.name.text, size, repository.missing_bytes(weights))
+    return repository.download([*files, *weights])
 
 
 def why_not_convertible(folder: Path) -> ModelError | None:
@@ -49,16 +68,33 @@ def why_not_convertible(folder: Path) -> ModelError | None:
     return None
 
 
+def _local_size(path: Path) -> Size:
+    from ortgen.convert.safetensors_files import SafetensorsFiles  # Slow to import.
+
+    if not path.is_dir():
+        return gguf_size(path.name, sum(part.stat().st_size for part in _files(path) if part.exists()))
+    convert.check_architecture(path)
+    entries = SafetensorsFiles(folder := ModelFolder(path)).entries.values()
+    file_bytes = sum(file.stat().st_size for file in {entry.path for entry in entries})
+    return checkpoint_size(folder, file_bytes, sum(math.prod(entry.shape) for entry in entries))
+
+
 def _convert(folder: Path, target: Path, variant: Variant) -> None:
     from ortgen.convert.conversion import run_conversion  # Slow to import.
 
     run_conversion(folder, target, variant.precision, variant.gpu, show=sys.stderr is not None and sys.stderr.isatty())
 
 
-def _fingerprint(folder: Path) -> str:
-    """Changes when a file does, without reading the weights."""
+def _files(path: Path) -> list[Path]:
+    """Those that a conversion may read."""
+    if not path.is_dir():
+        return list(filter(os.path.lexists, map(path.with_name, parts_of(path.name))))
     patterns = (*convert.CHECKPOINT_PATTERNS, "*.safetensors")  # An index may give its shards any name.
-    files = sorted(folder / name for name in ModelFolder(folder).matching(*patterns))
-    stats = {path.name: path.stat() if path.exists() else path.lstat() for path in files}
+    return sorted(path / name for name in ModelFolder(path).matching(*patterns))
+
+
+def _fingerprint(checkpoint: Path) -> str:
+    """Changes when a file does, without reading the weights."""
+    stats = {path.name: path.stat() if path.exists() else path.lstat() for path in _files(checkpoint)}
     facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -12,7 +12,9 @@ from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.config.whisper import optimum_graphs, other_graphs
 from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
-from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence
+from ortgen.loading.gguf_files import download_gguf, is_gguf_repository
+from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence, require_text
+from ortgen.loading.room import Plan, require_room_as_is
 from ortgen.loading.variant import Variant
 from ortgen.runtime.providers import GPU_DEVICES
 from ortgen.sources import cache, hub_cache, layouts
@@ -36,10 +38,12 @@ def is_cached(name: HubName, variant: Variant) -> bool:
 
 
 def cached_snapshot(name: HubName, variant: Variant) -> Path | None:
-    """The model's folder in the hub's cache, if any. Raises ModelError if it is partial, external data aside."""
+    """The model's path in the hub's cache, if any. Raises ModelError if it is partial, external data aside."""
     if not (commit := hub_cache.cached_commit(name)):
         return None
     repository = CachedRepository(name, commit, ConnectionError())
+    if is_gguf_repository(repository):
+        return download_gguf(repository, Plan(variant))
     if _converts(repository, variant.precision):
         return checkpoints.download_checkpoint(repository)
     graphs = _graphs(repository, variant)[1]
@@ -54,7 +58,7 @@ def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tup
         with open_repository(name) as repository:
             if repository.is_offline and (older := checkpoints.find_converted(name.text, variant, older=True)):
                 return older, None
-            _evidence(repository).require(name.text, kinds)
+            _require_kind(repository, kinds)
             return _fetch_model(repository, variant)
     except HubError:
         if substitute := _find_substitute(name, variant):
@@ -62,16 +66,20 @@ def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tup
         raise
 
 
-def fetch_checkpoint(name: HubName) -> Path:
-    """A local folder with the files that the converter reads. Weights that it could not convert are not fetched."""
+def fetch_checkpoint(name: HubName, plan: Plan) -> Path:
+    """The local folder or GGUF file for the converter to read. Weights that it could not convert are not fetched."""
     with open_repository(name) as repository:
+        if is_gguf_repository(repository):
+            path = download_gguf(repository, plan)
+            repository.finish()
+            return path
         if "config.json" not in repository.files:
             raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no config.json"))
         if objection := checkpoints.why_not_convertible(repository.download(["config.json"])):
             raise objection
         if not layouts.is_checkpoint(repository.files, None):
             raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no safetensors weights"))
-        checkpoints.download_checkpoint(repository)
+        checkpoints.download_checkpoint(repository, plan)
         repository.finish()
         return repository.folder
 
@@ -106,6 +114,8 @@ def fetch_configured_tokenizer(name: HubName) -> Path:
         return found[0]
     try:
         with open_repository(name) as repository:
+            if is_gguf_repository(repository):
+                return _fetch_model(repository, Variant(None))[0]
             if layouts.is_adapter(repository.files):
                 return _fetch_adapter(repository)
             if repository.files.isdisjoint(_VOCABULARIES):
@@ -125,7 +135,7 @@ def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]
     if found := _find_remembered(name, _export_label(precision)):
         return found[0], str(found[1])
     with open_repository(name) as repository:
-        _evidence(repository).require(name.text, ["encoder"])
+        _require_kind(repository, ["encoder"])
         return _fetch_export(repository, precision, companions)
 
 
@@ -157,6 +167,12 @@ def _is_encoder(folder: Path, graph: str | None) -> bool:
     return local_evidence(ModelFolder(folder), graph).likeliest_kind() == "encoder"
 
 
+def _require_kind(repository: Repository, kinds: Collection[Kind]) -> None:
+    if is_gguf_repository(repository):
+        require_text(repository.name.text, kinds)
+    _evidence(repository).require(repository.name.text, kinds)
+
+
 def _evidence(repository: Repository) -> Evidence:
     config = config_file(repository.files)
     folder = ModelFolder(repository.download([config] if config else []))
@@ -165,12 +181,15 @@ def _evidence(repository: Repository) -> Evidence:
 
 
 def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | None]:
+    if is_gguf_repository(repository):
+        return _convert(repository, variant, download_gguf(repository, Plan(variant))), None
     if layouts.is_adapter(repository.files):
         return _fetch_adapter(repository), None
     if _converts(repository, variant.precision):
-        return _convert(repository, variant), None
+        return _convert(repository, variant, checkpoints.download_checkpoint(repository, Plan(variant))), None
     graph, graphs = _graphs(repository, variant)
     wanted = _with_weights(repository, [*CONFIG_FILES, *TOKENIZER_PATTERNS], graphs)
+    require_room_as_is(repository.name.text, variant, repository.size_of(wanted), repository.missing_bytes(wanted))
     return _remember(repository, wanted, variant.label, graph), graph
 
 
@@ -252,12 +271,11 @@ def _find_remembered(name: HubName, label: str) -> tuple[Path, str | None] | Non
     return None
 
 
-def _convert(repository: Repository, variant: Variant) -> Path:
-    folder = checkpoints.download_checkpoint(repository)
+def _convert(repository: Repository, variant: Variant, path: Path) -> Path:
     repository.finish()
     if repository.is_offline:  # The hub has not confirmed that the copy is whole, so it must not stand for the commit.
-        return checkpoints.converted(folder, variant)
-    return checkpoints.converted(folder, variant, source=repository.name.text, revision=repository.commit)
+        return checkpoints.converted(path, variant)
+    return checkpoints.converted(path, variant, source=repository.name.text, revision=repository.commit)
 
 
 def _with_weights(repository: Repository, companions: Iterable[str], graphs: list[str]) -> list[str]:

@@ -81,6 +81,12 @@ class Evidence:
         return ("text",) if (generates or not heads) and has_its_head else ("text", "encoder")
 
 
+def require_text(model: str, wanted: Collection[Kind]) -> None:
+    """`Evidence.require` for a GGUF file, of which only text models convert."""
+    if "text" not in wanted:
+        raise ModelError(f"{model} is in GGUF, which ortgen reads only as {_ADVICE['text']}")
+
+
 def config_file(files: Collection[str]) -> str | None:
     """The one that tells a model's kind."""
     return next((name for name in (layouts.GENAI_CONFIG, "config.json") if name in files), None)

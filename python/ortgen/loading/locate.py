@@ -1,4 +1,4 @@
-"""What a model spec refers to: a folder, an ONNX file, a URL or a name on the hub."""
+"""What a model spec refers to: a folder, an ONNX or GGUF file, a URL or a name on the hub."""
 
 import os
 from collections.abc import Collection
@@ -13,16 +13,19 @@ from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
 from ortgen.loading.adapters import base_of, check_adapter
-from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence
+from ortgen.loading.gguf_files import holds_only_gguf, local_gguf
+from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence, require_text
+from ortgen.loading.room import Plan
 from ortgen.loading.variant import Variant
 from ortgen.runtime.providers import choose_providers
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.gguf_names import parts_of
 from ortgen.sources.hub_name import HubName
 from ortgen.sources.layouts import CONFIG_FILES, RECORD_FILE
 
 ModelSource = str | os.PathLike[str]
-"""What names a model: a folder, an ONNX file, a URL or a name on the hub."""
+"""What names a model: a folder, an ONNX or GGUF file, a URL or a name on the hub."""
 
 _LARGEST_GRAPH_PROBED = 16 << 20
 
@@ -58,7 +61,9 @@ def _resolve(
             raise ModelError(f"{text} is an adapter too")
         return _resolve_adapter(text, ModelFolder(path), variant, tokenizer_folder, kinds)
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
-    is_local_folder = not _hub_name(text) and _path(text).is_dir()
+    is_local_folder = (
+        not _hub_name(text) and _path(text).is_dir() and not holds_only_gguf(layouts.list_files(_path(text)))
+    )
     folder = ModelFolder(path)
     tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(
         ModelFolder(_path(text)) if is_local_folder else folder
@@ -118,19 +123,24 @@ def _is_present(text: str, variant: Variant, *, is_base: bool = False) -> bool:
         if not adapter and hub.is_cached(name, variant):
             return True
         snapshot = adapter or hub.cached_snapshot(name, variant)
-        return snapshot is not None and _holds_model(ModelFolder(snapshot), variant, is_base)
+        return snapshot is not None and (snapshot.is_file() or _holds_model(ModelFolder(snapshot), variant, is_base))
+    if file := local_gguf(path, variant.for_checkpoint().precision):
+        return all(file.with_name(part).is_file() for part in parts_of(file.name))
     if path.suffix == ".onnx" and not path.is_dir():
         return _is_whole(ModelFolder(path.parent), path.name)
     return _holds_model(ModelFolder(path), variant, is_base)
 
 
-def find_checkpoint(spec: ModelSource) -> Path:
-    """The folder of a checkpoint that is to be converted, downloaded if it is on the hub."""
-    text = _text(spec, "checkpoint")
+def find_checkpoint(spec: ModelSource, variant: Variant | None = None, target: Path = Path()) -> Path:
+    """The folder or GGUF file that is to be converted into `target`, downloaded if it is on the hub."""
+    text, variant = _text(spec, "checkpoint"), (variant or Variant(None)).for_checkpoint()
     if name := _hub_name(text):
-        return hub.fetch_checkpoint(name)
+        return hub.fetch_checkpoint(name, Plan(variant, target))
+    if file := local_gguf(_path(text), variant.precision):
+        return file
     if not (_path(text) / "config.json").is_file():
-        raise ModelError(f"{text} is not a checkpoint: that is a hub name (owner/name), or a folder with a config.json")
+        kinds = "a hub name (owner/name), a folder with a config.json, or a GGUF file"
+        raise ModelError(f"{text} is not a checkpoint: that is {kinds}")
     return _path(text)
 
 
@@ -139,7 +149,8 @@ def find_tokenizer(spec: ModelSource) -> Path | None:
     text = _text(spec, "model")
     path = hub.fetch_configured_tokenizer(name) if (name := _hub_name(text)) else _path(text)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-        return None if layouts.is_adapter(layouts.list_files(path)) else path
+        files = layouts.list_files(path)
+        return None if layouts.is_adapter(files) or holds_only_gguf(files) else path
     return path if path.suffix == ".json" and os.path.lexists(path) else None
 
 
@@ -159,6 +170,8 @@ def find_export(spec: ModelSource, precision: str | None, companions: Collection
     text = _text(spec, "model")
     layouts.check_precision(precision)
     name = _hub_name(text)
+    if not name and local_gguf(_path(text), precision):
+        require_text(text, ["encoder"])
     path, graph = hub.fetch_export(name, precision, companions) if name else _locate_export(text, precision)
     local_evidence(ModelFolder(path), graph).require(text, ["encoder"])
     return ModelFolder(path), graph or layouts.require_export(path, layouts.list_files(path), precision)
@@ -172,6 +185,8 @@ def is_encoder(
     variant = Variant.parse(precision, device)
     if name := _hub_name(text):
         return hub.fetch_any(name, variant, companions)
+    if local_gguf(_path(text), variant.for_checkpoint().precision):
+        return False
     path, graph = _locate_export(text, precision)
     return local_evidence(ModelFolder(path), graph).likeliest_kind() == "encoder"
 
@@ -210,13 +225,17 @@ def _locate(text: str, variant: Variant, kinds: Collection[Kind]) -> tuple[Path,
     if name := _hub_name(text):
         return hub.fetch_model(name, variant, kinds)
     path, precision = _path(text), variant.precision
+    if file := local_gguf(path, variant.for_checkpoint().precision):
+        require_text(text, kinds)
+        return checkpoints.converted(file, variant), None
     if path.is_dir():
         local_evidence(ModelFolder(path), layouts.find_graph(layouts.list_files(path), precision)).require(text, kinds)
         return _locate_in_folder(path, variant)
     if path.name == layouts.GENAI_CONFIG and path.is_file():
         return path.parent, None
     if not download.is_url(text) and not path.is_file():
-        raise ModelError(f"{text} was not found: a model is a folder, an .onnx file, a URL or a hub name (owner/name)")
+        forms = "a folder, an .onnx or .gguf file, a URL or a hub name (owner/name)"
+        raise ModelError(f"{text} was not found: a model is {forms}")
     if precision:
         raise ArgumentError(f"precision={precision!r} cannot apply to {text}, which is one file")
     path = download.download(text) if download.is_url(text) else path
@@ -266,7 +285,8 @@ def _own_tokenizer_folder(folder: ModelFolder) -> ModelFolder:
 def _hub_name(text: str) -> HubName | None:
     """A path wins over a hub name, and so does a mistyped path in a folder that exists."""
     first = text.partition("/")[0]
-    return None if text.endswith(".onnx") or os.path.lexists(first) else HubName.parse(text)
+    is_file = text.endswith(".onnx") or (text.endswith(".gguf") and text.count("/") < 2)
+    return None if is_file or os.path.lexists(first) else HubName.parse(text)
 
 
 def _path(text: str) -> Path:

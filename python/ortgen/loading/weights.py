@@ -17,11 +17,17 @@ class Weights:
     precision: str
     size_bytes: int
     """Of its graphs and their external data."""
+    quantised_source: list[str]
+    """For a conversion, what became of each quantised format that its checkpoint had."""
+
+    def __str__(self) -> str:
+        return "; ".join([f"{self.precision}, {self.size_bytes / 2**20:,.1f} MiB", *self.quantised_source])
 
 
 def describe_weights(folder: ModelFolder, graphs: Sequence[str]) -> Weights:
     """The first of `graphs` gives the precision, unless a conversion's record does. Raises if a file is damaged."""
-    recorded = folder.read_json(RECORD_FILE, optional=True).get("precision")
+    record = folder.read_json(RECORD_FILE, optional=True)
+    recorded = "int4" if record.get("layer_bits") == [4] else record.get("precision")  # int8 keeps 4-bit layers.
     precision = recorded if recorded in PRECISIONS else None
     paths: set[Path] = set()
     for name in dict.fromkeys(graphs):
@@ -29,4 +35,5 @@ def describe_weights(folder: ModelFolder, graphs: Sequence[str]) -> Weights:
         check_external_data(file)
         precision = precision or precision_of(file.model)
         paths.update([file.path], (file.path.parent / data for data in file.facts.external_sizes))
-    return Weights(str(precision), sum(path.stat().st_size for path in paths))
+    notes = listed if isinstance(listed := record.get("quantised_source"), list) else []
+    return Weights(str(precision), sum(path.stat().st_size for path in paths), list(map(str, notes)))

@@ -6,19 +6,23 @@ from typing import Self
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(
-    rf"(?P<repository>{_PART}/{_PART})(?P<subfolder>(?:/{_PART})*)(?:@(?P<revision>\w[\w./-]*))?", re.ASCII
+    rf"(?P<repository>{_PART}/{_PART})(?P<subfolder>(?:/{_PART})*?)"
+    rf"(?:/(?P<file>{_PART}\.gguf)|:(?P<tag>{_PART}))?(?:@(?P<revision>\w[\w./-]*))?",
+    re.ASCII,
 )
 
 
 @dataclass(frozen=True)
 class HubName:
-    """owner/name[/subfolder][@revision]"""
+    """owner/name[/subfolder][/FILE.gguf or :TAG][@revision]"""
 
     text: str
     repository: str
     prefix: str
     """The subfolder with a slash after it, or nothing."""
     revision: str | None
+    choice: str | None = None
+    """Which GGUF file: its name, or its quantisation."""
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -26,4 +30,5 @@ class HubName:
         match = _NAME.fullmatch(text)
         if not match or ".." in (match["revision"] or ""):  # Git forbids it, and a revision names a file in the cache.
             return None
-        return cls(text, match["repository"], f"{match['subfolder']}/".lstrip("/"), match["revision"])
+        prefix = f"{match['subfolder']}/".lstrip("/")
+        return cls(text, match["repository"], prefix, match["revision"], match["file"] or match["tag"])

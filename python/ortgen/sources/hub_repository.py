@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ortgen._errors import ModelError
 from ortgen.sources import hub_cache
@@ -17,9 +18,12 @@ from ortgen.sources.hub_progress import DownloadProgress
 from ortgen.sources.hub_requests import hub_error, was_answered, with_retries
 from ortgen.sources.layouts import GENAI_CONFIG
 
+if TYPE_CHECKING:
+    from huggingface_hub import ModelInfo
+
 _TIMEOUT_S = 30
 _SMALL_FILES_AT_ONCE = 8
-_WEIGHTS = re.compile(r"\.(onnx|safetensors|bin)$|[._]data(_\d+)?$")
+_WEIGHTS = re.compile(r"\.(onnx|safetensors|gguf|bin)$|[._]data(_\d+)?$")
 _SUPERSEDED = {"vocab.json": "tokenizer.json", "merges.txt": "tokenizer.json"}
 # A model loads without these, but answers differently. Nearly every repository has the first group.
 _USUAL = ("config.json", "generation_config.json", "tokenizer_config.json")
@@ -31,11 +35,15 @@ class Repository(ABC):
 
     is_offline = False
     """Whether `files` is only what the hub's cache holds."""
+    task: str | None = None
+    """What the model's card says that it is for, such as "feature-extraction"."""
+    gguf_architecture: str | None = None
+    """As the hub read it from one of the GGUF files."""
+    weight_count: int | None = None
+    """As the hub counted them in the safetensors files."""
 
-    def __init__(self, name: HubName, commit: str, files: Iterable[str], task: str | None = None) -> None:
-        self.name, self.commit, self.files = name, commit, set(files)
-        self.task = task
-        """What the model's card says that it is for, such as "feature-extraction"."""
+    def __init__(self, name: HubName, commit: str, sizes: Mapping[str, int]) -> None:
+        self.name, self.commit, self.files, self._sizes = name, commit, set(sizes), sizes
         self.folder = hub_cache.snapshot(name, commit)
 
     def matching(self, *patterns: str) -> list[str]:
@@ -45,6 +53,14 @@ class Repository(ABC):
     def named(self, names: Iterable[str]) -> list[str]:
         """The files to fetch for these names, which a model must have. Loading it reports those that the hub lacks."""
         return sorted(self.files.intersection(names))
+
+    def size_of(self, files: Iterable[str]) -> int:
+        """In bytes."""
+        return sum(self._sizes.get(file, 0) for file in set(files))
+
+    def missing_bytes(self, files: Iterable[str]) -> int:
+        """What `download` would add to the hub's cache."""
+        return self.size_of(file for file in files if not (self.folder / file).exists())
 
     @abstractmethod
     def download(self, files: Collection[str]) -> Path:
@@ -62,11 +78,13 @@ class Repository(ABC):
 class RemoteRepository(Repository):
     """On the hub, which is asked once what the revision is. Files are then fetched by commit."""
 
-    def __init__(
-        self, name: HubName, commit: str, sizes: Mapping[str, int], task: str | None, progress: DownloadProgress
-    ) -> None:
-        super().__init__(name, commit, sizes, task)
-        self._sizes, self._progress = sizes, progress
+    def __init__(self, name: HubName, info: "ModelInfo", sizes: Mapping[str, int], progress: DownloadProgress) -> None:
+        super().__init__(name, str(info.sha), sizes)
+        self.task, self._progress = info.pipeline_tag, progress
+        if not name.prefix:  # The hub describes one model for each repository.
+            self.weight_count = info.safetensors.total if info.safetensors else None
+            architecture = (info.gguf or {}).get("architecture")
+            self.gguf_architecture = None if architecture == "clip" else architecture  # That is an image tower's file.
 
     def download(self, files: Collection[str]) -> Path:
         hub_cache.save_note(self.name, self.commit, self.files, files)
@@ -101,9 +119,8 @@ class CachedRepository(Repository):
 
     def __init__(self, name: HubName, commit: str, failure: Exception) -> None:
         folder = hub_cache.snapshot(name, commit)
-        super().__init__(
-            name, commit, (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-        )
+        paths = filter(Path.is_file, folder.rglob("*"))
+        super().__init__(name, commit, {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths})
         self._failure, self._listed = failure, hub_cache.listing(name, commit)
         self._doubted: list[str] = []
 
@@ -167,7 +184,7 @@ def _connect(name: HubName, progress: DownloadProgress) -> Repository:
         info = with_retries(
             lambda: HfApi().model_info(name.repository, revision=name.revision, timeout=_TIMEOUT_S, files_metadata=True)
         )
-        if not re.fullmatch("[0-9a-f]{40}", commit := str(info.sha)):
+        if not re.fullmatch("[0-9a-f]{40}", str(info.sha)):
             raise ValueError("its answer names no commit; check HF_ENDPOINT")
     except Exception as error:  # Of the client or its HTTP library.
         if cached := hub_cache.cached_commit(name):
@@ -179,7 +196,7 @@ def _connect(name: HubName, progress: DownloadProgress) -> Repository:
         folders = sorted({path.rpartition("/")[0] for path in everything} - {""})
         others = f"it has {_some(folders)}" if folders else "it has none"
         raise ModelError(f"{name.repository} on the hub has no subfolder {name.prefix.rstrip('/')}; {others}")
-    return RemoteRepository(name, commit, sizes, info.pipeline_tag, progress)
+    return RemoteRepository(name, info, sizes, progress)
 
 
 def _matching(files: Collection[str], patterns: Iterable[str]) -> list[str]:

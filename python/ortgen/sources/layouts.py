@@ -106,4 +106,4 @@ def _what_is_missing(files: Collection[str]) -> str:
         return "it has only pickled PyTorch weights, which can run code: save them as safetensors"
     if "config.json" in files:
         return "it has a config.json, but model.safetensors or model.onnx is missing"
-    return f"it has no {GENAI_CONFIG}, .onnx file, or config.json with safetensors"
+    return f"it has no {GENAI_CONFIG}, .onnx or .gguf file, or config.json with safetensors"
