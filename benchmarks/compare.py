@@ -1,9 +1,9 @@
-"""Compare ortgen with onnxruntime-genai, llama.cpp and CTranslate2 on SmolLM2, and print Markdown tables.
+"""Compare ortgen with onnxruntime-genai, llama.cpp, OpenVINO GenAI and CTranslate2 on SmolLM2, as Markdown tables.
 
     pip install ".[benchmark]" && python benchmarks/compare.py
 
 The libraries take turns, so that a noisy machine slows them alike. Run nothing else meanwhile. The first run also
-downloads and converts the models and builds llama.cpp, which needs CMake and Ninja.
+downloads and converts the models, installs OpenVINO apart, and builds llama.cpp, which needs CMake and Ninja.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from suite.workspace import Workspace, run
 # With the cases that each runs by default.
 MODELS = dict.fromkeys(["135M-int4", "360M-int4"], tuple(CASES))
 MODELS |= dict.fromkeys(["1.7B-int4", "135M-int8", "360M-int8", "135M-fp32"], ("decode", "prefill"))
-PEERS = ["onnxruntime-genai", "llama.cpp", "CTranslate2 int8"]
+PEERS = ["onnxruntime-genai", "llama.cpp", "OpenVINO GenAI", "CTranslate2 int8"]
 
 
 def weight_bytes(folder: Path) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from suite.cases import CASES, Figures
-from suite.workspace import Workspace, run
+from suite.workspace import NO_OPENVINO_TELEMETRY, Workspace, run
 
 _HERE = Path(__file__).parent
 
@@ -25,9 +25,14 @@ def contenders(
         model = workspace.ctranslate2(size)
         return {"prefill": float(run(sys.executable, _HERE / "ctranslate2_prefill.py", model, threads))}
 
+    def openvino() -> Figures:
+        python = [*NO_OPENVINO_TELEMETRY, f"PYTHONPATH={_HERE.parent}", workspace.openvino_programs() / "python"]
+        return _measured(*python, "-m", "suite.openvino_loop", workspace.openvino(size, precision), threads, *cases)
+
     found = {"ortgen": lambda: token_loop("ortgen"), "onnxruntime-genai": lambda: token_loop("onnxruntime_genai")}
     if precision != "fp32":
         found["llama.cpp"] = lambda: _llama_cpp(workspace, workspace.gguf(size, precision), cases, threads)
+        found["OpenVINO GenAI"] = openvino
     if precision == "int4" and "prefill" in cases:
         found["CTranslate2 int8"] = ctranslate2
     return found

@@ -12,6 +12,9 @@ from huggingface_hub import snapshot_download
 
 # The source package that carries llama.cpp. It is built here, for this CPU: prebuilt ones may leave out AVX2.
 LLAMA_CPP = "llama-cpp-python==0.3.38"
+# OpenVINO's exporter pins its own transformers. Its telemetry package must be one that reads the variable below.
+OPENVINO = ("torch==2.13.0", "optimum-intel", "nncf", "openvino-genai==2026.4.*", "openvino-telemetry>=2026.5.1")
+NO_OPENVINO_TELEMETRY = ("env", "OPENVINO_TELEMETRY_OPTOUT=1")
 
 
 def run(*command: object) -> str:
@@ -81,6 +84,7 @@ class Workspace:
             source = next(path.glob("*/vendor/llama.cpp"))
             options = [
                 "-DCMAKE_BUILD_TYPE=Release",
+                "-DCMAKE_SUPPRESS_REGENERATION=ON",  # Ninja never starts if the archive's dates are ahead of the clock.
                 "-DGGML_NATIVE=ON",
                 "-DLLAMA_OPENSSL=OFF",
                 "-DLLAMA_BUILD_SERVER=OFF",
@@ -106,6 +110,25 @@ class Workspace:
             run(sys.executable, "-m", "ctranslate2.converters.transformers", *options)
 
         return self._made(f"{size}-ctranslate2", convert)
+
+    def openvino_programs(self) -> Path:
+        """The bin folder of an environment of its own. Start each program behind NO_OPENVINO_TELEMETRY."""
+
+        def install(path: Path) -> None:
+            run(sys.executable, "-m", "venv", path)
+            run(path / "bin/pip", "install", "--no-compile", *OPENVINO)
+            run(path / "bin/pip", "uninstall", "-y", "torchvision")  # Its build need not match torch's.
+
+        return self._made("openvino", install) / "bin"
+
+    def openvino(self, size: str, precision: str) -> Path:
+        def export(path: Path) -> None:
+            exporter = [*NO_OPENVINO_TELEMETRY, self.openvino_programs() / "optimum-cli", "export", "openvino"]
+            blocks = ["--sym", "--group-size", 64, "--ratio", 1.0] if precision == "int4" else []
+            options = ["--task", "text-generation-with-past", "--weight-format", precision, *blocks]
+            run(*exporter, "--model", self.checkpoint(size), *options, path)
+
+        return self._made(f"{size}-openvino-{precision}", export)
 
     def bandwidth_program(self) -> Path:
         source = Path(__file__).with_name("bandwidth.cc")
