@@ -64,7 +64,8 @@ def _read_compressed(settings: Settings) -> Quantization:
 
 def _group_sizes(schemes: list[Settings], block_key: str) -> tuple[frozenset[int], frozenset[int]]:
     blocks = [scheme.numbers(block_key, 2) for scheme in schemes if scheme.get(block_key)]
-    columns = [scheme.count("group_size", -1, least=-1) for scheme in schemes] + [int(block[1]) for block in blocks]
+    grouped = [scheme for scheme in schemes if not scheme.get(block_key)]  # AutoRound repeats a block as group_size.
+    columns = [scheme.count("group_size", -1, least=-1) for scheme in grouped] + [int(block[1]) for block in blocks]
     rows = [int(block[0]) for block in blocks]
     return frozenset(size for size in rows if size > 0), frozenset(size for size in columns if size > 0)
 
