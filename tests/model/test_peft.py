@@ -24,6 +24,7 @@ from support.hub import serve_hub
 from support.oracle import NumpyLlama
 from support.peft import CONFIG, WEIGHTS, merged, write_peft
 from support.raw import all_logits, feed
+from support.spellings import write_checkpoint, write_export
 
 TOKENS = random_tokens(40)
 FP32 = {"precision": "fp32", "threads": 1}
@@ -59,6 +60,16 @@ def test_awkward_sizes(tmp_path, family):
     adapter = write_peft(tmp_path / "adapter", checkpoint)
     expected = all_logits(og.Model(merged(adapter, checkpoint), tuned=False, **FP32), TOKENS)
     np.testing.assert_allclose(all_logits(og.Model(adapter, **FP32), TOKENS), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["optimum_llama", "traced_llama_float16"])
+def test_a_pytorch_export_as_the_base(tmp_path, name):
+    checkpoint, export = write_checkpoint(tmp_path / "base", "llama"), write_export(tmp_path / "onnx", name)
+    adapter = write_peft(tmp_path / "adapter", checkpoint, base_model_name_or_path=str(export))
+    model = og.Model(adapter, threads=1)
+    assert "every layer runs on" in model.info.reason
+    expected = NumpyLlama(merged(adapter, checkpoint)).logits(TOKENS)
+    np.testing.assert_allclose(all_logits(model, TOKENS), expected, atol=0.05 if "16" in name else 2e-4)
 
 
 def test_a_product_may_be_shared_by_modules_at_any_column(tiny_fp32):

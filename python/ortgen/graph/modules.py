@@ -18,7 +18,7 @@ MODULES_KEY = "ortgen.modules"
 """In the metadata of a product that the converter writes: a JSON list of the ModuleRows that fill it, in order."""
 
 _WRAPPERS = re.compile(r"^(?:(?:model|transformer|language_model)\.)+")
-# The builder and Optimum name a node after its module.
+# The builder and Optimum name a node, and its output, after its module.
 _NODE_NAME = re.compile(r"/(.+)/MatMul(?:_Q\d|NBits)?")
 # Modules whose rows, stacked, are another module's in other families, or in the builder's graph.
 _STACKS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
@@ -118,7 +118,7 @@ def _named(products: list[tuple[NodeProto, Product]], kv_width: int) -> Iterator
     by_module = {
         match[1].replace("/attn/", "/self_attn/").replace("/", "."): product
         for node, product in products
-        if (match := _NODE_NAME.fullmatch(node.name))
+        if (match := _NODE_NAME.fullmatch(node.name or product.name.removesuffix("_output_0")))
     }
     for module, product in by_module.items():
         width = product.outputs

@@ -53,15 +53,15 @@ class Base:
         modules = find_modules(file.graph, self.spec.kv_heads * self.spec.head_size)
         if not modules.keys() - {"lm_head"}:
             raise ModelError(
-                f"cannot apply {adapter} to {self.files.id}: {file.path.name} does not say which of the checkpoint's "
-                "modules its products hold. Convert the checkpoint with this version of ortgen"
+                f"cannot apply {adapter}: {file.path} does not say which of the checkpoint's modules its products "
+                "hold. Convert the checkpoint with this version of ortgen"
             )
         updates = []
         for module, change in changes.items():
             placements = modules.get(short_name(module), [])
             # A module that the model never runs, such as the keys of a layer that shares a cache, stays untrained.
             if reason := change.up.any() and _misfit(module, change, placements):
-                raise ModelError(f"cannot apply {adapter} to {self.files.id}: {reason}")
+                raise ModelError(f"cannot apply {adapter} to {self.files.folder}: {reason}")
             if change.up.any():
                 by_product = groupby(placements, lambda placement: placement.product)
                 updates += [_update(file, change, list(group)) for _, group in by_product]

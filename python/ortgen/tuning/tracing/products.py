@@ -65,20 +65,20 @@ def _stored(trace: Trace, expr: Expr) -> tuple[Constant, bool]:
     return trace.pool.as_constant(expr), transposed
 
 
-def _linear(trace: Trace, view: View, matrix: Matrix) -> View:
+def _linear(trace: Trace, view: View, matrix: Matrix, name: str = "") -> View:
     view = whole_rows(trace, view)
     if trace.found.width(view.value) != matrix.inputs:
         raise Unsupported("has a matrix of the wrong size")
-    value = trace.define(Linear(matrix.outputs, (view.value,), Projection(matrix)))
+    value = trace.define(Linear(matrix.outputs, (view.value,), Projection(matrix, name=name)))
     return View(trace.pool.arranged(view.expr, matrix.outputs), value)
 
 
-def multiply(trace: Trace, view: View, weights: Expr, *, transpose: bool = False) -> View | None:
+def multiply(trace: Trace, view: View, weights: Expr, *, transpose: bool = False, name: str = "") -> View | None:
     """view @ weights, if those are floats."""
     values, transposed = _stored(trace, weights)
     if values.proto.data_type not in trace.found.interface.float_types:
         return None
-    return _linear(trace, view, float_matrix(values, transposed=transposed != transpose))
+    return _linear(trace, view, float_matrix(values, transposed=transposed != transpose), name)
 
 
 def _product(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
@@ -87,7 +87,8 @@ def _product(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
     form = attributes(node, alpha=1.0, beta=1.0, transA=0, transB=0)
     if form["transA"] or form["beta"] != 1:
         return None
-    if not (product := multiply(trace, inputs[0], inputs[1], transpose=bool(form["transB"]))):
+    name = node.output[0] if node.op_type == "MatMul" else ""
+    if not (product := multiply(trace, inputs[0], inputs[1], transpose=bool(form["transB"]), name=name)):
         return None
     product = scaled(trace, product, form["alpha"])
     return combine(trace, product, inputs[2]) if any(inputs[2:]) else product
