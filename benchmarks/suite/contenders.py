@@ -17,9 +17,7 @@ def contenders(
     """Those that can run this model, by name. Each call of one is one run."""
 
     def token_loop(library: str) -> Figures:
-        folder = workspace.builder_output(size, precision)
-        options = ["--threads", threads, "--repeats", 1, "--cases", *cases]
-        return _measured(sys.executable, _HERE.parent / "token_loop.py", library, folder, *options)
+        return time_token_loop(library, workspace.builder_output(size, precision), cases, threads)
 
     def ctranslate2() -> Figures:
         model = workspace.ctranslate2(size)
@@ -31,8 +29,10 @@ def contenders(
 
     found = {"ortgen": lambda: token_loop("ortgen"), "onnxruntime-genai": lambda: token_loop("onnxruntime_genai")}
     if precision != "fp32":
-        found["llama.cpp"] = lambda: _llama_cpp(workspace, workspace.gguf(size, precision), cases, threads)
         found["OpenVINO GenAI"] = openvino
+        found["llama.cpp"] = lambda: time_llama_cpp(
+            workspace.llama_cpp(), workspace.gguf(size, precision), cases, threads
+        )
     if precision == "int4" and "prefill" in cases:
         found["CTranslate2 int8"] = ctranslate2
     return found
@@ -44,9 +44,14 @@ def _measured(*command: object) -> Figures:
     return {**json.loads(printed[printed.index("{") :]), "peak_mib": float(peak)}
 
 
-def _llama_cpp(workspace: Workspace, model: Path, cases: list[str], threads: int) -> Figures:
+def time_token_loop(library: str, folder: Path, cases: list[str], threads: int) -> Figures:
+    options = ["--threads", threads, "--repeats", 1, "--cases", *cases]
+    return _measured(sys.executable, _HERE.parent / "token_loop.py", library, folder, *options)
+
+
+def time_llama_cpp(tree: Path, model: Path, cases: list[str], threads: int) -> Figures:
     """Its benchmark programs do no sampling, so they have no top-p figure."""
-    programs, common, figures = workspace.llama_cpp() / "build/bin", ["-m", model, "-t", threads], {"peak_mib": 0.0}
+    programs, common, figures = tree / "build/bin", ["-m", model, "-t", threads], {"peak_mib": 0.0}
     for name in cases:
         case = CASES[name]
         if case.sampled:

@@ -40,7 +40,11 @@ class Workspace:
         return path
 
     def checkpoint(self, size: str) -> Path:
-        name, files = f"HuggingFaceTB/SmolLM2-{size}-Instruct", ["*.json", "merges.txt", "model.safetensors"]
+        """`size` is one of SmolLM2's, or the name of a Granite model."""
+        name = (
+            f"ibm-granite/{size}-instruct" if size.startswith("granite") else f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+        )
+        files = ["*.json", "merges.txt", "model.safetensors"]
         return self._made(size, lambda path: snapshot_download(name, allow_patterns=files, local_dir=path))
 
     def random_llama(self, name: str, shape: dict[str, int]) -> Path:
@@ -52,6 +56,11 @@ class Workspace:
         return self._made(
             f"{size}-{precision}", lambda path: self._build(self.checkpoint(size), path, precision, "cpu")
         )
+
+    def converted(self, size: str, precision: str) -> Path:
+        """By ortgen's own converter."""
+        command = [sys.executable, "-m", "ortgen", "convert", "--precision", precision]
+        return self._made(f"{size}-ortgen-{precision}", lambda path: run(*command, self.checkpoint(size), "-o", path))
 
     def built(self, checkpoint: Path, precision: str, device: str, *options: str) -> Path:
         name = "-".join([checkpoint.name, precision, device, *options])
