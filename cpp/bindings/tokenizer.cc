@@ -76,10 +76,20 @@ void bind_stream(py::module_& module) {
           "The index of the stop string that ended the text, or None.");
 }
 
+void bind_stop_strings(py::module_& module) {
+  py::class_<StopStrings>(module, "StopStrings", "Cuts text that arrives in pieces at the first stop string.")
+      .def(py::init<std::vector<std::string>>(), "strings"_a)
+      .def("push", &StopStrings::push, "piece"_a)
+      .def("push_hidden", &StopStrings::push_hidden, "spelling"_a)
+      .def("flush", &StopStrings::flush)
+      .def("match", &StopStrings::match);
+}
+
 }  // namespace
 
 void bind_tokenizer(py::module_& module) {
   bind_stream(module);
+  bind_stop_strings(module);
   py::class_<Tokenizer, std::shared_ptr<Tokenizer>>(module, "Tokenizer", "The core of `ortgen.Tokenizer`.")
       .def(py::init([](py::object vocabulary, int32_t vocab_size, int32_t pad_token_id) {
              return Tokenizer(std::make_shared<PythonCodec>(std::move(vocabulary)), vocab_size, pad_token_id);

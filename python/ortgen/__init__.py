@@ -40,6 +40,7 @@ from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
 from ortgen.api.unsupported import Images, MtpGenerator, StreamingProcessor
+from ortgen.chat.events import ToolCall
 from ortgen.model.engine import EngineStats, FinishReason, TokenLogprobs
 from ortgen.tasks.encoding.encoder import Classification, Encoder
 from ortgen.tasks.encoding.router import Decision, Router
@@ -90,6 +91,7 @@ __all__ = [
     "TokenLogprobs",
     "Tokenizer",
     "TokenizerStream",
+    "ToolCall",
     "Transcriber",
     "Transcript",
     "TurnOptions",

@@ -1,52 +1,142 @@
 """Reading a reply's events from its text, as that arrives."""
 
+import contextlib
+import dataclasses
+import functools
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from ortgen.chat.events import Arguments, CallBegun, Event, Text
+from ortgen import _core
+from ortgen.chat.argument_readers import read_arguments
+from ortgen.chat.events import Arguments, CallBegun, Event, Reasoning, Text
+from ortgen.chat.formats import ID, ID_PATTERN, NAME, ReasoningFormat
+from ortgen.chat.reader import SPECIAL_TOKEN, Emit, Reader, Step, mark
+from ortgen.chat.shape import ReplyShape
 
-CALL_START, CALL_END = "<tool_call>", "</tool_call>"
-_HEAD = re.compile(r'\s*\{"name": "([^"]*)", "arguments": ')
+_SPACE = " \n"
+
+
+class _Trimmed:
+    """Passes text on, but for the white space at its end, which it holds until more text follows."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit, self.space = emit, ""
+
+    def __call__(self, text: str) -> None:
+        if body := text.rstrip(_SPACE):
+            self._emit(self.space + body)
+            self.space = ""
+        self.space += text[len(body) :]
 
 
 class ReplyParser:
-    """Gives out whatever can no longer turn out to be the start of a marker or a stop string."""
+    """Gives out whatever can no longer turn out to be the start of a tag or of a stop string."""
 
-    def __init__(self, stop: Sequence[str]) -> None:
-        self.stop_index: int | None = None
-        self._stop, self._held, self._state, self._calls = list(stop), "", "text", 0
+    def __init__(self, shape: ReplyShape, stop: Sequence[str]) -> None:
+        self._shape, self._reader, self._stop = shape, Reader(shape.special), _core.StopStrings(list(stop))
+        self._events: list[Event] = []
+        self.is_thinking = shape.is_thinking
+        self._steps = self._reply()
 
-    def feed(self, text: str) -> list[Event]:
-        """The events that `text` completes."""
-        self._held += text
-        events: list[Event] = []
-        while self.stop_index is None:
-            if self._state == "name":
-                if not (head := _HEAD.match(self._held)):
-                    break
-                events.append(CallBegun(self._calls, f"call_{uuid.uuid4().hex[:24]}", head[1]))
-                self._held, self._state, self._calls = self._held[head.end() :], "arguments", self._calls + 1
-            markers = [*self._stop, CALL_START] if self._state == "text" else [f"}}\n{CALL_END}"]
-            found = [(at, index) for index, marker in enumerate(markers) if (at := self._held.find(marker)) >= 0]
-            if not found:
-                size = len(self._held)
-                end = next(at for at in range(size + 1) if any(m.startswith(self._held[at:]) for m in markers))
-                return events + self._release(end)
-            at, index = min(found)
-            events += self._release(at)
-            self._held = self._held[len(markers[index]) :]
-            if index < len(markers) - 1:
-                self.stop_index = index
-            self._state = "name" if self._state == "text" else "text"
-        return events
+    @property
+    def stop_index(self) -> int | None:
+        """The stop string that ended the answer, if one did."""
+        return self._stop.match()
+
+    def feed(self, text: str, token: int | None = None) -> list[Event]:
+        """The events that a token's `text` completes. A special token has none, and is known by its id."""
+        spelling = None if token is None else self._shape.special.spellings.get(token)
+        self._reader.held += text if spelling is None else text + mark(spelling)
+        return self._advance()
 
     def finish(self) -> list[Event]:
         """The events that were held back."""
-        return [] if self._state == "name" else self._release(len(self._held))
+        self._reader.has_ended = True
+        return self._advance()
 
-    def _release(self, end: int) -> list[Event]:
-        text, self._held = self._held[:end], self._held[end:]
-        if self._state == "arguments":
-            return [Arguments(self._calls - 1, text)] if text else []
-        return [Text(text)] if text and not self._calls else []
+    def _advance(self) -> list[Event]:
+        with contextlib.suppress(EOFError):
+            next(self._steps, None)
+        events, self._events = self._events, []
+        return events
+
+    def _reply(self) -> Step[None]:
+        shape, reader = self._shape, self._reader
+        if shape.reasoning and (
+            self.is_thinking or (yield from reader.skip(reader.marked(shape.reasoning.start), _SPACE))
+        ):
+            yield from self._thought(shape.reasoning)
+        starts = [reader.marked(start).lstrip() for start in shape.call_starts]
+        if not shape.text_may_lead and (yield from reader.peek(starts, _SPACE)):
+            reader.held = reader.held.lstrip(_SPACE).removeprefix(reader.marked(shape.form.trigger))
+        else:
+            yield from self._answer(starts if shape.text_may_lead else [])
+        if self.stop_index is None:
+            yield from self._calls()
+
+    def _thought(self, form: ReasoningFormat) -> Step[None]:
+        self.is_thinking = True
+        if not (self._shape.is_thinking and self._shape.continues):
+            yield from self._skip_newlines()
+        emit = _Trimmed(lambda text: self._add(Reasoning(SPECIAL_TOKEN.sub("", text))))
+        yield from self._reader.until([self._reader.marked(form.end)], emit)
+        self.is_thinking = False
+        yield from self._skip_newlines()
+
+    def _skip_newlines(self) -> Step[None]:
+        while (yield from self._reader.skip("\n")):
+            pass
+
+    def _answer(self, triggers: list[str]) -> Step[None]:
+        if self._shape.answer_start:
+            yield from self._reader.skip(self._reader.marked(self._shape.answer_start))
+        trimmed = _Trimmed(self._add_text)
+        try:
+            # The white space before a call is no part of the answer.
+            yield from self._reader.until(triggers, trimmed if triggers else self._add_text)
+        except EOFError:
+            self._add_text(trimmed.space)
+            self._add(Text(self._stop.flush()))
+            raise
+        self._add(Text(self._stop.flush()))
+
+    def _add_text(self, text: str) -> None:
+        for index, piece in enumerate(SPECIAL_TOKEN.split(text)):
+            self._add(Text(self._stop.push_hidden(piece) if index % 2 else self._stop.push(piece)))
+
+    def _calls(self) -> Step[None]:
+        form, schemas = self._shape.form, {tool.name: tool.parameters for tool in self._shape.tools}
+
+        def any_markup(texts: Iterable[str]) -> str:
+            return "(?:" + "|".join(re.escape(self._reader.marked(text)) for text in texts) + ")"
+
+        def call_after(before: str) -> re.Pattern[str]:
+            pattern = before + any_markup(head if form.trigger else head.lstrip() for head in form.heads)
+            names = "|".join(map(re.escape, sorted(schemas, key=len, reverse=True)))
+            return re.compile(pattern.replace(re.escape(ID), ID_PATTERN).replace(re.escape(NAME), f"({names})"))
+
+        # Where nothing stands between a name and its arguments, the name is whole only once they begin.
+        ahead = r"(?=\{)" if form.heads[0].endswith(NAME) else ""
+        first, later = (
+            re.compile(call_after(before).pattern + ahead)
+            for before in (any_markup(form.openings), any_markup(form.tails) + any_markup(form.separators))
+        )
+        index = 0
+        while True:
+            found = yield from self._reader.match(later if index else first)
+            name = next(filter(None, found.groups()))
+            self._events.append(CallBegun(index, f"call_{uuid.uuid4().hex[:24]}", name))
+            emit = functools.partial(self._add_arguments, index)
+            yield from read_arguments(self._reader, form.notation, schemas[name], emit)
+            index += 1
+
+    def _add_arguments(self, index: int, text: str) -> None:
+        self._add(Arguments(index, text))
+
+    def _add(self, event: Text | Reasoning | Arguments) -> None:
+        last = self._events[-1] if self._events else None
+        if isinstance(last, type(event)):
+            self._events[-1] = dataclasses.replace(event, text=last.text + event.text)
+        elif event.text:
+            self._events.append(event)

@@ -1,24 +1,29 @@
 """Preparing a request: its text, its tokens, its grammar and the parser of its reply."""
 
-import json
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ortgen._arguments import check_text
-from ortgen.chat.parser import CALL_END, CALL_START, ReplyParser
-from ortgen.chat.request import ChatError, ChatRequest, Guidance
-from ortgen.text.chat_template import read_messages, read_records
+from ortgen._errors import PromptTooLong
+from ortgen.chat import rendering
+from ortgen.chat.effort import plan_effort
+from ortgen.chat.formats import HERMES, REASONING_FORMATS, TOOL_FORMATS
+from ortgen.chat.messages import read_conversation
+from ortgen.chat.parser import ReplyParser
+from ortgen.chat.reply_grammar import Compile, ReplyGrammars
+from ortgen.chat.request import ChatError, ChatRequest, Guidance, Message
+from ortgen.chat.shape import ReplyShape, SpecialTokens
+from ortgen.chat.template import ChatTemplate
+from ortgen.chat.tools import Tool, read_tools
+from ortgen.chat.truncation import drop_oldest
+from ortgen.text.control_tokens import ControlTokens, unescape
 from ortgen.text.tokenizer import LoadedTokenizer
 
 _RESERVED_VARIABLES = {"self", "tokenizer", "messages", "tools", "template_str"}
-_INSTRUCTIONS = f"""You can call these functions, each described in JSON:
-%s
-
-To call one, write:
-{CALL_START}
-{{"name": "the function's name", "arguments": {{...}}}}
-{CALL_END}"""
+_REPLY_TAGS = " ".join([*(form.markup() for form in TOOL_FORMATS), *(f.start + f.end for f in REASONING_FORMATS)])
 
 
 @dataclass(frozen=True)
@@ -33,115 +38,151 @@ class ChatPrompt:
     dropped: int = 0
     """How many messages `truncate` left out."""
     has_template: bool = True
+    """False if the reply goes on from the prompt's last words."""
+
+
+@dataclass(frozen=True)
+class _Conversation:
+    """A request that has been checked, with its texts escaped."""
+
+    template: ChatTemplate
+    messages: list[Message]
+    listed: list[dict[str, Any]]
+    callable: list[Tool]
+    variables: dict[str, Any]
+    budget: int | None
+    continues: bool
+
+    def open_thought(self) -> str | None:
+        """The unfinished thought that the reply is to go on with, if the last message holds nothing else."""
+        form, last = self.template.reasoning, self.messages[-1]
+        if not self.continues or form is None or len(self.messages) == 1:
+            return None
+        text: str = last["content"].lstrip()
+        if text.startswith(form.start) and form.end not in text:
+            return text.removeprefix(form.start)
+        return None if text else last.get("reasoning_content") or None
+
+    def render(self, messages: list[Message]) -> str:
+        form, thought = self.template.reasoning, self.open_thought()
+        if form and thought is not None:
+            text = rendering.render(self.template, messages[:-1], self.listed, self.variables)
+            is_open = text.rstrip().endswith(form.start)
+            return text + thought.lstrip("\n") if is_open else text + form.start + thought
+        variables = {"continue_final_message": self.continues} | self.variables
+        return rendering.render(self.template, messages, self.listed, variables)
 
 
 class Prompter:
-    """Prepares the requests for one model. Safe to share between threads."""
+    """Prepares the requests for one model. Safe to share between threads.
 
-    def __init__(self, tokenizer: LoadedTokenizer, max_tokens: int) -> None:
-        self._tokenizer, self._max_tokens = tokenizer, max_tokens
+    With `parse_special`, a special token that a message spells is that token.
+    """
+
+    def __init__(
+        self, tokenizer: LoadedTokenizer, max_tokens: int, compile_grammar: Compile, *, parse_special: bool = False
+    ) -> None:
+        self._tokenizer, self._max_tokens, self._parse_special = tokenizer, max_tokens, parse_special
+        self._grammars = ReplyGrammars(compile_grammar)
+        self._templates = [ChatTemplate(tokenizer, with_tools=with_tools) for with_tools in (False, True)]
 
     def render(self, request: ChatRequest) -> str:
         """The text that the reply continues, with no turn dropped."""
-        if reserved := _RESERVED_VARIABLES & request.template_arguments.keys():
-            raise ChatError(f"a template argument cannot set {min(reserved)}", "template_arguments")
-        messages = [_plain(message) for message in read_messages(request.messages)]
-        tools = [] if request.tool_choice == "none" else _functions(request)
-        template = self._tokenizer.chat_template(with_tools=bool(tools))
-        variables = {"continue_final_message": request.continue_final_message, **request.template_arguments}
-        if template is None:
-            return "\n".join(message["content"] for message in _spell_out(messages, tools))
-        if CALL_START in template and "<function=" not in template:
-            wrapped = [{"type": "function", "function": tool} for tool in tools]
-            return self._tokenizer.apply_chat_template(messages, tools=wrapped, **variables)
-        return self._tokenizer.apply_chat_template(_spell_out(messages, tools), **variables)
+        conversation = self._read(request)
+        return unescape(conversation.render(conversation.messages))
 
     def encode(self, request: ChatRequest) -> list[int]:
-        """The tokens of that text, however many they are."""
-        bare = self._tokenizer.chat_template() is None
-        return self._tokenizer.vocabulary.encode([check_text(self.render(request), "the prompt")], bare)[0]
+        """The tokens of that text, however many."""
+        conversation = self._read(request)
+        return self._encode(conversation, conversation.render(conversation.messages))
+
+    def count(self, request: ChatRequest) -> int:
+        """Their number."""
+        return len(self.encode(request))
 
     def prepare(self, request: ChatRequest) -> ChatPrompt:
         """Raises ChatError for a fault in the request, and PromptTooLong if no reply has room."""
-        tools, bare = _callable(request), self._tokenizer.chat_template() is None
-        tokens = self.encode(request)
+        conversation = self._read(request)
+        messages, limit = conversation.messages, self._max_tokens
+
+        def fits(kept: list[Message], room: int) -> bool:
+            text = conversation.render(kept)
+            return not self._is_far_over(text, room) and len(self._encode(conversation, text)) <= room
+
+        if request.truncate:
+            room = limit - max(1, min(request.max_new_tokens or limit, limit // 4))
+            messages = drop_oldest(messages, lambda kept: fits(kept, room), stride=max(1, room))
+        text = conversation.render(messages)
+        tokens = None if self._is_far_over(text, limit) else self._encode(conversation, text)
+        if tokens is None or len(tokens) >= limit:
+            length = f"over {limit}" if tokens is None else len(tokens)
+            raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {limit}")
+        shape, guidance = self._grammars.settle(self._shape(request, conversation, text))
+        new_parser = functools.partial(ReplyParser, shape) if shape.tools or shape.reasoning else None
+        starts_afresh = conversation.template.source is not None and not conversation.continues
+        return ChatPrompt(tokens, guidance, new_parser, len(conversation.messages) - len(messages), starts_afresh)
+
+    @functools.cached_property
+    def _special(self) -> SpecialTokens:
+        return SpecialTokens(self._tokenizer.vocabulary)
+
+    @functools.cached_property
+    def _control(self) -> ControlTokens:
+        sources = [template.source or "" for template in self._templates]
+        return ControlTokens(self._tokenizer.vocabulary, " ".join([*sources, _REPLY_TAGS]))
+
+    @functools.cached_property
+    def _own_tags(self) -> str:
+        """The tags that a reply's text may hold as the tokens that they are, so that an echo of it may too."""
+        return " ".join(piece for piece in self._special.split(_REPLY_TAGS) if isinstance(piece, str))
+
+    def _read(self, request: ChatRequest) -> _Conversation:
+        if not isinstance(request.template_arguments, Mapping):
+            raise ChatError("template_arguments must be a dict", "template_arguments")
+        if reserved := _RESERVED_VARIABLES & request.template_arguments.keys():
+            raise ChatError(f"a template argument cannot set {min(reserved)}", "template_arguments")
+        messages, (listed, callable_tools) = read_conversation(request.messages), read_tools(request)
+        if request.continue_final_message and (messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
+            problem = "continue_final_message needs a last message that is the assistant's, and has no tool calls"
+            raise ChatError(problem, "continue_final_message")
+        template = self._templates[bool(listed)]
+        variables, budget = plan_effort(template, request)
+        try:
+            messages = [self._escape(m, self._own_tags if m["role"] == "assistant" else "") for m in messages]
+            functions = self._escape([tool.listing() for tool in listed])
+            variables |= self._escape(dict(request.template_arguments))
+        except RecursionError:
+            raise ChatError("the messages or the tools are nested too deeply") from None
+        continues = bool(request.continue_final_message)
+        return _Conversation(template, messages, functions, callable_tools, variables, budget, continues)
+
+    def _escape(self, value: Any, allowed: str = "") -> Any:
+        return value if self._parse_special else self._control.escape(value, allowed)
+
+    def _is_far_over(self, text: str, limit: int) -> bool:
+        return self._tokenizer.vocabulary.is_far_over(unescape(check_text(text, "the prompt")), limit)
+
+    def _encode(self, conversation: _Conversation, text: str) -> list[int]:
+        """A template writes its own BOS."""
+        bos = self._tokenizer.files.special_tokens.get("bos_token")
+        add_special_tokens = conversation.template.source is None and not (bos and text.startswith(bos))
+        if self._parse_special:
+            return self._tokenizer.vocabulary.encode([check_text(text, "the prompt")], add_special_tokens)[0]
+        return self._control.encode(check_text(text, "the prompt"), add_special_tokens)
+
+    def _shape(self, request: ChatRequest, conversation: _Conversation, text: str) -> ReplyShape:
+        template, tools = conversation.template, conversation.callable
+        reasoning, end = template.reasoning, text.rstrip()
+        if conversation.continues:
+            is_thinking = conversation.open_thought() is not None
+            may_think = is_thinking
+        else:
+            is_thinking = reasoning is not None and end.endswith(reasoning.start)
+            may_think = reasoning is not None and (bool(reasoning.answer_start) or not end.endswith(reasoning.end))
+        shape = ReplyShape(self._special, reasoning if may_think else None, is_thinking, conversation.continues)
+        shape = dataclasses.replace(shape, budget=conversation.budget, guidance=request.guidance)
         if not tools:
-            return ChatPrompt(tokens, request.guidance, None, has_template=not bare)
-        grammar = _grammar(request, tools, self._tokenizer.token_id(CALL_START))
-        return ChatPrompt(tokens, ("lark_grammar", grammar), ReplyParser, has_template=not bare)
-
-
-def _functions(request: ChatRequest) -> list[dict[str, Any]]:
-    functions = [tool.get("function", tool) for tool in read_records(request.tools, "tools")]
-    return [{key: value for key, value in function.items() if key != "strict"} for function in functions]
-
-
-def _callable(request: ChatRequest) -> list[dict[str, Any]]:
-    functions, choice = _functions(request), request.tool_choice
-    if len({function["name"] for function in functions}) < len(functions):
-        raise ChatError("two tools have the same name", "tools")
-    if not isinstance(choice, str):
-        name = choice.get("function", choice)["name"]
-        if not (functions := [function for function in functions if function["name"] == name]):
-            raise ChatError(f"tool_choice names {name}, which is not in tools", "tool_choice")
-    if choice == "required" and not functions:
-        raise ChatError('tool_choice is "required", but there are no tools', "tool_choice")
-    return [] if choice == "none" else functions
-
-
-def _grammar(request: ChatRequest, tools: list[dict[str, Any]], start_token: int) -> str:
-    from llguidance import LLMatcher
-
-    layout = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
-    start, calls = json.dumps(CALL_START), []
-    for tool in tools:
-        schema = {"type": "object", "additionalProperties": False} | layout | (tool.get("parameters") or {})
-        if problem := LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(schema))):
-            raise ChatError(f"the parameters of {tool['name']}: {problem}", "tools")
-        head = json.dumps(f'\n{{"name": "{tool["name"]}", "arguments": ')
-        calls.append(f"{head} %json {json.dumps(schema)}")
-    more = f' ("\\n"? {start} call)*' if request.parallel_tool_calls and isinstance(request.tool_choice, str) else ""
-    rules = [f"calls: call{more}", f'call: ({" | ".join(calls)}) "}}\\n{CALL_END}"']
-    if request.tool_choice != "auto":
-        return "\n".join([f"start: {start} calls", *rules])
-    if request.guidance is None:
-        return "\n".join(["start: TEXT | lead calls", "TEXT: /(?s:.*)/", f"lead[lazy]: TEXT {start}", *rules])
-    kind, data = request.guidance
-    if kind != "json_schema":
-        raise ChatError(f'{kind} cannot be combined with tools unless tool_choice is "none"', "guidance")
-    answer = layout | (json.loads(data) if isinstance(data, str) else dict(data))
-    start = start if start_token < 0 else f"<[{start_token}]>"
-    return "\n".join([f"start: {start} calls | %json {json.dumps(answer)}", *rules])
-
-
-def _plain(message: dict[str, Any]) -> dict[str, Any]:
-    content = message.get("content") or ""
-    message["content"] = content if isinstance(content, str) else "\n".join(part["text"] for part in content)
-    message["role"] = "system" if message["role"] == "developer" else message["role"]
-    for call in message.get("tool_calls") or []:
-        if isinstance(call["function"]["arguments"], str):
-            try:
-                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-            except (ValueError, RecursionError):
-                continue
-    return message
-
-
-def _spell_out(messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The conversation with tools, calls and results as ordinary text."""
-    turns: list[tuple[dict[str, Any], list[str]]] = []  # a message, and the lines of its content
-    for message in messages:
-        calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.pop("tool_calls", None) or []]
-        parts = [message["content"], *(f"{CALL_START}\n{call}\n{CALL_END}" for call in calls)]
-        text = "\n".join(filter(None, parts))
-        if message["role"] != "tool":
-            turns.append((message, [text]))
-            continue
-        if not turns or turns[-1][0]["role"] != "user":  # many templates insist that roles alternate
-            turns.append(({"role": "user"}, []))
-        turns[-1][1].append(f"<tool_response>\n{text}\n</tool_response>")
-    spelt = [message | {"content": "\n".join(lines)} for message, lines in turns]
-    if tools:
-        listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-        spelt[0]["content"] = f"{_INSTRUCTIONS % listing}\n\n{spelt[0]['content']}"
-    return spelt
+            return shape
+        parallel = bool(request.parallel_tool_calls) and isinstance(request.tool_choice, str)
+        form, must_call = template.tool_format or HERMES, request.tool_choice != "auto"
+        return dataclasses.replace(shape, form=form, tools=tools, must_call=must_call, parallel=parallel)

@@ -7,8 +7,11 @@ from typing import Any
 from ortgen._errors import ArgumentError
 
 Messages = Sequence[Mapping[str, Any]]
+Message = dict[str, Any]
 Guidance = tuple[str, str | Mapping[str, Any]]
 """The arguments of `set_guidance`."""
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class ChatError(ArgumentError):
@@ -35,7 +38,7 @@ class ChatRequest:
     guidance: Guidance | None = None
     """What the answer must match. Reasoning and tool calls are exempt."""
     reasoning_effort: str | None = None
-    """"none", "minimal", "low", "medium", "high", "xhigh" or "max". A model that does not reason ignores it."""
+    """One of EFFORTS. A model that does not reason ignores it."""
     reasoning_budget: int | None = None
     """The most tokens of reasoning. It overrules the bound that `reasoning_effort` would set."""
     template_arguments: Mapping[str, Any] = field(default_factory=dict)

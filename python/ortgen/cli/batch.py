@@ -45,7 +45,8 @@ def main(args: argparse.Namespace) -> int:
         model = fingerprint_on_ray(_absolute(pipeline.id), _ray_options(args))
     else:
         model = fingerprint(batcher_of(pipeline).model)
-    batch = Batch(requests, defaults, model, {"model": _absolute(pipeline.id), "precision": args.precision})
+    settings = defaults | options.conversation_options(args)
+    batch = Batch(requests, settings, model, {"model": _absolute(pipeline.id), "precision": args.precision})
 
     failures = 0
     with open_results(args.output, batch, overwrite=args.overwrite) as output:

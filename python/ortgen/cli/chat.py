@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen.chat.request import ChatRequest
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import piped_lines
 from ortgen.tasks.text.pipeline import Pipeline, batcher_of
-from ortgen.tasks.text.prompts import make_prompt
+from ortgen.tasks.text.prompts import as_messages
 
 Conversation = list[dict[str, str]]
 
@@ -70,7 +71,7 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
 
     try:
         with pipeline.stream(conversation, **settings) as stream:
-            terminal.write_text(remember(stream))
+            terminal.write_text(remember(terminal.show_reasoning(stream.events(), quiet=quiet)))
     finally:
         if pieces:
             conversation.append({"role": "assistant", "content": "".join(pieces)})
@@ -90,7 +91,9 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
 
     @functools.cache
     def length_from(start: int) -> int:
-        return len(make_prompt(batcher_of(pipeline).tokenizer, conversation[start:], settings.get("system")).tokens)
+        messages = as_messages(conversation[start:], settings.get("system")) or []
+        efforts: dict[str, Any] = {name: settings.get(name) for name in ("reasoning_effort", "reasoning_budget")}
+        return batcher_of(pipeline).chat.count(ChatRequest(messages, **efforts))
 
     def first_within(length: int) -> int:
         return 2 * bisect.bisect_left(range(0, newest, 2), True, key=lambda at: length_from(at) <= length)

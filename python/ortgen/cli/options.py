@@ -1,18 +1,22 @@
 """The options that several commands share."""
 
 import argparse
+import functools
 import importlib.util
 import json
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.api.handle import wrap
 from ortgen.api.model import Model
+from ortgen.chat.request import EFFORTS
 from ortgen.cli.inputs import read_input
 from ortgen.loading import GENERATIVE, Kind
 from ortgen.model.loaded import KV_BITS, LoadedModel
 from ortgen.tasks.text.pipeline import DEFAULT_MAX_NEW_TOKENS, Pipeline, named_model
+from ortgen.text.chat_template import check_template
 
 _MODEL_HELP = "a hub name, a model folder, a checkpoint folder or a GGUF file"
 PRECISION_HELP = "fp32, fp16, int8 or int4 (a checkpoint's default: int8, or fp16 on a GPU)"
@@ -30,6 +34,8 @@ _GENERATION_OPTIONS = (
     "repetition_penalty",
     "num_beams",
     "regex",
+    "reasoning_effort",
+    "reasoning_budget",
 )
 
 
@@ -65,7 +71,15 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = Tru
 
 
 def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
-    """Speculation, memory and batching."""
+    """The chat template, speculation, memory and batching."""
+    group = parser.add_argument_group("conversations")
+    group.add_argument("--chat-template", metavar="FILE", help="a Jinja template to use in place of the model's")
+    group.add_argument(
+        "--parse-special",
+        action="store_true",
+        default=None,
+        help="read a special token that a message spells as that token, not as text",
+    )
     group = parser.add_argument_group("engine")
     group.add_argument("--draft", metavar="MODEL", help="a smaller model with the same vocabulary, to guess tokens")
     group.add_argument(
@@ -108,6 +122,8 @@ def add_generation_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-beams", type=whole_number(1), metavar="N", help="use beam search")
     add("--json-schema", metavar="SCHEMA", help="make the reply fit a JSON schema: a file, or the JSON itself")
     add("--regex", metavar="PATTERN", help="make the reply match a regular expression")
+    add("--reasoning-effort", choices=EFFORTS, help="how much a model that reasons is to think")
+    add("--reasoning-budget", type=whole_number(0), metavar="N", help="the most tokens that it may think for")
 
 
 def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -120,7 +136,27 @@ def pipeline_options(args: argparse.Namespace) -> dict[str, Any]:
         kv_cache_bytes = args.kv_cache_mib and args.kv_cache_mib << 20
         options |= {name: getattr(args, name) for name in ("draft", "lookup", "max_batch_size", "pass_budget")}
         options["kv_cache_bytes"] = kv_cache_bytes
+        options |= conversation_options(args)
     return options
+
+
+def conversation_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of Pipeline's keywords that change a conversation's tokens, if they were given."""
+    options: dict[str, Any] = {"parse_special": True} if args.parse_special else {}
+    if args.chat_template is not None:
+        options["chat_template"] = _read_template(args.chat_template)
+    return options
+
+
+@functools.cache  # It may be a pipe.
+def _read_template(name: str) -> str:
+    text = read_input(name)
+    try:
+        if text.lstrip().startswith("{") and re.search(r'"chat_template"\s*:', text):
+            raise ArgumentError("this is JSON; save the text of its chat_template in a file of its own")
+        return check_template(text)
+    except ArgumentError as error:
+        raise ArgumentError(f"{name}: {error}") from None
 
 
 def open_pipeline(args: argparse.Namespace) -> Pipeline:

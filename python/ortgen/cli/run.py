@@ -25,8 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    if args.raw and args.system is not None:
-        raise ArgumentError("--system needs the chat template, which --raw turns off")
+    for name in ("system", "chat_template", "reasoning_effort", "reasoning_budget"):
+        if args.raw and getattr(args, name) is not None:
+            raise ArgumentError(f"--{name.replace('_', '-')} needs the chat template, which --raw turns off")
     if not args.prompt and sys.stdin.isatty():
         raise ArgumentError(f"no prompt: {_HOW_TO_PROMPT}")
     settings = options.generation_options(args)
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> None:
         piped = _read_stdin()
     text = check_text("\n\n".join(filter(None, [" ".join(words), piped])), "the prompt")
     with pipeline.stream([{"role": "user", "content": text}] if is_chat else text, **settings) as stream:
-        terminal.write_text(stream)
+        terminal.write_text(terminal.show_reasoning(stream.events(), quiet=args.quiet))
     if not args.quiet:
         terminal.report(stream.completion)
 

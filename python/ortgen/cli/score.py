@@ -11,7 +11,7 @@ from ortgen.cli.inputs import read_input
 from ortgen.cli.progress import progress_bar
 from ortgen.sources.outputs import valid_json
 from ortgen.tasks.text.pipeline import batcher_of
-from ortgen.tasks.text.prompts import text_prompt
+from ortgen.tasks.text.prompts import make_prompt
 
 _DEFAULT_WINDOW = 2048
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     text = read_input(args.file)
     pipeline = options.open_pipeline(args)
-    tokens = text_prompt(batcher_of(pipeline).tokenizer, text).tokens
+    tokens = make_prompt(batcher_of(pipeline).tokenizer, text).tokens
     if len(tokens) < 2:
         raise ArgumentError(f"perplexity needs at least 2 tokens, and {args.file} has {len(tokens)}")
     context = batcher_of(pipeline).model.spec.context_length

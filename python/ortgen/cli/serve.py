@@ -17,6 +17,8 @@ _TEXT_OPTIONS = (
     "precision",
     "device",
     "tokenizer",
+    "chat_template",
+    "parse_special",
     "stock",
     "kv_precision",
     "draft",

@@ -1,12 +1,14 @@
 """Writing to the terminal. Results go to stdout, and everything else to stderr."""
 
 import io
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ortgen.chat.events import Event, Reasoning, Text
 from ortgen.tasks.text.completion import Completion
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -52,6 +54,21 @@ def write_text(pieces: Iterable[str]) -> None:
     finally:
         if not last.endswith("\n"):
             print(flush=True)
+
+
+def show_reasoning(events: Iterable[Event], *, quiet: bool) -> Iterator[str]:
+    """The pieces of the answer. The reasoning before them goes to stderr."""
+    for kind, run in itertools.groupby(events, type):
+        pieces = (event.text for event in run if isinstance(event, Text | Reasoning))
+        if kind is Text:
+            yield from pieces
+        elif not quiet:
+            style = "\x1b[2m{}\x1b[0m" if sys.stderr.isatty() else "{}"
+            try:
+                for piece in pieces:
+                    print(style.format(_CONTROL_CHARACTERS.sub("", piece)), end="", file=sys.stderr, flush=True)
+            finally:
+                print(file=sys.stderr, flush=True)
 
 
 def report(completion: Completion) -> None:

@@ -81,7 +81,7 @@ class LoadedModel:
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""
         self._base = None if files.data else Base(files, spec, graphs.tuning.adaptable)  # The bytes are not kept.
-        self._grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)
+        self.grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)
         self._default_params: _core.GeneratorParams | None = None
 
     def load_tokenizer(self) -> LoadedTokenizer:
@@ -110,7 +110,7 @@ class LoadedModel:
         self, params: _core.GeneratorParams, kind: str, data: str | Mapping[str, Any], *, fast_forward: bool = False
     ) -> None:
         """See `GeneratorParams.set_guidance`."""
-        params.set_grammar(None if (kind, data) == ("", "") else self._grammars.compile(kind, data), fast_forward)
+        params.set_grammar(None if (kind, data) == ("", "") else self.grammars.compile(kind, data), fast_forward)
 
     def score(
         self, texts: Iterable[npt.ArrayLike], batch_size: int, adapter: _core.Conditioning | None = None

@@ -29,6 +29,7 @@ class Completer:
     It reads each row's "prompt" or, if that is empty, its "messages", and adds "text", "finish_reason", "tokens_in",
     "tokens_out" and "error", which is empty unless the row failed. `options` are keywords of `Pipeline.stream`, for
     every row; `option_columns` names the columns that override them for one row. The other keywords are `Pipeline`'s.
+    With "tools" among the options it also adds "tool_calls", as JSON, and with a reasoning option "reasoning".
     """
 
     def __init__(
@@ -55,9 +56,16 @@ class Completer:
             return {name: batch[name][row] for name in (*filled[:1], *self._option_columns)}
 
         results = self._complete([request(row) for row in range(len(batch[columns[0]]))])
+        for result in results:
+            if "tool_calls" in result:
+                result["tool_calls"] = json.dumps(result["tool_calls"], ensure_ascii=False)
+        # A column that no row can fill would only be in the way.
+        given = {*self._options, *self._option_columns}
+        extras = {"tool_calls": ""} if "tools" in given else {}
+        extras |= {"reasoning": ""} if given & {"reasoning_effort", "reasoning_budget"} else {}
         return batch | {
             name: np.array([result.get(name, empty) for result in results], object if empty == "" else np.int64)
-            for name, empty in _EMPTY_RESULT.items()
+            for name, empty in (_EMPTY_RESULT | extras).items()
         }
 
     def _complete(self, requests: Sequence[Request]) -> list[dict[str, Any]]:

@@ -51,6 +51,21 @@ def _compile(source: str) -> jinja2.Template:
     return environment.from_string(source)
 
 
+def check_template(source: str) -> str:
+    """The text of a template that a user supplied. Raises ArgumentError unless it can be one."""
+    if not isinstance(source, str) or "messages" not in source or not ("{{" in source or "{%" in source):
+        raise ArgumentError(f"a chat template is Jinja text that reads `messages`, not {source!r:.80}")
+    try:
+        _compile(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ArgumentError(_syntax_problem(error)) from None
+    return source
+
+
+def _syntax_problem(error: jinja2.TemplateSyntaxError) -> str:
+    return f"the chat template has a syntax error on line {error.lineno}: {error.message}"
+
+
 def read_records(records: Records, what: str) -> list[dict[str, Any]]:
     """Messages or tools as plain JSON data, so that a template can call no method of the caller's objects."""
     try:
@@ -99,7 +114,7 @@ def render(source: str, variables: Mapping[str, Any], file: Path | None = None) 
     try:
         return _compile(source).render(variables)
     except jinja2.TemplateSyntaxError as error:
-        problem = f"the chat template has a syntax error on line {error.lineno}: {error.message}"
+        problem = _syntax_problem(error)
         raise ArgumentError(f"{problem} (the model's {file.name} may be truncated)" if file else problem) from None
     except Exception as error:  # a template's expressions can raise anything
         raise ArgumentError(f"the chat template failed on these messages: {error}") from None

@@ -95,6 +95,16 @@ def _grammar(kind: str, data: str | Mapping[str, Any], vocabulary: GrammarVocabu
     return LLMatcher.grammar_from_lark(vocabulary.number_tokens(data))
 
 
+def inline_schema(schema: str | Mapping[str, Any], *, lenient: bool = False) -> str:
+    """A JSON schema as the body of a Lark rule. If `lenient`, the keywords that llguidance lacks are ignored."""
+    plain = json.loads(
+        schema if isinstance(schema, str) else json.dumps(dict(schema)), object_hook=_with_integer_counts
+    )
+    plain = {} if plain is True else dict(plain)
+    plain["x-guidance"] = {**_JSON_LAYOUT, "lenient": lenient, **plain.get("x-guidance", {})}
+    return f"%json {json.dumps(plain)}"
+
+
 def _with_integer_counts(schema: dict[str, Any]) -> dict[str, Any]:
     """JSON Schema takes 2.0 for an integer, and llguidance does not."""
     for key, value in schema.items():

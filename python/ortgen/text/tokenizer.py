@@ -1,5 +1,6 @@
 """A loaded tokenizer: its files, the ids that its model gives a role, and its options."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -43,6 +44,10 @@ class LoadedTokenizer:
         """The source of the model's own template, if it has one."""
         return self.files.chat_templates.get(self._template_name(with_tools))
 
+    def replace_chat_template(self, source: str) -> None:
+        """Use this template in place of all the model's own."""
+        self.files = dataclasses.replace(self.files, chat_templates={"default": source}, template_files={})
+
     def apply_chat_template(
         self,
         messages: Records,
@@ -71,7 +76,7 @@ class LoadedTokenizer:
         source = template_str or self.chat_template(with_tools=bool(tool_list))
         if source is None:
             raise ArgumentError("this model has no chat template: pass template_str=, or prompt it with plain text")
-        file = None if template_str else self.files.template_files[self._template_name(bool(tool_list))]
+        file = None if template_str else self.files.template_files.get(self._template_name(bool(tool_list)))
         variables = self.files.special_tokens | self.template_variables | given | variables
         if not continue_final_message:
             return chat_template.render(source, variables, file)

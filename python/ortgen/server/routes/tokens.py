@@ -13,7 +13,7 @@ from ortgen.server.errors import ApiError
 from ortgen.server.json_reply import Json, json_reply
 from ortgen.server.logprobs import name_and_bytes
 from ortgen.server.service import TextService
-from ortgen.tasks.text.prompts import text_prompt
+from ortgen.tasks.text.prompts import make_prompt
 from ortgen.text.vocabulary import Vocabulary
 
 
@@ -51,7 +51,7 @@ def create_router(service: TextService) -> APIRouter:
         text = body.content or body.prompt or ""
         # As each of the two servers does by default.
         if body.prompt is not None if body.add_special is None else body.add_special:
-            return text_prompt(service.tokenizer, text).tokens
+            return make_prompt(service.tokenizer, text).tokens
         return vocabulary.encode([text], False)[0]
 
     def decode(tokens: list[int]) -> str:

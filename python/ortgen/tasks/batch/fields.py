@@ -10,13 +10,14 @@ import numpy as np
 
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
+from ortgen.tasks.text.prompts import CHAT_OPTIONS
 from ortgen.text.grammar import KINDS
 
 Request = str | Mapping[str, Any]
 """A "prompt" or "messages" with any keywords of `Pipeline.stream`; as a dict, or as JSON."""
 
-_TEXT_FIELDS = ("prompt", "system", "stop", *KINDS)
-_NESTED_FIELDS = ("messages", "logit_bias")
+_TEXT_FIELDS = ("prompt", "system", "stop", "reasoning_effort", *KINDS)
+_NESTED_FIELDS = ("messages", "logit_bias", "tools", "tool_choice", "template_arguments")
 _OTHER_NAMES = {"seed": "random_seed"}  # As the command line and the server call it.
 
 
@@ -44,7 +45,7 @@ def read_fields(fields: Mapping[str, Any], search_options: Collection[str]) -> d
         raise ArgumentError(f'a request needs a "prompt" or "messages" that is not empty{found}')
     if given.keys() >= {"prompt", "messages"}:
         raise ArgumentError('a request needs a "prompt" or "messages", not both')
-    known = [*_TEXT_FIELDS, *_NESTED_FIELDS, *search_options]
+    known = [*_TEXT_FIELDS, *_NESTED_FIELDS, *CHAT_OPTIONS, *search_options]
     for name in given:
         if name not in known:
             meant = [_OTHER_NAMES[name]] if name in _OTHER_NAMES else difflib.get_close_matches(name, known, 1, 0.75)

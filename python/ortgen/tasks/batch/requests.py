@@ -1,6 +1,7 @@
 """Completing many requests, each a JSON object, with a failure in one leaving the others alone."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -65,4 +66,6 @@ def complete_all(
 
 
 def _result(completion: Completion) -> dict[str, Any]:
-    return {name: getattr(completion, name) for name in RESULT_FIELDS}
+    calls = [dataclasses.asdict(call) for call in completion.tool_calls]
+    extras = {name: value for name, value in [("reasoning", completion.reasoning), ("tool_calls", calls)] if value}
+    return {name: getattr(completion, name) for name in RESULT_FIELDS} | extras

@@ -41,12 +41,20 @@ class Batcher:
     """Any thread may call any method. It has no thread of its own: whoever waits in `step_until` does the work."""
 
     def __init__(
-        self, model: LoadedModel, engine: _core.Engine, adapters: Mapping[str, _core.Conditioning] | None = None
+        self,
+        model: LoadedModel,
+        engine: _core.Engine,
+        adapters: Mapping[str, _core.Conditioning] | None = None,
+        *,
+        chat_template: str | None = None,
+        parse_special: bool = False,
     ) -> None:
         self.adapters = adapters or {}
         self.model, self.engine, self.tokenizer = model, engine, model.load_tokenizer()
         self.max_tokens = engine.max_request_length()
-        self.chat = Prompter(self.tokenizer, self.max_tokens)
+        if chat_template is not None:
+            self.tokenizer.replace_chat_template(chat_template)
+        self.chat = Prompter(self.tokenizer, self.max_tokens, model.grammars.compile, parse_special=parse_special)
         self._arrivals: collections.deque[PreparedJob] = collections.deque()
         self._active: dict[int, PreparedJob] = {}  # by the engine's request
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()

@@ -1,7 +1,7 @@
 """`Completion`: the result of one generation."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -37,3 +37,14 @@ class Completion:
     tool_calls: tuple[ToolCall, ...] = ()
     tokens_reasoning: int = 0
     """Those of `tokens_out` that went on reasoning."""
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as the next message of its conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        for call in self.tool_calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            message.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
+        return message

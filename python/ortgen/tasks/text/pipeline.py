@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._errors import ArgumentError
+from ortgen.chat.request import ChatRequest, Messages
 from ortgen.loading import ModelSource, is_present
 from ortgen.loading.locate import find_adapter
 from ortgen.model.engine import choose_limits, create_engine, default_limits
@@ -18,9 +19,10 @@ from ortgen.model.loaded import LoadedModel
 from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
 from ortgen.tasks.text.completion import Completion
-from ortgen.tasks.text.job import Job, pop_guidance
-from ortgen.tasks.text.prompts import Messages, Tokens, make_prompt
+from ortgen.tasks.text.job import Job, chat_job, pop_guidance
+from ortgen.tasks.text.prompts import CHAT_OPTIONS, Tokens, as_messages, make_prompt
 from ortgen.tasks.text.stream import CompletionStream, follow
+from ortgen.text.chat_template import check_template
 
 DEFAULT_MAX_NEW_TOKENS = 512
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "min_p"}
@@ -36,6 +38,9 @@ class Pipeline:
     changes the result, and `lookup` is on by default; on others it can cost time, and rounding can tip a close choice.
     `kv_cache_bytes` bounds the memory for running requests and remembered prompts. `max_batch_size` and `pass_budget`
     are as for `Engine`. `adapters` gives names to PEFT adapters, by folder or hub name, for calls to choose from.
+
+    `chat_template` is Jinja text to use in place of the model's. With `parse_special`, a special token that a message
+    spells, such as `<|im_end|>`, is read as that token; by default it is plain text.
     """
 
     def __init__(
@@ -54,6 +59,8 @@ class Pipeline:
         max_batch_size: int | None = None,
         pass_budget: int | None = None,
         adapters: Mapping[str, ModelSource] | None = None,
+        chat_template: str | None = None,
+        parse_special: bool = False,
     ) -> None:
         if not isinstance(spec, str | os.PathLike | None):
             raise ArgumentError(f"a Pipeline needs a path or a hub name, not {type(spec).__name__}")
@@ -72,6 +79,8 @@ class Pipeline:
         self._lookup = lookup
         self._draft = draft
         self._limits = {"kv_cache_bytes": kv_cache_bytes, "max_batch_size": max_batch_size, "pass_budget": pass_budget}
+        template = None if chat_template is None else check_template(chat_template)
+        self._chat_options: dict[str, Any] = {"chat_template": template, "parse_special": parse_special}
         self._fork_guard, self._loading = _core.ForkGuard(), threading.RLock()
         self._batcher: Batcher | None = None
 
@@ -109,6 +118,9 @@ class Pipeline:
         through the chat template. `options` are search options, and at most one of `json_schema`, `regex` and
         `lark_grammar`. `temperature`, `top_k`, `top_p` and `min_p` turn sampling on, unless `do_sample` is given.
         `adapter` is the name of one of the pipeline's `adapters`.
+
+        A conversation also takes `tools`, `tool_choice`, `parallel_tool_calls`, `reasoning_effort`, `reasoning_budget`,
+        `template_arguments`, `continue_final_message` and `truncate`. With any of these, a string is a user's message.
         """
         options["adapter"] = adapter
         with self.stream(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options) as stream:
@@ -142,7 +154,7 @@ class Pipeline:
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise ArgumentError(f"score takes a list of texts or of token lists, not a {type(texts).__name__}")
         batcher = self._load()
-        rows = [make_prompt(batcher.tokenizer, text).tokens for text in texts]
+        rows = [_tokens_of(batcher, text) for text in texts]
         scores = iter(batcher.model.score([row for row in rows if len(row) > 1], batch_size, batcher.adapter(adapter)))
         return [next(scores) if len(row) > 1 else np.empty(0, np.float32) for row in rows]
 
@@ -152,7 +164,7 @@ class Pipeline:
                 folders = {name: find_adapter(spec) for name, spec in self._adapters.items()}  # These fail sooner.
                 model = LoadedModel(named_model(self._spec), **self._own_options, **self._model_options)
                 adapters = {name: model.load_adapter(folder) for name, folder in folders.items()}
-                self._batcher = Batcher(model, self._create_engine(model), adapters)
+                self._batcher = Batcher(model, self._create_engine(model), adapters, **self._chat_options)
             return self._batcher
 
     def _create_engine(self, model: LoadedModel) -> _core.Engine:
@@ -184,6 +196,7 @@ def make_job(
 ) -> Job:
     """The job for the arguments of `Pipeline.stream`."""
     guidance, configured = pop_guidance(options), batcher.model.spec.search
+    chat = {name: value for name in CHAT_OPTIONS if (value := options.pop(name, None)) is not None}
     search = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | options
     search = {name: value for name, value in search.items() if value is not None}
     if search.keys() & _SAMPLING_OPTIONS:
@@ -193,7 +206,16 @@ def make_job(
         search = {"top_k": 0, "top_p": 1.0} | search
     if search.get("do_sample") and not configured.get("top_p"):
         search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
-    return Job(make_prompt(batcher.tokenizer, prompt, system), search, () if stop is None else stop, guidance)
+    stop = () if stop is None else stop
+    if (messages := as_messages(prompt, system, chat)) is None:
+        return Job(make_prompt(batcher.tokenizer, prompt), search, stop, guidance)
+    request = ChatRequest(messages, guidance=guidance, max_new_tokens=search.get("max_new_tokens"), **chat)
+    return chat_job(batcher.chat.prepare(request), search, stop)
+
+
+def _tokens_of(batcher: Batcher, text: str | Messages | Tokens) -> list[int]:
+    messages = as_messages(text)
+    return batcher.chat.encode(ChatRequest(messages)) if messages else make_prompt(batcher.tokenizer, text).tokens
 
 
 def named_model(spec: str | None) -> str:

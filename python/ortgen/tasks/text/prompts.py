@@ -1,6 +1,6 @@
-"""Turning text, token ids or a conversation into a prompt."""
+"""Telling a conversation from text and token ids, and turning those into a prompt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,22 @@ import numpy.typing as npt
 
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
-from ortgen.text.chat_template import read_messages
+from ortgen.chat.request import Messages
 from ortgen.text.tokenizer import LoadedTokenizer
 
-Messages = Sequence[Mapping[str, Any]]
 Tokens = Sequence[int] | npt.NDArray[np.integer[Any]]
+
+CHAT_OPTIONS = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "reasoning_budget",
+    "template_arguments",
+    "continue_final_message",
+    "truncate",
+)
+"""The fields of a ChatRequest that are keywords of `Pipeline.stream`."""
 
 
 @dataclass(frozen=True)
@@ -24,51 +35,31 @@ class Prompt:
     is_chat: bool = False  # the reply is a text of its own, not the rest of the prompt's sentence
 
 
-def make_prompt(tokenizer: LoadedTokenizer, prompt: str | Messages | Tokens, system: str | None = None) -> Prompt:
-    """Text and token ids are continued as they are; messages, or text with `system`, go through the chat template."""
-    if isinstance(prompt, str) and system is None:
-        return text_prompt(tokenizer, prompt)
-    if isinstance(prompt, str):
-        prompt = [{"role": "user", "content": prompt}]
+def as_messages(
+    prompt: str | Messages | Tokens, system: str | None = None, chat_options: Collection[str] = ()
+) -> Messages | None:
+    """The conversation, or None for text or token ids that are to be continued as they are."""
+    needs_chat = "system" if system is not None else next(iter(chat_options), None)
+    if isinstance(prompt, str) and not needs_chat:
+        return None
+    items = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _items(prompt)
+    if not all(isinstance(item, int | np.integer) for item in items):
+        return items if system is None else [{"role": "system", "content": check_text(system, "system")}, *items]
+    if needs_chat:
+        raise ArgumentError(f"{needs_chat} needs text or messages; it cannot be added to token ids")
+    return None
+
+
+def make_prompt(tokenizer: LoadedTokenizer, prompt: str | Messages | Tokens) -> Prompt:
+    """For what is not a conversation. Text gets the BOS that the tokenizer adds, unless it already begins with one."""
+    if not isinstance(prompt, str):
+        return Prompt([int(item) for item in _items(prompt)])
+    bos = tokenizer.files.special_tokens.get("bos_token")
+    add_special_tokens = not (bos and prompt.startswith(bos))
+    return Prompt(tokenizer.vocabulary.encode([check_text(prompt, "the prompt")], add_special_tokens)[0])
+
+
+def _items(prompt: object) -> list[Any]:
     if not isinstance(prompt, Sequence | np.ndarray) or isinstance(prompt, bytes):
         raise ArgumentError(f"a prompt is a str, a list of messages or a list of token ids, not {prompt!r:.80}")
-    items: list[Any] = np.atleast_1d(prompt).tolist() if isinstance(prompt, np.ndarray) else list(prompt)
-    if all(isinstance(item, int | np.integer) for item in items):
-        if system is not None:
-            raise ArgumentError("system needs text or messages; it cannot be added to token ids")
-        return Prompt([int(item) for item in items])
-    if system is not None:
-        items.insert(0, {"role": "system", "content": check_text(system, "system")})
-    return chat_prompt(tokenizer, render_chat(tokenizer, items))
-
-
-def text_prompt(tokenizer: LoadedTokenizer, text: str) -> Prompt:
-    """Plain text, with the BOS that the tokenizer adds, unless the text already begins with one."""
-    bos = tokenizer.files.special_tokens.get("bos_token")
-    add_special_tokens = not (bos and text.startswith(bos))
-    return Prompt(tokenizer.vocabulary.encode([check_text(text, "the prompt")], add_special_tokens)[0])
-
-
-def render_chat(tokenizer: LoadedTokenizer, messages: Messages, **variables: Any) -> str:
-    """The text of a conversation. Without a template, that is the contents with a newline between them."""
-    plain = [_with_text_content(message, index) for index, message in enumerate(read_messages(messages))]
-    if tokenizer.chat_template() is None:
-        return "\n".join(message["content"] for message in plain)
-    return tokenizer.apply_chat_template(plain, **variables)
-
-
-def chat_prompt(tokenizer: LoadedTokenizer, text: str) -> Prompt:
-    """The prompt for what `render_chat` gave. A template writes its own BOS."""
-    if tokenizer.chat_template() is None:
-        return text_prompt(tokenizer, text)
-    return Prompt(tokenizer.vocabulary.encode([check_text(text, "the prompt")], False)[0], is_chat=True)
-
-
-def _with_text_content(message: dict[str, Any], index: int) -> dict[str, Any]:
-    """Content may come as a list of parts, which a text model's template would print as Python."""
-    content = message.get("content")
-    parts = content if isinstance(content, list) else [{"text": "" if content is None else content}]
-    for part in parts:
-        if not isinstance(part, dict) or not isinstance(part.get("text"), str):
-            raise ArgumentError(f"the content of message {index} must be text, not {content!r:.80}")
-    return message | {"content": "\n".join(part["text"] for part in parts)}
+    return list(np.atleast_1d(prompt).tolist() if isinstance(prompt, np.ndarray) else prompt)

@@ -53,7 +53,10 @@ class ReplyText:
         """Record a token and return the events that it releases."""
         self._first_token_at = self._first_token_at or time.perf_counter()
         self._tokens.append(token)
-        events = self._read(self._stream.decode(token))
+        was_thinking = self._parser is not None and self._parser.is_thinking
+        events = self._read(self._stream.decode(token), token)
+        if was_thinking or (self._parser and self._parser.is_thinking):
+            self._tokens_reasoning = len(self._tokens)  # Reasoning comes first.
         self._events += events
         return events
 
@@ -66,9 +69,9 @@ class ReplyText:
             joined.append(first if isinstance(first, CallBegun) else dataclasses.replace(first, text=text))
         return joined
 
-    def _read(self, text: str) -> list[Event]:
+    def _read(self, text: str, token: int | None = None) -> list[Event]:
         if self._parser:
-            return self._parser.feed(text)
+            return self._parser.feed(text, token)
         return [Text(text)] if text else []
 
     def finish(self, *, at_end_token: bool) -> tuple[list[Event], Completion]:

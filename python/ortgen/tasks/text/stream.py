@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import Self
 
 from ortgen._errors import ArgumentError
+from ortgen.chat.events import Event
 from ortgen.tasks.text.batcher import Batcher, PreparedJob
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.job import Update
@@ -23,6 +24,12 @@ class CompletionStream(Iterator[str]):
             if update.text:
                 return update.text
         raise StopIteration
+
+    def events(self) -> Iterator[Event]:
+        """Read the reply as reasoning, text and tool calls, instead of as text alone."""
+        for update in self._updates:
+            self._completion = update.completion
+            yield from update.events
 
     @property
     def completion(self) -> Completion:
