@@ -24,8 +24,8 @@ void finish(PageFormat format, const float* total, float* output) {
     store_up_to(load(total + i) * scale, output + i, format.head_size - i);
 }
 
-// Scores to weights, in place; `finish` divides by their sum. Lanes outside `visible` become 0, which changes no sum.
-void softmax(float* scores, Range computed, Range visible, float softcap, float* statistics) {
+// Caps the scores, hides those outside `visible`, and returns the largest.
+ORTGEN_INLINE float mask_scores(float* scores, Range computed, Range visible, float softcap) {
   if (softcap > 0) {
     for (size_t i = computed.begin; i < computed.end; i += kPanel)
       store(tanh(load(scores + i) * splat(1 / softcap)) * splat(softcap), scores + i);
@@ -36,31 +36,39 @@ void softmax(float* scores, Range computed, Range visible, float softcap, float*
   Floats largest = splat(kNoScore);
   for (size_t i = computed.begin; i < computed.end; i += kPageTokens)
     largest = max(max(load(scores + i), load(scores + i + kPanel)), largest);
-  statistics[0] = max_lanes(largest);
-  const Floats shift = splat(statistics[0]);
+  return max_lanes(largest);
+}
+
+// Scores to weights, in place. Returns their sum, by which `finish` divides. Hidden ones become 0, which changes no
+// sum.
+ORTGEN_INLINE float exponentiate(float* scores, Range computed, float largest) {
   Floats sum = splat(0);
   for (size_t i = computed.begin; i < computed.end; i += kPanel) {
-    const Floats weight = exp(load(scores + i) - shift);
+    const Floats weight = exp(load(scores + i) - splat(largest));
     store(weight, scores + i);
     sum = sum + weight;
   }
-  statistics[1] = sum_lanes(sum);
+  return sum_lanes(sum);
 }
 
-// Multiplies each weight by its value's scale, and rounds them as finely as the sums allow. Returns their scale.
-float round_weights(float* weights, const float* value_scales, Range computed, int16_t* words) {
-  Floats largest = splat(0), sum = splat(0);
+// The same for integer pages, where each weight also takes its value's scale. `unit` is set to the finest step in which
+// they can be rounded without overflow.
+ORTGEN_INLINE float exponentiate_scaled(float* scores, const float* value_scales, Range computed, float largest,
+                                        float& unit) {
+  Floats sum = splat(0), scaled_sum = splat(0), scaled_peak = splat(0);
   for (size_t i = computed.begin; i < computed.end; i += kPanel) {
+    const Floats below = load(scores + i) - splat(largest), negligible = splat(-50);
+    const Floats weight = zero_where_less(below, negligible, rough_exp(max(negligible, below)));
     // Where nothing is visible, the page may hold anything.
-    const Floats weight = load(weights + i);
-    const Floats scaled = zero_where_less(weight, splat(0x1p-80f), weight * load(value_scales + i));
-    store(scaled, weights + i);
-    largest = max(scaled, largest);
-    sum = sum + scaled;
+    const Floats scaled = zero_where_less(below, negligible, weight * load(value_scales + i));
+    store(scaled, scores + i);
+    sum = sum + weight;
+    scaled_sum = scaled_sum + scaled;
+    scaled_peak = max(scaled, scaled_peak);
   }
-  const float by_largest = max_lanes(largest) / kWordMax, by_sum = sum_lanes(sum) / kWeightSumMax;
-  return round_head(weights + computed.begin, computed.end - computed.begin, by_largest > by_sum ? by_largest : by_sum,
-                    words + computed.begin);
+  const float by_peak = max_lanes(scaled_peak) * (1 / kWordMax), by_sum = sum_lanes(scaled_sum) * (1 / kWeightSumMax);
+  unit = by_peak > by_sum ? by_peak : by_sum;
+  return sum_lanes(sum);
 }
 
 // Prefetches a head's pages a little at a time, so that memory is busy while the sums run.
@@ -107,7 +115,7 @@ class SpanAttention {
       if (seen_.begin >= seen_.end) continue;
       pages_ = {seen_.begin / kPageTokens, ceil_div(seen_.end, kPageTokens)};
       with_constant<kFloatRows>(count, [&]<size_t kRows>() { score<kRows>(args_.queries + first * format_.width()); });
-      for (size_t r = 0; r < count; ++r) weigh(r, args_.visible[first + r]);
+      softmax(args_.visible + first, count);
       with_constant<kFloatRows>(count, [&]<size_t kRows>() { mix<kRows>(); });
       for (size_t r = 0; r < count; ++r) merge(format_, partial(r), totals + (first + r) * format_.partial_floats());
     }
@@ -156,11 +164,25 @@ class SpanAttention {
     }
   }
 
-  void weigh(size_t row, Range visible) {
+  // Each stage is done for all the rows before the next, so that one row's reductions overlap another's loop.
+  [[gnu::noinline]] void softmax(const Range* visible, size_t rows) {
     const Range computed{pages_.begin * kPageTokens, pages_.end * kPageTokens};
-    softmax(weights_[row], computed, {relative(visible.begin), relative(visible.end)}, args_.softcap,
-            partial(row) + format_.width());
-    if constexpr (kInteger) weight_scales_[row] = round_weights(weights_[row], value_scales_, computed, words_[row]);
+    const size_t width = format_.width();
+    for (size_t r = 0; r < rows; ++r) {
+      partial(r)[width] =
+          mask_scores(weights_[r], computed, {relative(visible[r].begin), relative(visible[r].end)}, args_.softcap);
+    }
+    for (size_t r = 0; r < rows; ++r) {
+      const float largest = partial(r)[width];
+      partial(r)[width + 1] =
+          kInteger ? exponentiate_scaled(weights_[r], value_scales_, computed, largest, weight_scales_[r])
+                   : exponentiate(weights_[r], computed, largest);
+    }
+    for (size_t r = 0; kInteger && r < rows; ++r) {
+      const Floats inverse = inverse_of(weight_scales_[r]);
+      for (size_t i = computed.begin; i < computed.end; i += kPanel)
+        round_to_words(load(weights_[r] + i) * inverse, words_[r] + i);
+    }
   }
 
   template <size_t kRows>

@@ -46,9 +46,11 @@ float largest_of(const float* head, size_t size) {
   return max_lanes(largest);
 }
 
+ORTGEN_INLINE Floats inverse_of(float scale) { return splat(scale > 1e-30f ? 1 / scale : 0); }
+
 // Writes head / scale, padded with zeros to whole vectors, and returns the scale.
 float round_head(const float* head, size_t size, float scale, int16_t* words) {
-  const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0);
+  const Floats inverse = inverse_of(scale);
   for (size_t i = 0; i < size; i += kPanel) round_to_words(load_up_to(head + i, size - i) * inverse, words + i);
   return scale;
 }

@@ -81,6 +81,10 @@ void finish_panel(const LinearArgs args, size_t column, Range rows, const float*
                            second.bias ? load(second.bias + column) : splat(0)};
   for (size_t row = rows.begin; row < rows.end; ++row, main += kPanel, multiplier += kPanel) {
     const size_t offset = row * stride + column;
+    if (rows.end - rows.begin >= kManyRows) {  // No hardware prefetcher follows so many rows.
+      __builtin_prefetch(args.output + offset + kWidePanels * kPanel, 1, 2);
+      if (args.residual) __builtin_prefetch(args.residual + offset + kWidePanels * kPanel, 0, 2);
+    }
     Floats value = fma(load(main), factors[0], biases[0]);
     if (args.main_addend) value = value + load_up_to(args.main_addend + offset, left);
     value = apply(args.activation, value);

@@ -51,6 +51,17 @@ ORTGEN_INLINE Floats exp(Floats x) {
   return zero_where_less(x, splat(-87), series * low_bits_as_exponent(shifted));
 }
 
+// exp(x) for x <= 0, as 2^n * 2^r, by a minimax polynomial: within 5e-6, which is enough before rounding to 16 bits.
+// Meaningless below -87.
+ORTGEN_INLINE Floats rough_exp(Floats x) {
+  const Floats shifted = fma(x, splat(1.44269504f), splat(0x1.8p23f + 127));
+  const Floats r = fma(x, splat(1.44269504f), splat(0x1.8p23f + 127) - shifted);
+  Floats series = fma(splat(0.00958285345f), r, splat(0.0559064276f));
+  series = fma(series, r, splat(0.240240986f));
+  series = fma(series, r, splat(0.693124193f));
+  return fma(series, r, splat(1)) * low_bits_as_exponent(shifted);
+}
+
 ORTGEN_INLINE Floats logistic_of(Floats numerator, Floats x) { return numerator / (splat(1) + exp(splat(0) - x)); }
 
 ORTGEN_INLINE Floats tanh(Floats x) { return logistic_of(splat(2), x + x) - splat(1); }

@@ -68,18 +68,22 @@ ORTGEN_INLINE void round_to_words(Floats a, int16_t* words) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(words), _mm512_cvtsepi32_epi16(_mm512_cvtps_epi32(a.all)));
 }
 
+// A running sum has the instructions' own type. As an __m512i, GCC copies it before and after every addition.
+using Lanes = int32_t __attribute__((vector_size(64)));
 struct Ints {
+  Lanes all;
+};
+struct Pairs {
   __m512i all;
 };
-using Pairs = Ints;
 
-ORTGEN_INLINE Floats to_floats(Ints a) { return {_mm512_cvtepi32_ps(a.all)}; }
+ORTGEN_INLINE Floats to_floats(Ints a) { return {__builtin_convertvector(a.all, __m512)}; }
 ORTGEN_INLINE Pairs load_pairs(const int16_t* source) { return {_mm512_loadu_si512(source)}; }
 ORTGEN_INLINE Pairs load_pairs(const int8_t* source) {
   return {_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)))};
 }
 ORTGEN_INLINE Ints add_products(Ints sum, Pairs pairs, int32_t factors) {
-  return {_mm512_dpwssd_epi32(sum.all, pairs.all, _mm512_set1_epi32(factors))};
+  return {Lanes(_mm512_dpwssd_epi32(__m512i(sum.all), pairs.all, _mm512_set1_epi32(factors)))};
 }
 
 template <int kBits>
@@ -93,16 +97,17 @@ ORTGEN_INLINE __m512i unsigned_weights(const std::byte* groups, size_t group) {
 template <int kBits, size_t kRows, size_t kPanels, class Weights>
 ORTGEN_INLINE void dot_unsigned(Weights weights_of, const QuantisedBlock* input, size_t stride,
                                 Floats (&dots)[kRows][kPanels]) {
-  __m512i sums[kRows][kPanels];
+  Lanes sums[kRows][kPanels];
   for (size_t r = 0; r < kRows; ++r)
-    for (__m512i& sum : sums[r]) sum = _mm512_set1_epi32(bias_of<kBits>(input[r * stride]));
+    for (Lanes& sum : sums[r]) sum = Lanes(_mm512_set1_epi32(bias_of<kBits>(input[r * stride])));
 #pragma GCC unroll 8
   for (size_t group = 0; group < 8; ++group) {
     __m512i weights[kPanels];
     for (size_t p = 0; p < kPanels; ++p) weights[p] = weights_of(group, p);
     for (size_t r = 0; r < kRows; ++r) {
       const __m512i activations = _mm512_set1_epi32(group_of(input[r * stride], group));
-      for (size_t p = 0; p < kPanels; ++p) sums[r][p] = _mm512_dpbusd_epi32(sums[r][p], weights[p], activations);
+      for (size_t p = 0; p < kPanels; ++p)
+        sums[r][p] = Lanes(_mm512_dpbusd_epi32(__m512i(sums[r][p]), weights[p], activations));
     }
   }
   for (size_t r = 0; r < kRows; ++r)
