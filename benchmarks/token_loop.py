@@ -55,6 +55,7 @@ def main() -> None:
     og = importlib.import_module(args.library)
     started = time.perf_counter()
     config = og.Config(args.folder)
+    config.clear_providers()  # A folder that was made for a GPU runs on the CPU too.
     config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": args.threads}}}}))
     model = og.Model(config)
     figures = {"load_s": time.perf_counter() - started}

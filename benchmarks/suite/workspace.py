@@ -72,6 +72,25 @@ class Workspace:
         target = ["-o", path, "-p", precision, "-e", device]
         run(*builder, "-i", checkpoint, *target, "--extra_options", "hf_token=false", *options)
 
+    def optimum_export(self, size: str, optimum_cli: str) -> Path:
+        export = [optimum_cli, "export", "onnx", "--task", "text-generation-with-past"]
+        return self._made(f"{size}-optimum-fp32", lambda path: run(*export, "--model", self.checkpoint(size), path))
+
+    def optimum_q4(self, size: str, optimum_cli: str) -> Path:
+        """As onnx-community's q4 files are made. The head is tied to the embedding, so it stays float32."""
+
+        def quantise(path: Path) -> None:
+            import onnx
+            from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+            exported = self.optimum_export(size, optimum_cli)
+            shutil.copytree(exported, path, ignore=shutil.ignore_patterns("model.onnx*"))
+            quantiser = MatMulNBitsQuantizer(onnx.load(exported / "model.onnx"), block_size=32, is_symmetric=True)
+            quantiser.process()
+            onnx.save(quantiser.model.model, path / "model.onnx")
+
+        return self._made(f"{size}-optimum-q4", quantise)
+
     def llama_cpp(self) -> Path:
         """llama.cpp's source tree, with its programs in build/bin."""
 

@@ -35,7 +35,9 @@ def model(request, tmp_path_factory):
     command = [os.environ["OPTIMUM_CLI"], "export", "onnx", "--model", checkpoint, "--task", request.param, folder]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    return og.Model(folder, threads=1)
+    loaded = og.Model(folder, threads=1)
+    assert "every layer runs on" in loaded.info.reason
+    return loaded
 
 
 @pytest.mark.parametrize("num_beams", [1, 3])

@@ -2,17 +2,29 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 from ortgen.api.model import Model
 from support import exports
 from support.generation import random_tokens
-from support.oracle import mean_kl
+from support.oracle import NumpyLlama, mean_kl
+from support.peft import merged, write_peft
 from support.raw import all_logits
-from support.spellings import EXPORTS, TOKENS, load_export, replace_node, transformers_logits, write_export
+from support.spellings import (
+    EXPORTS,
+    TOKENS,
+    load_export,
+    replace_node,
+    transformers_logits,
+    write_checkpoint,
+    write_export,
+)
 
 WHOLE = "every layer runs on"
 BROKEN = "traced_gemma2"  # Its exporter froze the sliding mask at the example's length, so it is wrong on any path.
@@ -41,20 +53,40 @@ def test_an_export_with_a_frozen_mask_is_left_alone(tmp_path):
     assert "has a mask that is not causal" in Model(write_export(tmp_path, BROKEN)).info.reason
 
 
-@pytest.mark.parametrize(
-    "variant", [name for name in exports.GENERATING_VARIANTS if "last_logits" not in name and name != "combined_cache"]
-)
+@pytest.mark.parametrize("variant", [name for name in exports.GENERATING_VARIANTS if "last_logits" not in name])
 def test_gpt2_in_every_form(tmp_path, variant):
     model = tuned_whole(exports.write_export(tmp_path, variant))
     np.testing.assert_allclose(all_logits(model, TOKENS, 9), exports.reference_logits(TOKENS), atol=1e-4)
 
 
-def test_four_bit_weights_from_onnx_runtimes_quantiser(tmp_path):
-    quantiser = MatMulNBitsQuantizer(load_export("optimum_qwen3"), block_size=32, is_symmetric=True)
+@pytest.mark.parametrize("form", ["q4", "q4f16", "q4 with the embedding"])
+def test_four_bit_weights_from_onnx_runtimes_quantiser(tmp_path, form):
+    operators = ("MatMul", "Gather") if "embedding" in form else ("MatMul",)
+    export = onnx.shape_inference.infer_shapes(load_export("optimum_qwen2"))
+    quantiser = MatMulNBitsQuantizer(export, block_size=32, is_symmetric=True, op_types_to_quantize=operators)
     quantiser.process()
-    folder = write_export(tmp_path, "optimum_qwen3", quantiser.model.model)
-    assert any(node.op_type == "MatMulNBits" for node in quantiser.model.model.graph.node)
-    assert mean_kl(stock_logits(folder), all_logits(tuned_whole(folder), TOKENS)) < 0.002
+    model = quantiser.model.model
+    assert len({"MatMulNBits", "GatherBlockQuantized"} & {node.op_type for node in model.graph.node}) == len(operators)
+    expected = stock_logits(write_export(tmp_path, "optimum_qwen2", model), tokens := random_tokens(400))
+    if form == "q4f16":
+        halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True))
+        halved.topological_sort()
+        write_export(tmp_path, "optimum_qwen2", halved.model)
+    assert mean_kl(expected, all_logits(tuned_whole(tmp_path), tokens)) < 0.002
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+@pytest.mark.parametrize("name", ["optimum_llama", "optimum_gemma2", "old_gpt2"])
+def test_an_export_that_onnx_runtime_optimised(tmp_path, name, quantised):
+    path = write_export(tmp_path, name) / "model.onnx"
+    if quantised:
+        quantize_dynamic(path, path)
+    expected, options = all_logits(tuned_whole(tmp_path), TOKENS), onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(path.read_bytes(), options)
+    assert any(node.domain == "com.microsoft" for node in onnx.load(path).graph.node)
+    assert mean_kl(expected, all_logits(tuned_whole(tmp_path), TOKENS)) < (1e-3 if quantised else 1e-9)
 
 
 @pytest.mark.parametrize("name", ["optimum_llama", "old_gpt2"])
@@ -69,6 +101,16 @@ def test_dynamic_quantisation_is_no_less_exact_than_on_the_stock_path(tmp_path, 
     model = tuned_whole(tmp_path)
     assert any(node.op_type == "MatMulInteger" for node in onnx.load(tmp_path / "model.onnx").graph.node)
     assert mean_kl(exact, all_logits(model, TOKENS)) < min(0.01, mean_kl(exact, stock_logits(tmp_path)))
+
+
+def test_an_adapter_applies_to_an_export(tmp_path):
+    model = load_export("optimum_llama")
+    for node in model.graph.node:
+        node.name = node.output[0].removesuffix("_output_0")  # As Optimum had them, before the fixture was shrunk.
+    export, checkpoint = write_export(tmp_path / "export", "optimum_llama", model), tmp_path / "checkpoint"
+    adapter = write_peft(tmp_path / "lora", write_checkpoint(checkpoint, "llama"), base_model_name_or_path=str(export))
+    expected = NumpyLlama(merged(adapter, checkpoint)).logits(TOKENS)
+    np.testing.assert_allclose(all_logits(tuned_whole(adapter), TOKENS), expected, atol=2e-4)
 
 
 def edit(tmp_path, name, op_type, which, text):

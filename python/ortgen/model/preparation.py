@@ -199,7 +199,8 @@ def _prepare_graph(
 def _interface(spec: ModelSpec) -> Interface:
     """What the decoders can take. Only one graph can share a clip's cache."""
     names, conditioned = spec.names, spec.conditioning is not None
-    pairs = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
+    apart = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
+    pairs = [(names.past, names.present)] if names.past else apart
     return Interface(
         names.input_ids,
         names.attention_mask,

@@ -29,6 +29,11 @@ def check_size(shape: Sequence[int]) -> None:
         raise ValueError(f"the shape {tuple(shape)} is too large")
 
 
+def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """As on ONNX Runtime's CPU provider, 16-bit floats are computed as float32. In float16, angles would be far off."""
+    return np.dtype(np.float32) if dtype.name in ("float16", "bfloat16") else dtype
+
+
 def erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
@@ -40,9 +45,8 @@ def sigmoid(x: Array) -> Array:
 def rotate(x: Array, cos: Array, sin: Array, *, interleaved: int) -> Array:
     """Rotary embedding of the start of the last axis. `cos` and `sin` have one column for each pair."""
     pairs = cos.shape[-1]
-    first, second = (np.s_[0 : 2 * pairs : 2], np.s_[1 : 2 * pairs : 2])
-    if not interleaved:
-        first, second = np.s_[:pairs], np.s_[pairs : 2 * pairs]
+    first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
+    second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
     result = np.array(x)
     result[..., first] = x[..., first] * cos - x[..., second] * sin
     result[..., second] = x[..., first] * sin + x[..., second] * cos
@@ -213,7 +217,7 @@ _ELEMENTWISE: dict[str, Operator] = {
     **_SMOOTH,
     "Abs": lambda x: abs(x),
     "And": lambda x, y: x & y,
-    "Cast": lambda x, *, to, saturate=1: x.astype(numpy_type(to), copy=False),
+    "Cast": lambda x, *, to, saturate=1: x.astype(widened(numpy_type(to)), copy=False),
     "CastLike": lambda x, like, *, saturate=1: x.astype(like.dtype, copy=False),
     "Cos": lambda x: np.cos(x),
     "Equal": lambda x, y: x == y,

@@ -16,12 +16,12 @@ from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Operations, needed_for
 from ortgen.tuning.operations.products import Linear, TiedEmbedding
 from ortgen.tuning.operations.rowwise import Copy
-from ortgen.tuning.tracing.arrays import Array, blank
+from ortgen.tuning.tracing.arrays import Array, blank, widened
 from ortgen.tuning.tracing.cross import cross_input
-from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Probe, samples
-from ortgen.tuning.tracing.heads import cache_input, identify_heads
+from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Expr, Probe, samples
+from ortgen.tuning.tracing.heads import Stacked, cache_input, identify_heads, stacked
 from ortgen.tuning.tracing.rowwise import whole_rows
-from ortgen.tuning.tracing.trace import Ids, Trace, View
+from ortgen.tuning.tracing.trace import Ids, Term, Trace, View
 from ortgen.tuning.tracing.walk import term, walk
 
 _USE_CACHE = "use_cache_branch"
@@ -99,8 +99,12 @@ def _feed(trace: Trace) -> None:
             trace.terms[name] = cross_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
         elif name in names.conditioning_inputs:
             trace.terms[name] = Unsupported(f"the graph reads {name!r} for each token")
+        elif name in names.caches and len(shape) == 5 and shape[0] == 2:
+            sizes = (shape[2] or names.kv_heads, shape[4] or names.head_size)
+            keys, values = (cache_input(trace, f"{name}[{part}]", *sizes) for part in (0, 1))
+            trace.terms[name] = stacked(trace, *(trace.move(view, "Unsqueeze", axes=0) for view in (keys, values)))
         elif _fed(names, name, trace.probe, len(shape)) is not None:
-            dtype = numpy_type(value.type.tensor_type.elem_type)
+            dtype = widened(numpy_type(value.type.tensor_type.elem_type))
             trace.terms[name] = pool.given(name, partial(_typed, names, name, len(shape), dtype))
         else:
             raise Unsupported(f"the graph has an extra input or output, {name!r}")
@@ -131,11 +135,15 @@ def _fed(names: Interface, name: str, probe: Probe, rank: int) -> Array | None:
 
 def _check_cache(trace: Trace) -> None:
     """Each attention must give back just the keys and values that it used, for its own inputs of the next run."""
-    caches = trace.found.interface.caches
+    caches: list[tuple[str, str, Term | Expr]] = []
+    for past, present in trace.found.interface.caches.items():
+        if isinstance(given := term(trace, present), Stacked):
+            caches += ((f"{past}[{index}]", present, part) for index, part in enumerate(given.parts))
+        else:
+            caches.append((past, present, given))
     if caches and len(caches) != len(trace.cached):
         raise Unsupported("its layers do not each have a cache of their own")
-    for (past, present), used in zip(caches.items(), trace.cached, strict=False):
-        given = term(trace, present)
+    for (past, present, given), used in zip(caches, trace.cached, strict=False):
         try:
             heads = identify_heads(trace, given, cached=True) if isinstance(given, View) else None
         except Unsupported:

@@ -5,6 +5,7 @@ Equal expressions are one object. So all the layers of a model share theirs, and
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ortgen._errors import ModelError
 from ortgen.graph.graph import Constant
 from ortgen.graph.onnx_messages import TensorProto, onnx_type
 from ortgen.tuning.nodes import Unsupported
-from ortgen.tuning.tracing.arrays import OPERATORS, SHAPES_ONLY, Array, blank, check_size
+from ortgen.tuning.tracing.arrays import OPERATORS, SHAPES_ONLY, Array, blank, check_size, widened
 
 EVALUATION_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError)
 """What NumPy and Python raise for a node whose inputs or attributes make no sense."""
@@ -85,12 +87,13 @@ class Expr:
                 raise Unsupported(f"a {self.op} cannot be evaluated for {probe.total} tokens ({error})") from None
         return self.values[key]
 
-    def constants(self) -> Iterator["Expr"]:
+    def constants(self) -> Iterator[tuple["Expr", TensorProto]]:
         """Those from which it is computed, other than through the shapes of activations."""
         seen, pending = {self}, [self]
         while pending:
-            if (item := pending.pop()).constant:
-                yield item
+            item = pending.pop()
+            if item.constant:
+                yield item, item.constant.proto
             new = [each for each in dict.fromkeys(item.inputs) if each and not each.sampled and each not in seen]
             seen.update(new)
             pending += new
@@ -133,16 +136,16 @@ class Pool:
         self._fixed: dict[Expr, bool] = {}
 
     def constant(self, source: Constant) -> Expr:
+        def read(_: Probe | None = None) -> Array:
+            values = source.read(self._folder)
+            return values.astype(widened(values.dtype), copy=False)
+
         proto = source.proto
-        is_small = math.prod(proto.dims) <= _SMALL and proto.data_location != TensorProto.EXTERNAL
-        key = (
-            (proto.data_type, *proto.dims, proto.raw_data or source.read(self._folder).tobytes())
-            if is_small
-            else source
-        )
-        return self._known.get(key) or self._add(
-            key, Expr("constant", lambda _: source.read(self._folder), constant=source)
-        )
+        key: Hashable = source
+        if math.prod(proto.dims) <= _SMALL and proto.data_location != TensorProto.EXTERNAL:
+            with suppress(ModelError):  # It may never be needed.
+                key = (proto.data_type, *proto.dims, proto.raw_data or read().tobytes())
+        return self._known.get(key) or self._add(key, Expr("constant", read, constant=source))
 
     def array(self, values: Any) -> Expr:
         array = np.asarray(values)

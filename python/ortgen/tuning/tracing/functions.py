@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ortgen.graph.onnx_messages import TensorProto
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.tracing.arrays import Array, erf, sigmoid
 from ortgen.tuning.tracing.expressions import as_rows, samples
 from ortgen.tuning.tracing.trace import Trace, View
 
 EXACT = 2e-6  # Allows for constants that were rounded to float32.
-_ROUNDING = {"float16": 1e-3, "bfloat16": 8e-3}
+_ROUNDING: dict[int, float] = {TensorProto.FLOAT16: 1e-3, TensorProto.BFLOAT16: 8e-3}
 _GLIMPSE = 64  # Columns enough to choose an activation by.
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -80,7 +81,8 @@ def _identify(trace: Trace, view: View) -> Function:
     if view.expr is trace.pool.arranged(view.expr) and width == whole:
         return Function(width, False)
 
-    rounding = max([EXACT, *(_ROUNDING.get(item.at(probe).dtype.name, 0) for item in view.operands)])
+    types = {proto.data_type for item in view.operands for _, proto in item.constants()}
+    rounding = max([EXACT, *(_ROUNDING.get(kind, 0) for kind in types)])
     rows = samples(probe, whole)
     for heads_first in (False, True) if shapes[0][-2:-1] == (probe.new,) else (False,):
         found, plain = as_rows(view.expr.at(probe), probe, heads_first=heads_first), Function(width, heads_first)

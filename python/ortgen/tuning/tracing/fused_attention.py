@@ -12,7 +12,7 @@ from ortgen.tuning.tracing.expressions import Expr
 from ortgen.tuning.tracing.masks import HIDDEN, causal_bias
 from ortgen.tuning.tracing.products import multiply
 from ortgen.tuning.tracing.rowwise import combine, concatenated, settle
-from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds
+from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds, padded
 
 _VIEW, _EXPR = View | None, Expr | None
 _SWAP_HEADS = (0, 2, 1, 3)
@@ -44,7 +44,7 @@ def _rotation(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
     if not of_kinds(inputs, View, Expr, Expr, _EXPR):
         return None
     form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
-    view, *others = [*inputs, None][:4]
+    view, *others = padded(inputs, 4)
     cos, sin, positions = [*others[1:], others[0]] if node.domain == "com.microsoft" else others
     shape, rotated = trace.shape(view.expr), 2 * trace.shape(cos)[-1]
     heads = _split_heads(trace, view, form["num_heads"] or shape[-1] // rotated)
@@ -82,7 +82,7 @@ def _standard(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | 
         return None
     sizes = {"q_num_heads": 0, "kv_num_heads": 0, "qk_matmul_output_mode": 0, "softmax_precision": 0}
     form = attributes(node, is_causal=0, scale=0.0, softcap=0.0, **sizes)
-    mask, *pasts = [*inputs, None, None, None][3:6]
+    mask, *pasts = padded(inputs, 6)[3:]
     counts = [form["q_num_heads"], form["kv_num_heads"], form["kv_num_heads"]]
     heads = [_split_heads(trace, view, count) for view, count in zip(inputs, counts, strict=False)]
     if mask and mask.at(trace.probe).dtype == bool:
@@ -119,7 +119,7 @@ def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] 
     if not of_kinds(inputs, View, View, View, _EXPR, _EXPR, _EXPR, _VIEW, _VIEW):
         return None
     form = attributes(node, num_heads=0, scale=0.0, unidirectional=0, mask_filter_value=-10000.0)
-    pool, views, (bias, padding, added, *pasts) = trace.pool, inputs[:3], [*inputs, *[None] * 5][3:8]
+    pool, views, (bias, padding, added, *pasts) = trace.pool, inputs[:3], padded(inputs, 8)[3:8]
     if bias:
         if any(len(trace.shape(view.expr)) != 3 for view in views):
             return None
@@ -143,7 +143,7 @@ def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | N
         raise Unsupported("is not plain causal attention")
     switches = {"do_rotary": 0, "rotary_interleaved": 0, "smooth_softmax": 0, "local_window_size": -1}
     form = attributes(node, num_heads=0, kv_num_heads=0, scale=0.0, softcap=0.0, qk_norm_epsilon=0.0, **switches)
-    *views, past_keys, past_values, last, total, cos, sin, positions, added = [*inputs, *[None] * 4][:11]
+    *views, past_keys, past_values, last, total, cos, sin, positions, added = padded(inputs, 11)
     if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or form["do_rotary"] not in (0, 1):
         raise Unsupported("is not plain causal attention")
     for probe in trace.pool.probes:

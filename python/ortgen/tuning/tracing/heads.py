@@ -4,16 +4,18 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ortgen.tuning.nodes import Unsupported
+from ortgen.graph.onnx_messages import NodeProto
+from ortgen.tuning.nodes import Unsupported, options
 from ortgen.tuning.operations.attention import RotaryTable
 from ortgen.tuning.tracing.arrays import Array, blank, check_size, rotate
 from ortgen.tuning.tracing.expressions import Computed, Expr, Probe, samples
 from ortgen.tuning.tracing.functions import EXACT, fit
-from ortgen.tuning.tracing.rowwise import settle
-from ortgen.tuning.tracing.trace import Trace, View
+from ortgen.tuning.tracing.rowwise import applied, settle
+from ortgen.tuning.tracing.trace import Handler, Term, Trace, View, of_kinds
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,39 @@ class Heads:
     past: str = ""
 
 
+@dataclass(frozen=True)
+class Stacked(Term):
+    """A layer's keys and values in one tensor. Each part has a first axis of size 1."""
+
+    parts: tuple[View, View]
+
+
 def cache_input(trace: Trace, name: str, heads: int, size: int) -> View:
     def compute(probe: Probe) -> Array:
         shape = (probe.batch, heads, probe.past, size)
         return _past_samples(shape) if probe.is_sampled else blank(shape)
 
     return View(trace.pool.given(("past", heads, size), compute, sampled=True), past=name)
+
+
+def stacked(trace: Trace, keys: View, values: View) -> Stacked:
+    return Stacked(trace.pool.apply("Concat", keys.expr, values.expr, axis=0), (keys, values))
+
+
+def _stack(trace: Trace, node: NodeProto, inputs: list[Any]) -> Stacked | None:
+    if not of_kinds(inputs, View, View) or options(node) != {"axis": 0}:
+        return None
+    return stacked(trace, *inputs) if all(trace.shape(view.expr)[:-4] == (1,) for view in inputs) else None
+
+
+def _unstack(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | list[View] | None:
+    if not of_kinds(inputs, Stacked, Expr | None) or options(node).get("axis", 0) != 0:
+        return None
+    results, parts = applied(trace, node, [inputs[0].expr, *inputs[1:]]), inputs[0].parts
+    if node.op_type == "Split":
+        return list(parts) if [trace.shape(result)[0] for result in results] == [1, 1] else None
+    index = trace.pool.scalar(inputs[1])
+    return None if index is None else trace.move(parts[int(index)], "Gather", np.zeros(trace.shape(inputs[1]), int))
 
 
 def _past_samples(shape: tuple[int, ...]) -> Array:
@@ -125,3 +154,6 @@ def _check(trace: Trace, view: View, heads: Heads, repeats: int) -> Heads | None
 def _rows(table: object, probe: Probe) -> Array:
     assert isinstance(table, Computed)
     return table.compute()[probe.past : probe.total]
+
+
+HANDLERS: dict[str, Handler] = {"Concat": _stack, "Gather": _unstack, "Split": _unstack}

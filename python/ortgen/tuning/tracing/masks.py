@@ -87,10 +87,9 @@ def _encoder_masks(seen: Array, probe: Probe) -> set[bool]:
 
 def _square_probe(trace: Trace, exprs: list[Expr], known_window: int) -> Probe:
     """With no cache, a probe of the whole context could take gigabytes. This one passes every length in the mask."""
-    context, lengths = trace.found.interface.context_length, [_SHORTEST_SQUARE, known_window]
-    for item in (item for expr in exprs for item in expr.constants()):
-        assert item.constant is not None
-        lengths += item.constant.proto.dims
-        if item.constant.proto.data_type in (TensorProto.INT32, TensorProto.INT64):
+    context, lengths = trace.found.interface.context_length, [known_window]
+    for item, proto in (pair for expr in exprs for pair in expr.constants()):
+        lengths += proto.dims
+        if proto.data_type in (TensorProto.INT32, TensorProto.INT64):
             lengths += map(abs, item.at(trace.probe).ravel().tolist())
-    return Probe(1, min(context, 3 + max([0, _SHORTEST_SQUARE, *(length for length in lengths if length < context)])))
+    return Probe(1, min(context, 3 + max([_SHORTEST_SQUARE, *(length for length in lengths if length < context)])))

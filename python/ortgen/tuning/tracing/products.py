@@ -13,7 +13,7 @@ from ortgen.tuning.operations.products import Linear, Matrix, Projection, embedd
 from ortgen.tuning.tracing.arrays import Array
 from ortgen.tuning.tracing.expressions import Computed, Expr, samples
 from ortgen.tuning.tracing.rowwise import FLOATS, combine, scaled, whole_rows
-from ortgen.tuning.tracing.trace import Handler, Ids, Lookup, Term, Trace, View, of_kinds
+from ortgen.tuning.tracing.trace import Handler, Ids, Lookup, Term, Trace, View, of_kinds, padded
 
 _BLOCK = 32  # The kernels' quantisation block.
 
@@ -55,12 +55,12 @@ class _IntegerRows(Term):
 def _stored(trace: Trace, expr: Expr) -> tuple[Constant, bool]:
     """The constant behind a matrix, and whether it is transposed. One that is only cast or transposed is not read."""
     transposed = False
-    while expr.op in ("Cast", "Transpose") and (inner := expr.inputs[0]):
+    while expr.op in ("Cast", "Transpose", "swap of axes") and (inner := expr.inputs[0]):
         if expr.op == "Cast" and not (
             inner.constant and {expr.options["to"], inner.constant.proto.data_type} <= {*FLOATS}
         ):
             break
-        transposed ^= expr.op == "Transpose" and expr.options.get("perm") != (0, 1)
+        transposed ^= expr.op != "Cast" and expr.options.get("perm") != (0, 1)
         expr = inner
     return trace.pool.as_constant(expr), transposed
 
@@ -90,6 +90,7 @@ def _product(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None:
     name = node.output[0] if node.op_type == "MatMul" else ""
     if not (product := multiply(trace, inputs[0], inputs[1], transpose=bool(form["transB"]), name=name)):
         return None
+    trace.name_product(product.value, node)
     product = scaled(trace, product, form["alpha"])
     return combine(trace, product, inputs[2]) if any(inputs[2:]) else product
 
@@ -106,7 +107,7 @@ def _integer_product(trace: Trace, node: NodeProto, inputs: list[Any]) -> Term |
         return None
     source, (values, transposed) = inputs[0].source, _stored(trace, inputs[1])
     shape = trace.pool.arranged(source.expr, values.proto.dims[not transposed])
-    return _IntegerProduct(shape, source, inputs[1], [*inputs, None][3]) if inputs[2].source == source else None
+    return _IntegerProduct(shape, source, inputs[1], padded(inputs, 4)[3]) if inputs[2].source == source else None
 
 
 def _rescale(trace: Trace, node: NodeProto, inputs: list[Any]) -> Term | None:
@@ -114,9 +115,8 @@ def _rescale(trace: Trace, node: NodeProto, inputs: list[Any]) -> Term | None:
         if isinstance(first, _Scale) and first.of_weights is None and isinstance(second, Expr):
             return replace(first, of_weights=second)
         if isinstance(first, _IntegerProduct) and isinstance(second, _Scale) and first.source == second.source:
-            return second.of_weights and _int8_linear(
-                trace, first.source, first.weights, second.of_weights, first.zero_points
-            )
+            scales = second.of_weights
+            return _int8_linear(trace, first.source, first.weights, scales, first.zero_points) if scales else None
     return None
 
 
@@ -124,11 +124,11 @@ def _fused_integer_product(trace: Trace, node: NodeProto, inputs: list[Any]) -> 
     """ONNX Runtime's optimiser makes these of the nodes above."""
     optional = (Expr | None, Expr | None)
     if node.op_type == "DynamicQuantizeMatMul" and of_kinds(inputs, View, Expr, Expr, *optional):
-        source, weights, scales, zero_points, bias = [*inputs, None, None][:5]
+        source, weights, scales, zero_points, bias = padded(inputs, 5)
     elif node.op_type == "MatMulIntegerToFloat" and of_kinds(
         inputs, _Quantised, Expr, _Scale, Expr, _ZeroPoint, *optional
     ):
-        integers, weights, scale, scales, zero, zero_points, bias = [*inputs, None, None][:7]
+        integers, weights, scale, scales, zero, zero_points, bias = padded(inputs, 7)
         source = integers.source
         if scale.of_weights or not source == scale.source == zero.source:
             return None
@@ -144,20 +144,20 @@ def _int8_linear(trace: Trace, source: View, weights: Expr, scales: Expr, zero_p
     if values.proto.data_type not in (TensorProto.INT8, TensorProto.UINT8) or len(values.proto.dims) != 2:
         raise Unsupported("has weights that are not a matrix of 8-bit integers")
     inputs, outputs = values.proto.dims[transposed], values.proto.dims[not transposed]
-    padded, sign = -(-inputs // _BLOCK) * _BLOCK, np.uint8(128 * (values.proto.data_type == TensorProto.INT8))
+    row_length, sign = -(-inputs // _BLOCK) * _BLOCK, np.uint8(128 * (values.proto.data_type == TensorProto.INT8))
 
     def unsigned_rows() -> Array:
         rows = values.read(folder).view(np.uint8) ^ sign
-        return np.pad(rows if transposed else rows.T, ((0, 0), (0, padded - inputs)))
+        return np.pad(rows if transposed else rows.T, ((0, 0), (0, row_length - inputs)))
 
     def for_each_output(expr: Expr) -> Array:
-        return np.broadcast_to(trace.pool.as_constant(expr).read(folder), (1, outputs))[0]
+        return np.broadcast_to(trace.pool.as_constant(expr).read(folder), (1, outputs)).ravel()
 
     offsets = (for_each_output(zero_points).astype(np.uint8) if zero_points else np.zeros(outputs, np.uint8)) ^ sign
     factors = Computed.of(for_each_output(scales).astype(np.float32))
-    rows = Computed(TensorProto(data_type=TensorProto.UINT8, dims=[outputs, padded]), compute=unsigned_rows)
+    rows = Computed(TensorProto(data_type=TensorProto.UINT8, dims=[outputs, row_length]), compute=unsigned_rows)
     centres = None if (offsets == 128).all() else Computed.of(offsets)
-    return _linear(trace, source, Matrix(inputs, outputs, rows, False, 8, padded, factors, centres))
+    return _linear(trace, source, Matrix(inputs, outputs, rows, False, 8, row_length, factors, centres))
 
 
 def _check_ids(trace: Trace, ids: Ids) -> None:
@@ -195,8 +195,13 @@ def _dequantised_embedding(trace: Trace, node: NodeProto, inputs: list[Any]) -> 
     ):
         return None
     attributes(node, axis=1)
-    rows, name = inputs[0], trace.new_name()
-    constants = {f"{name}/{index}": trace.pool.as_constant(item) for index, item in enumerate(inputs[1:]) if item}
+    # ONNX Runtime's optimiser gives each reader a DequantizeLinear of its own.
+    return trace.once(("embedding", *inputs), lambda: _dequantise_rows(trace, inputs[0], inputs[1:]))
+
+
+def _dequantise_rows(trace: Trace, rows: _IntegerRows, factors: list[Expr | None]) -> View:
+    name = trace.new_name()
+    constants = {f"{name}/{index}": trace.pool.as_constant(item) for index, item in enumerate(factors) if item}
     gather = make_node("Gather", [f"{name}/table", trace.found.interface.input_ids], f"{name}/integers")
     nodes = [gather, make_node("DequantizeLinear", [*gather.output, *constants], name)]
     return _embedded(

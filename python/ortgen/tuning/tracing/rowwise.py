@@ -216,6 +216,7 @@ def _read_directly(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[Vie
 
     found.head_sizes.clear()
     if node.op_type == "MatMulNBits":
+        trace.name_product(plain.output[0], node)
         like = View(trace.pool.arranged(like.expr, found.width(plain.output[0])))
     return [replace(like, value=output) if output in found.operations else None for output in plain.output]
 

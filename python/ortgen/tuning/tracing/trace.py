@@ -13,7 +13,7 @@ from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.base import Operation, Translation
-from ortgen.tuning.operations.products import Matrix
+from ortgen.tuning.operations.products import Linear, Matrix
 from ortgen.tuning.tracing.arrays import Array, blank
 from ortgen.tuning.tracing.expressions import Expr, Pool, Probe
 
@@ -99,6 +99,12 @@ class Trace:
     def define(self, operation: Operation) -> str:
         return self.found.define(self.new_name(), operation)
 
+    def name_product(self, value: str, node: NodeProto) -> None:
+        """Adapters find a product by the output of its node, if that is in the main graph."""
+        linear, is_outer = self.found.operations[value], self.found.file.graph.producer(node.output[0]) is node
+        assert isinstance(linear, Linear)
+        self.found.operations[value] = replace(linear, main=replace(linear.main, name=node.output[0] * is_outer))
+
     def rows_of(self, value: str) -> View:
         """A value as a tensor of [batch, new, width]."""
         tokens = self.pool.given("rows", lambda probe: blank((probe.batch, probe.new, 1)), sampled=True)
@@ -128,7 +134,11 @@ class Trace:
         return table
 
 
+def padded(inputs: Sequence[Any], count: int) -> list[Any]:
+    """With None for the optional inputs that are left off the end."""
+    return [*inputs, *[None] * (count - len(inputs))]
+
+
 def of_kinds(inputs: Sequence[Any], *kinds: Any) -> bool:
     """Whether the inputs, with None for any that are missing, are of these types."""
-    padded = [*inputs, *[None] * (len(kinds) - len(inputs))]
-    return len(padded) == len(kinds) and all(map(isinstance, padded, kinds))
+    return len(inputs) <= len(kinds) and all(map(isinstance, padded(inputs, len(kinds)), kinds))

@@ -7,15 +7,15 @@ import numpy as np
 
 from ortgen.graph.graph import Constant, Graph, is_one_of
 from ortgen.graph.onnx_messages import NodeProto
-from ortgen.tuning.nodes import Unsupported, describe
-from ortgen.tuning.tracing import attention, fused_attention, products, rowwise
+from ortgen.tuning.nodes import Unsupported, attributes, describe
+from ortgen.tuning.tracing import attention, fused_attention, heads, products, rowwise
 from ortgen.tuning.tracing.arrays import OPERATORS
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Expr
-from ortgen.tuning.tracing.trace import Handler, Term, Trace
+from ortgen.tuning.tracing.trace import Handler, Term, Trace, View
 
 HANDLERS: dict[str, list[Handler]] = defaultdict(list)
 """For nodes that read a Term. The first handler that gives a result has the node."""
-for _module in (rowwise, products, attention, fused_attention):
+for _module in (heads, rowwise, products, attention, fused_attention):
     for _name, _handler in _module.HANDLERS.items():
         HANDLERS[_name].append(_handler)
 
@@ -79,6 +79,8 @@ def _follow(trace: Trace, graph: Graph, node: NodeProto, inputs: list[Any]) -> A
         return inputs[0]
     if op in ("Shape", "Size") and isinstance(inputs[0], Term):
         return rowwise.applied(trace, node, [inputs[0].expr])
+    if op == "FusedMatMul":
+        return _fused_product(trace, graph, node, inputs)
     if any(isinstance(item, Term) for item in inputs):
         return next(filter(None, (handler(trace, node, inputs) for handler in HANDLERS.get(op, ()))), None)
     if op == "Constant":
@@ -94,3 +96,24 @@ def _follow(trace: Trace, graph: Graph, node: NodeProto, inputs: list[Any]) -> A
         walk(trace, branch)
         return [trace.terms.get(output.name) for output in branch.proto.output]
     return rowwise.applied(trace, node, inputs) if op in OPERATORS else None
+
+
+def _fused_product(trace: Trace, graph: Graph, node: NodeProto, inputs: list[Any]) -> Any:
+    """ONNX Runtime's optimiser folds transposes and a scale into a MatMul. This takes them out again."""
+    form = attributes(node, alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
+
+    def step(op_type: str, *operands: Any) -> Any:
+        plain = NodeProto(op_type=op_type, name=node.name, output=node.output)
+        return _follow(trace, graph, plain, list(operands)) if all(operands) else None
+
+    def transposed(item: Any, side: str) -> Any:
+        rank = len(trace.shape(item if isinstance(item, Expr) else item.expr)) if form[f"transBatch{side}"] else 0
+        moves = [("Transpose", {"perm": (*range(1, rank - 1), 0, rank - 1)})] if rank else []
+        for op, options in moves + [("swap of axes", {})] * form[f"trans{side}"]:
+            if not isinstance(item, View | Expr):
+                return None
+            item = trace.move(item, op, **options) if isinstance(item, View) else trace.pool.apply(op, item, **options)
+        return item
+
+    product = step("MatMul", *map(transposed, inputs, "AB"))
+    return product if form["alpha"] == 1 else step("Mul", product, trace.pool.array(np.float32(form["alpha"])))
