@@ -1,7 +1,6 @@
 """The options that several commands share."""
 
 import argparse
-import functools
 import importlib.util
 import json
 import re
@@ -144,11 +143,12 @@ def conversation_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of Pipeline's keywords that change a conversation's tokens, if they were given."""
     options: dict[str, Any] = {"parse_special": True} if args.parse_special else {}
     if args.chat_template is not None:
-        options["chat_template"] = _read_template(args.chat_template)
+        if "chat_template_text" not in args:  # The file may be a pipe, which can be read only once.
+            args.chat_template_text = _read_template(args.chat_template)
+        options["chat_template"] = args.chat_template_text
     return options
 
 
-@functools.cache  # It may be a pipe.
 def _read_template(name: str) -> str:
     text = read_input(name)
     try:
