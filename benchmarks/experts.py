@@ -45,7 +45,7 @@ def run_transformers(checkpoint: Path) -> Reference:
     model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32).requires_grad_(False)
     prose = tokenizer.encode(" ".join(topics["execmodel"].split()))[:300]
     chat = [{"role": "user", "content": "Why is the sky blue?"}]
-    question = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)["input_ids"]
+    question = tokenizer.encode(str(tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)))
     answer = model.generate(torch.tensor([question]), max_new_tokens=48, do_sample=False)[0, len(question) :]
     return Reference(prose, model(torch.tensor([prose])).logits[0].numpy(), question, answer.tolist())
 

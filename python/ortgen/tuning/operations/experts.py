@@ -143,7 +143,7 @@ def _mixture(found: Translation, node: NodeProto, routing: Routing) -> Experts:
     else:
         form = attributes(node, **_QUANTISED_ATTRIBUTES)
         names = inputs(node, 13)
-        parts = [(*names[2:4], names[11], names[4]), (*names[5:7], names[12], names[7])]
+        parts = [(names[2], names[3], names[11], names[4]), (names[5], names[6], names[12], names[7])]
     kind, fusion = form["activation_type"], form["swiglu_fusion"]
     if kind not in (b"swiglu", b"geglu") or fusion not in (1, 2) or form["use_sparse_mixer"] or any(names[8:11]):
         raise Unsupported(f"{describe(node)} is not a fused SwiGLU or GeGLU with a plain router")
