@@ -180,7 +180,8 @@ class AttentionCall {
 
 }  // namespace
 
-// A task fills one page, whose positions share cache lines.
+// A task fills one page, whose positions share cache lines. If there are enough blocks, it fills all the heads' pages
+// of one, and so reads its rows in the order in which they lie.
 void store_rows(const kernels::Kernels& kernels, Workers& workers, const LayerCache& cache,
                 std::span<const RowRun> runs, HeadRows keys, HeadRows values) {
   std::vector<std::pair<const RowRun*, kernels::Range>> pages;
@@ -189,9 +190,11 @@ void store_rows(const kernels::Kernels& kernels, Workers& workers, const LayerCa
       pages.push_back({&run, {index, std::min(run.rows, index + kPageTokens - position_of(run, index) % kPageTokens)}});
   }
   const PageWriter writer{kernels, cache, keys, values};
-  workers.for_each(pages.size() * cache.kv_heads, [&](size_t task) {
+  const size_t heads = pages.size() >= 4 * workers.threads() ? cache.kv_heads : 1;
+  workers.for_each(pages.size() * cache.kv_heads / heads, [&](size_t task) {
     const auto [run, indices] = pages[task % pages.size()];
-    for (size_t index = indices.begin; index < indices.end; ++index) writer.store(*run, index, task / pages.size());
+    for (size_t index = indices.begin; index < indices.end; ++index)
+      for (size_t head = 0; head < heads; ++head) writer.store(*run, index, task / pages.size() + head);
   });
 }
 
