@@ -30,10 +30,15 @@ def _joined(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
     for block in blocks:
         held.append(block)
         if (count := count + block.shape[1]) >= length:
-            yield np.concatenate(held, axis=1)
+            yield _by_channel(held, count)
             held, count = [], 0
     if count:
-        yield np.concatenate(held, axis=1)
+        yield _by_channel(held, count)
+
+
+def _by_channel(blocks: list[Samples], length: int) -> Samples:
+    """Decoders interleave the channels. NumPy sums them several times faster when each lies in one piece."""
+    return np.concatenate(blocks, axis=1, out=np.empty((len(blocks[0]), length), np.float32))
 
 
 def _polarity(span: Samples, previous: Samples) -> Samples:
