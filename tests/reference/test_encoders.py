@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 import ortgen as og
+from ortgen.tasks.encoding.encoder import runner_of
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,7 +33,9 @@ def reference_outputs(model, name):
 def test_minilm_embeddings():
     states = reference_outputs(AutoModel.from_pretrained(MINILM_CHECKPOINT), MINILM_CHECKPOINT)
     expected = torch.nn.functional.normalize(torch.stack([tokens.mean(0) for tokens in states])).numpy()
-    vectors = og.Encoder(MINILM, threads=1).embed(TEXTS)
+    encoder = og.Encoder(MINILM, threads=1)
+    assert runner_of(encoder).model.tuning_reason.startswith("every layer runs")
+    vectors = encoder.embed(TEXTS)
     assert (vectors * expected).sum(axis=1).min() >= 0.9999
     np.testing.assert_allclose(vectors, expected, atol=1e-5)
 

@@ -115,6 +115,13 @@ def test_our_folder_and_the_builders_are_alike(fp32, int8, recording, generate, 
     assert og.Transcriber(built)._tokens.suppressed == [token for token in int8._tokens.suppressed if token < 50257]
 
 
+def test_a_published_optimum_export_runs_whole(samples, generate):
+    transcriber = og.Transcriber("Xenova/whisper-tiny", precision="fp32")
+    assert model_of(transcriber).tuning_reason.startswith("every layer runs")
+    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 1).decode(samples)
+    assert heard == generate(return_timestamps=True)
+
+
 def test_long_audio_loses_and_doubles_nothing(int8, samples):
     transcript = int8.transcribe(np.tile(samples, 11))
     assert transcript.duration > 60

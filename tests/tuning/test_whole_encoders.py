@@ -156,11 +156,16 @@ def no_layer_masked(edit):
     mean_over_padding_too(edit)
 
 
+def gives_attention_weights(edit):
+    edit.graph.node.append(helper.make_node("Identity", edit.softmaxes[0].output, ["attentions.0"]))
+    edit.graph.output.append(helper.make_tensor_value_info("attentions.0", TensorProto.FLOAT, ["b", 2, "s", "s"]))
+
+
 NEAR_MISSES = [causal, local_window, relative_positions, one_layer_unmasked, masked_queries, softmax_over_queries]
 NEAR_MISSES += [unknown_activation, mean_over_padding_too, last_row]
 
 
-@pytest.mark.parametrize("change", [*NEAR_MISSES, masked_sum, no_layer_masked])
+@pytest.mark.parametrize("change", [*NEAR_MISSES, masked_sum, no_layer_masked, gives_attention_weights])
 def test_only_what_is_understood_is_rewritten(change, tmp_path, monkeypatch):
     edit = Editor()
     change(edit)

@@ -1,5 +1,6 @@
 """Lowering an encoder whole: its layers are one region, which spends no work on padding."""
 
+from ortgen.graph.facts import declared_shape
 from ortgen.graph.graph import Graph, is_one_of, names_read
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
@@ -17,6 +18,7 @@ def has_attention(graph: Graph) -> bool:
 
 def encoder_regions(file: GraphFile, interface: Interface) -> list[Region]:
     """Raises Unsupported unless one region holds all the attention, and nothing needs what it makes of padding."""
+    _drop_attention_weights(file)
     operations, outputs = trace_encoder(file, interface), [output.name for output in file.graph.proto.output]
     regions = lower_encoder(file.graph, operations, outputs)
     stock = _stock_nodes(file, regions, outputs)
@@ -36,6 +38,14 @@ def encoder_regions(file: GraphFile, interface: Interface) -> list[Region]:
     if body.attention[0].skips_padding:
         _check_padding_is_unread(file, regions, stock, body.output, interface.attention_mask)
     return regions
+
+
+def _drop_attention_weights(file: GraphFile) -> None:
+    """Some exports give those of every layer, after their main output. Nothing reads them."""
+    outputs = file.graph.proto.output
+    for index in reversed(range(1, len(outputs))):
+        if "attentions" in str(outputs[index].name) and len(declared_shape(outputs[index])) == 4:
+            del outputs[index]
 
 
 def _stock_nodes(file: GraphFile, regions: list[Region], outputs: list[str]) -> list[NodeProto]:
