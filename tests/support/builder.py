@@ -20,11 +20,19 @@ def build_all(root, builds, provider):
 
     Each one's checkpoint is `root`/name.in.
     """
-    commands = []
+    jobs = []
     for name, (family, architecture, overrides, precision, options) in builds.items():
         source = make_checkpoint(root / f"{name}.in", family, architectures=[f"{architecture}ForCausalLM"], **overrides)
-        folders = ["-i", str(source), "-o", str(root / name), "-c", str(root / "scratch")]
+        jobs.append((source, root / name, precision, provider, options))
+    run_builder(root, jobs)
+    return root
+
+
+def run_builder(root, jobs):
+    """Each job is (checkpoint, output folder, precision, provider, the builder's options)."""
+    commands = []
+    for source, output, precision, provider, options in jobs:
+        folders = ["-i", str(source), "-o", str(output), "-c", str(root / "scratch")]
         commands.append([*folders, "-p", precision, "-e", provider, "--extra_options", "hf_token=false", *options])
     result = subprocess.run([sys.executable, "-c", BUILD_ALL, json.dumps(commands)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-1500:]
-    return root

@@ -8,7 +8,7 @@ from ortgen.convert.rotary import Rotary, read_rotary
 
 # Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
 _WIDEST_HEAD = 4096
-_MOST_EXPERTS = 4096
+_MOST_HEADS = _MOST_EXPERTS = 4096
 _LAYER_KEYS = ("head_dim", "num_key_value_heads")
 
 
@@ -121,7 +121,7 @@ def _layer_configs(config: Settings, depth: int) -> list[Settings]:
 
 
 def _attention(family: Family, config: Settings, layer: int) -> Attention:
-    heads = config.count("num_attention_heads")
+    heads = config.count("num_attention_heads", most=_MOST_HEADS)
     kv_heads = config.count("num_key_value_heads", heads)
     head_size = config.count("head_dim", config.count("hidden_size") // heads, most=_WIDEST_HEAD)
     if heads % kv_heads:

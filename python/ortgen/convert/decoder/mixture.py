@@ -113,11 +113,11 @@ def _matrices(parts: Parts, layer: int, mixture: Mixture, role: str) -> Iterator
     """Each expert's, with alternating gates and ups. QMoE takes only rows that are whole quantisation blocks."""
     model, weights = parts.model, parts.weights
     source = weights.matrix if mixture.size % BLOCK or model.hidden_size % BLOCK else parts.matrices
-    alternating = np.arange(2 * mixture.size).reshape(2, -1).T.reshape(-1)
     factors = weights.vector("expert_scale", layer) if model.has("expert_scale") else None
     for expert in range(mixture.experts):
         matrix = source(role, layer, expert)
         if role == "experts_in":
+            alternating = np.arange(len(matrix)).reshape(2, -1).T.reshape(-1)
             yield matrix if model.family.interleaved_experts else matrix[alternating]
         elif factors is None:
             yield matrix
