@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 
+import anthropic
 import openai
 import pytest
 import uvicorn
@@ -12,7 +13,7 @@ import uvicorn
 from ortgen.cli import main
 from ortgen.server.process import bind
 from ortgen.server.sse import KEEP_ALIVE, EventStream
-from support.server import serve, wait_until
+from support.server import USER, serve, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of plain completions
 
@@ -68,6 +69,21 @@ def test_sigterm_lets_requests_finish_and_sigint_ends_the_rest(served_model):
         server.process.send_signal(signal.SIGINT)
         last_event = endless.read().decode().rpartition("data: ")[2]
         assert json.loads(last_event)["error"]["message"] == "the server is shutting down"
+        assert server.process.wait(60) == 0
+
+
+def test_each_client_raises_an_error_that_ends_its_stream(served_model):
+    endless = {"model": "any", "stream": True, "extra_body": {"min_tokens": 60_000}}
+    with serve(served_model) as server:
+        streams = [
+            server.client.chat.completions.create(messages=[USER], **endless),
+            server.client.responses.create(input=[USER], **endless),
+            server.anthropic.messages.create(messages=[USER], max_tokens=60_000, **endless),
+        ]
+        server.process.send_signal(signal.SIGINT)
+        for stream in streams:
+            with pytest.raises((openai.APIError, anthropic.APIStatusError), match="the server is shutting down"):
+                list(stream)
         assert server.process.wait(60) == 0
 
 

@@ -29,12 +29,38 @@ def test_the_models_have_their_context_length(small):
     assert model.context_length == model.max_model_len == CONTEXT
 
 
+def test_the_oldest_turns_are_dropped_in_every_protocol(small):
+    reply = chat_reply(small, LONG_CHAT)
+    text, tokens = reply.choices[0].message.content, reply.usage.prompt_tokens
+    tails = ([SYSTEM, *LONG_CHAT[-count:]] for count in range(1, len(LONG_CHAT), 2))
+    kept = next(
+        tail for tail in tails if small.anthropic.messages.count_tokens(model="", messages=tail).input_tokens >= tokens
+    )
+    assert len(kept) > 2 and tokens <= CONTEXT - 20
+    assert chat_reply(small, kept, extra_body={"truncation": "disabled"}).choices == reply.choices
+    response = small.client.responses.create(model="any", input=LONG_CHAT, max_output_tokens=20, temperature=0)
+    message = small.anthropic.messages.create(
+        model="", messages=LONG_CHAT, max_tokens=20, extra_body={"temperature": 0}
+    )
+    assert (response.output_text, response.truncation, message.content[0].text) == (text, "auto", text)
+
+
+def test_a_request_may_choose_whether_turns_are_dropped(small, server):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        chat_reply(small, LONG_CHAT, extra_body={"truncation": "disabled"})
+    assert refusal.value.code == "context_length_exceeded"
+    messages = [USER | {"content": "x " * 70_000}, ASSISTANT, USER]
+    with pytest.raises(openai.BadRequestError):
+        chat_reply(server, messages)
+    assert chat_reply(server, messages, extra_body={"truncation": "auto"}).choices == chat_reply(server, [USER]).choices
+
+
 def test_anthropics_clients_are_told_that_the_context_ran_out(small):
     message = small.anthropic.messages.create(model="", messages=[USER], max_tokens=999, extra_body={"min_tokens": 999})
     assert message.stop_reason == "model_context_window_exceeded"
 
 
-@pytest.mark.parametrize("path", ["/v1/completions", "/generate"])
+@pytest.mark.parametrize("path", ["/v1/completions", "/generate", "/v1/chat/completions"])
 def test_a_huge_prompt_is_refused_without_being_counted(small, path):
     text = "word " * 400_000
     body = {"messages": [USER | {"content": text}]} if "chat" in path else {"prompt": text}

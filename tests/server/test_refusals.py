@@ -102,6 +102,7 @@ def test_a_large_body_is_a_413(server, chunked):
 
 def test_the_key_guards_all_but_health_and_the_page(server):
     guarded = ["/v1/models", "/metrics", "/generate", "/v1/completions", "/v1/chat/completions", "/nothing"]
+    guarded += ["/v1/responses", "/v1/responses/resp_1", "/v1/messages", "/tokenize"]
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}, {"Authorization": "secret"}):
         assert {server.fetch("GET", path, headers=headers)[0] for path in guarded} == {401}
         assert {server.fetch("GET", path, headers=headers)[0] for path in ("/", "/health")} == {200}

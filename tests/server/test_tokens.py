@@ -35,6 +35,11 @@ def test_pieces_spell_the_text(server, vocabulary):
     assert reply["token_strs"] == vocabulary.encode(TEXT).tokens
 
 
+def test_special_tokens_can_be_read_as_text(server, vocabulary):
+    ids = post(server, "/tokenize", content=TEXT, parse_special=False)["tokens"]
+    assert vocabulary.token_to_id("<|im_end|>") not in ids and vocabulary.decode(ids) == TEXT
+
+
 def test_a_conversation_gets_the_prompt_of_its_completion(server, vocabulary):
     request = {"messages": [SYSTEM, USER], "tools": TOOLS}
     ids = post(server, "/tokenize", **request)["tokens"]

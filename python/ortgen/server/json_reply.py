@@ -9,7 +9,9 @@ from fastapi import Response
 
 Json = dict[str, Any]
 
-_LOGPROBS_PER_PIECE = 64
+_LONG_LISTS = ("logprobs", "tokens", "token_strs")  # Only these make a reply that large.
+_WAY_DOWN = ("choices", "response", "output", "item", "content", "part", *_LONG_LISTS)
+_ENTRIES_PER_PIECE = 64
 _CHARACTERS_PER_TURN = 64 << 10
 
 
@@ -32,21 +34,20 @@ async def to_json(value: Json) -> bytes:
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def _pieces(value: Any, in_logprobs: bool = False) -> Iterator[str]:
-    """Only log-probabilities make a reply that large, so the way down is by the keys that lead to them."""
+def _pieces(value: Any, is_long: bool = False) -> Iterator[str]:
     if isinstance(value, dict) and value:
         for index, (key, item) in enumerate(value.items()):
             yield f"{',' if index else '{'}{_dump(key)}:"
-            if in_logprobs or key in ("choices", "response", "output", "item", "content", "part", "logprobs"):
-                yield from _pieces(item, in_logprobs or key == "logprobs")
+            if is_long or key in _WAY_DOWN:
+                yield from _pieces(item, is_long or key in _LONG_LISTS)
             else:
                 yield _dump(item)
         yield "}"
     elif isinstance(value, list) and value:
-        step = _LOGPROBS_PER_PIECE if in_logprobs else 1
+        step = _ENTRIES_PER_PIECE if is_long else 1
         for start in range(0, len(value), step):
             yield "," if start else "["
-            yield from [_dump(value[start : start + step])[1:-1]] if in_logprobs else _pieces(value[start])
+            yield from [_dump(value[start : start + step])[1:-1]] if is_long else _pieces(value[start])
         yield "]"
     else:
         yield _dump(value)

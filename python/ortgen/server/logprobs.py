@@ -12,13 +12,13 @@ _LOWEST = -9999.0  # JSON has no infinity; this is OpenAI's stand-in
 
 
 @functools.lru_cache(maxsize=1 << 16)  # A reply may name the same few thousand tokens a million times.
-def name_and_bytes(vocabulary: Vocabulary, token: int) -> tuple[str, bytes]:
-    """A token's name and its bytes."""
+def name_and_bytes(vocabulary: Vocabulary, token: int) -> tuple[str, tuple[int, ...]]:
+    """A token's name and its bytes. Unlike a list for each use, a tuple costs the garbage collector nothing."""
     data = vocabulary.token_bytes(token)
     try:
-        return data.decode(), data
+        return data.decode(), tuple(data)
     except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data), data
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data), tuple(data)
 
 
 def chat_logprobs(vocabulary: Vocabulary, scored: TokenLogprobs) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def chat_logprobs(vocabulary: Vocabulary, scored: TokenLogprobs) -> dict[str, An
 
     def entry(token: int, logprob: float) -> dict[str, Any]:
         name, data = name_and_bytes(vocabulary, token)
-        return {"token": name, "logprob": max(logprob, _LOWEST), "bytes": list(data)}
+        return {"token": name, "logprob": max(logprob, _LOWEST), "bytes": data}
 
     return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*other) for other in scored.top]}
 

@@ -55,7 +55,7 @@ class TextFormat(JsonSchema, Variant):
 class TextOptions(Body):
     """OpenAI's "text"."""
 
-    format: TextFormat = TextFormat(type="text")
+    format: TextFormat = TextFormat(type="text", schema={})
     verbosity: Unused = None
 
 

@@ -53,7 +53,7 @@ async def _continue_text(service: TextService, body: GenerateBody) -> AsyncGener
 
 
 async def _answer(service: TextService, body: GenerateBody) -> AsyncGenerator[Update, None]:
-    messages = [{"role": "system", "content": body.system}, {"role": "user", "content": body.prompt or ""}]
+    messages = [{"role": "system", "content": body.system or ""}, {"role": "user", "content": body.prompt or ""}]
     chat = ChatRequest(messages, guidance=body.guidance(), max_new_tokens=body.max_tokens)
     return (await prepare_replies(service, ReplyRequest(body.model, chat, body, body.stop))).choices[0]
 

@@ -1,6 +1,6 @@
 """POST /tokenize, /detokenize and /apply-template. They speak both llama.cpp's form and vLLM's."""
 
-from typing import Any, Literal
+from typing import Any
 
 import pydantic
 from fastapi import APIRouter, Request, Response
@@ -14,6 +14,7 @@ from ortgen.server.json_reply import Json, json_reply
 from ortgen.server.logprobs import name_and_bytes
 from ortgen.server.service import TextService
 from ortgen.tasks.text.prompts import make_prompt
+from ortgen.text.control_tokens import ControlTokens
 from ortgen.text.vocabulary import Vocabulary
 
 
@@ -24,7 +25,7 @@ class TokenizeBody(ChatBody):
     content: str | None = None
     prompt: str | None = None
     add_special: bool | None = Field(None, validation_alias=AliasChoices("add_special", "add_special_tokens"))
-    parse_special: Literal[True] = True
+    parse_special: bool = True
     with_pieces: bool = False
     return_token_strs: bool = False
 
@@ -46,13 +47,15 @@ def create_router(service: TextService) -> APIRouter:
     """The routes, answered by the tokenizer of `service`."""
     router = APIRouter()
     vocabulary = service.tokenizer.vocabulary
+    control = ControlTokens(vocabulary, markup="")
 
     def encode(body: TokenizeBody) -> list[int]:
         text = body.content or body.prompt or ""
         # As each of the two servers does by default.
-        if body.prompt is not None if body.add_special is None else body.add_special:
-            return make_prompt(service.tokenizer, text).tokens
-        return vocabulary.encode([text], False)[0]
+        add_special = body.prompt is not None if body.add_special is None else body.add_special
+        if not body.parse_special:
+            return control.encode(control.escape(text), add_special)
+        return make_prompt(service.tokenizer, text).tokens if add_special else vocabulary.encode([text], False)[0]
 
     def decode(tokens: list[int]) -> str:
         if (largest := max(tokens, default=0)) >= (size := max(vocabulary.size, service.tokenizer.ids.vocab_size)):
@@ -87,7 +90,7 @@ def create_router(service: TextService) -> APIRouter:
 def _list(vocabulary: Vocabulary, body: TokenizeBody, tokens: list[int]) -> Json:
     def with_piece(token: int) -> dict[str, Any]:
         name, data = name_and_bytes(vocabulary, token)
-        return {"id": token, "piece": name if name.encode() == data else list(data)}
+        return {"id": token, "piece": name if name.encode() == bytes(data) else data}
 
     listed: Json = {"tokens": tokens}
     if body.with_pieces:
