@@ -250,6 +250,13 @@ def test_a_residual_joins_a_product_tuned_alone(tiny_int8, edited):
     assert_matches_stock(edited(tiny_int8, change), "in part (11 quantised products", quantised=True)
 
 
+def test_attention_sinks(tiny_fp32, edited):
+    def change(graph):
+        set_constant(graph, nodes(graph, "GroupQueryAttention")[1], 11, np.arange(4, dtype=np.float32))
+
+    assert_matches_stock(edited(tiny_fp32, change), WHOLE, quantised=False)
+
+
 def cap_lengths(graph):
     insert_after(graph, nodes(graph, "Sub")[0], "Min")
     set_constant(graph, nodes(graph, "Min")[0], 1, np.array(200))
@@ -259,10 +266,9 @@ def cap_lengths(graph):
     "change",
     [
         lambda graph: set_attributes(nodes(graph, "GroupQueryAttention")[0], smooth_softmax=1),
-        lambda graph: set_constant(graph, nodes(graph, "GroupQueryAttention")[1], 11, np.ones(4, np.float32)),
         cap_lengths,
     ],
-    ids=["smooth softmax", "attention sinks", "other lengths"],
+    ids=["smooth softmax", "other lengths"],
 )
 def test_attention_that_we_do_not_have_stays_stock(tiny_fp32, edited, change):
     assert_matches_stock(edited(tiny_fp32, change), IN_PART, quantised=False)
