@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.server import make_served_model, serve, wait_until
+from support.server import make_served_model, serve, serve_thinking, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 CODE = f"def shout(text):\n    return text.upper() + '{MARKUP}'  # and a comment that is wider than a phone"
@@ -163,6 +163,19 @@ def test_code_is_rendered_and_markup_stays_text(chat, server):
     expect(page.locator("pre")).to_have_css("font-family", re.compile("monospace"))
     expect(page.locator("#status")).to_have_text(re.compile(r"\d+ tokens, [\d.]+ tokens/s"))
     assert page.locator("#log img, #log b").count() == 0
+
+
+def test_thinking_is_folded_away(chat, tmp_path):
+    with serve_thinking(make_served_model(tmp_path), tmp_path) as thinker:
+        chat.page.goto(thinker.url)
+        chat.fields = {"regex": "Yes", "reasoning_budget": 12, "temperature": 0}
+        chat.type("Hello")
+        expect(chat.page.locator(".answer")).to_have_text("Yes")
+        expect(chat.page.locator(".thought")).to_be_hidden()
+        chat.tab_to(chat.page.get_by_text("Thinking", exact=True))
+        chat.page.keyboard.press("Enter")
+        expect(chat.page.locator(".thought")).to_be_visible()
+        expect(chat.page.locator(".thought")).not_to_be_empty()
 
 
 def test_past_the_context(chat, locked):

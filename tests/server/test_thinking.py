@@ -6,14 +6,8 @@ import pytest
 from anthropic.types import Message
 from openai.types.responses import Response
 
-from support.server import UNIT, USER, chat_reply, serve
+from support.server import UNIT, USER, chat_reply, serve_thinking
 
-TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-    "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}<|im_end|>\n"
-    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{{ '<think></think>' if enable_thinking is false else '<think>\\n' }}{% endif %}"
-)
 BUDGET = 12
 SCHEMA = {"type": "json_schema", "schema": UNIT}
 GREEDY = {"temperature": 0}
@@ -21,9 +15,7 @@ GREEDY = {"temperature": 0}
 
 @pytest.fixture(scope="module")
 def thinker(served_model, tmp_path_factory):
-    template = tmp_path_factory.mktemp("thinker") / "template.jinja"
-    template.write_text(TEMPLATE)
-    with serve(served_model, "--chat-template", template) as endpoint:
+    with serve_thinking(served_model, tmp_path_factory.mktemp("thinker")) as endpoint:
         yield endpoint
 
 

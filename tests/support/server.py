@@ -19,6 +19,12 @@ from support.checkpoints import make_checkpoint
 
 LONG_CONTEXT = 65536
 TOOL_CALL_ID = 0
+THINKING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{{ '<think></think>' if enable_thinking is false else '<think>\\n' }}{% endif %}"
+)
 SYSTEM = {"role": "system", "content": "Be brief."}
 USER = {"role": "user", "content": "Hello"}
 ASSISTANT = {"role": "assistant", "content": "The quick"}
@@ -111,3 +117,9 @@ def serve(model, *options, key=None, warnings=""):
             assert is_quiet and process.returncode == 0, f"status {process.returncode}: {complaints}"
         finally:
             process.kill()
+
+
+def serve_thinking(model, folder):
+    """The same, with a template that has every reply begin with a thought. It is written into `folder`."""
+    (folder / "thinking.jinja").write_text(THINKING_TEMPLATE)
+    return serve(model, "--chat-template", folder / "thinking.jinja")
