@@ -50,6 +50,6 @@ install(TARGETS _core DESTINATION ortgen)
 
 if(ORTGEN_SANITIZE)
   add_executable(kernels_test EXCLUDE_FROM_ALL tests/native/kernels_main.cc tests/native/attention_test.cc
-                 tests/native/linear_test.cc tests/native/rows_test.cc)
+                 tests/native/linear_test.cc tests/native/recurrent_test.cc tests/native/rows_test.cc)
   target_link_libraries(kernels_test PRIVATE ortgen_kernels)
 endif()

@@ -68,7 +68,7 @@ def main() -> int:
     args = parser.parse_args()
 
     workspace = Workspace(args.workspace)
-    checkpoint = workspace.random_llama(*(("tiny", SHAPE_TINY) if args.tiny else ("1B", SHAPE_1B)))
+    checkpoint = workspace.random_model(*(("tiny", SHAPE_TINY) if args.tiny else ("1B", SHAPE_1B)))
     loop = [sys.executable, str(Path(__file__).with_name("device_loop.py")), f"--device={args.device}"]
     loop += ["--tiny"] if args.tiny else []
     chosen = {name: setting for name, setting in settings(args.device).items() if args.peer or name == ORTGEN}

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -47,8 +47,8 @@ class Workspace:
         files = ["*.json", "merges.txt", "model.safetensors"]
         return self._made(size, lambda path: snapshot_download(name, allow_patterns=files, local_dir=path))
 
-    def random_llama(self, name: str, shape: dict[str, int]) -> Path:
-        script = Path(__file__).with_name("random_llama.py")
+    def random_model(self, name: str, shape: Mapping[str, object]) -> Path:
+        script = Path(__file__).with_name("random_model.py")
         return self._made(f"random-{name}", lambda path: run(sys.executable, script, path, json.dumps(shape)))
 
     def builder_output(self, size: str, precision: str) -> Path:

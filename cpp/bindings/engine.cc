@@ -132,6 +132,7 @@ void bind_engine(py::module_& module) {
       .def("has_pending_requests", &engine_method<&Engine::has_pending_requests>)
       .def("max_batch_size", [](SharedEngine& self) { return self.unguarded().max_batch_size(); })
       .def("max_request_length", [](SharedEngine& self) { return self.unguarded().max_request_length(); })
+      .def("shrink_prefix_cache", &engine_method<&Engine::shrink_prefix_cache, size_t>, "bytes"_a)
       .def("stats", &get_stats)
       .def("speculative_stats",
            [](SharedEngine& self) { return to_dict(engine_method<&Engine::speculative_stats>(self)); })

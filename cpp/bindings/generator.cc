@@ -127,6 +127,7 @@ void bind_generator(py::module_& module) {
       .def("is_done", &keeping_gil<&Generator::is_done>)
       .def("token_count", &keeping_gil<&Generator::token_count>)
       .def("rewind_to", &rewind_to, "new_length"_a)
+      .def("snapshot_state", &keeping_gil<&Generator::snapshot_state>)
       .def("get_next_tokens", [](Self& self) { return device_tokens(self).to_numpy(); })
       .def("get_sequence", &get_sequence, "index"_a)
       .def("sequence_count", &keeping_gil<&Generator::sequence_count>)

@@ -68,6 +68,9 @@ ModelSpec read_spec(const Reader& read) {
   name("token_type_ids", names.token_type_ids)("logits", names.logits)("past", names.past)("present", names.present);
   name("past_key", names.past_key)("past_value", names.past_value);
   name("present_key", names.present_key)("present_value", names.present_value);
+  std::vector<std::pair<std::string, std::string>> states;
+  read("states", states)("recurrent_layers", spec.recurrent_layers);
+  for (const auto& [past, present] : states) spec.states.push_back({past, present});
   spec.session = read_session(read["session"]);
   if (const Reader conditioning = read["conditioning"]) spec.conditioning = read_conditioning(conditioning);
   return spec;

@@ -120,6 +120,7 @@ void bind_testing(py::module_& core) {
       .def(py::init(&make_raw_sequence), "model"_a.none(false), "conditioning"_a = py::none())
       .def("__len__", [](const RawSequence& self) { return self.sequence->length(); })
       .def("fork", [](const RawSequence& self) { return RawSequence{self.model, self.sequence->fork()}; })
+      .def("mark", [](const RawSequence& self, size_t length) { self.sequence->mark(length); })
       .def("truncate", [](const RawSequence& self, size_t length) { return self.sequence->truncate(length); });
   module.def("raw_forward", raw_forward, "Runs (sequence, tokens, logit_rows) feeds through the decoder.");
   module.def(

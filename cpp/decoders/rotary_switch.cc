@@ -24,6 +24,7 @@ struct SwitchingSequence final : Sequence {
     return tokens.size();
   }
 
+  void mark(size_t length) override { inner->mark(length); }
   HostTensor read_cache(size_t layer, CachePart part) const override { return inner->read_cache(layer, part); }
 
   std::unique_ptr<Sequence> inner;
@@ -37,6 +38,7 @@ class SwitchingDecoder final : public Decoder {
       : inner_(std::move(inner)), switch_length_(switch_length), vocab_size_(vocab_size) {}
 
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
+  void release_spare_memory() override { inner_->release_spare_memory(); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
   std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {

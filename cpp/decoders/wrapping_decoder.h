@@ -16,6 +16,7 @@ class WrappingDecoder : public Decoder {
   }
   CacheCosts cache_costs() const override { return inner_->cache_costs(); }
   void expect_tokens(size_t tokens) override { inner_->expect_tokens(tokens); }
+  void release_spare_memory() override { inner_->release_spare_memory(); }
   size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
  protected:

@@ -12,7 +12,13 @@
 namespace ortgen {
 namespace {
 
-Scheduler make_scheduler(const EngineOptions& options, CacheCosts costs) {
+CacheCosts costs_of(const Model& model, const EngineOptions& options) {
+  CacheCosts costs = model.decoder().cache_costs();
+  costs.pass_tokens = std::min(options.max_scheduled_tokens, model.spec().context_length);
+  return costs;
+}
+
+Scheduler make_scheduler(const EngineOptions& options, const CacheCosts& costs) {
   Scheduler scheduler{options.max_batch_size,
                       options.max_scheduled_tokens,
                       std::numeric_limits<size_t>::max(),
@@ -21,9 +27,8 @@ Scheduler make_scheduler(const EngineOptions& options, CacheCosts costs) {
                       options.positions_per_unit};
   if (costs.bytes_per_token == 0) return scheduler;
   const size_t block_bytes = scheduler.block_size * costs.bytes_per_token;
-  if (options.kv_cache_bytes < block_bytes) {
-    throw ArgumentError("kv_cache_bytes must be at least ", block_bytes, " for this model; got ",
-                        options.kv_cache_bytes);
+  if (const size_t least = costs.memory_for(1) * costs.bytes_per_token; options.kv_cache_bytes < least) {
+    throw ArgumentError("kv_cache_bytes must be at least ", least, " for this model; got ", options.kv_cache_bytes);
   }
   scheduler.max_cache_tokens = options.kv_cache_bytes / block_bytes * scheduler.block_size;
   return scheduler;
@@ -35,7 +40,7 @@ Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, Interr
     : model_(std::move(model)),
       options_(options),
       is_interruption_(is_interruption),
-      costs_(model_->decoder().cache_costs()),
+      costs_(costs_of(*model_, options)),
       scheduler_(make_scheduler(options, costs_)),
       context_(*model_),
       prefixes_(costs_),
@@ -141,14 +146,14 @@ void Engine::set_speculative_options(SpeculativeOptions options) {
 }
 
 size_t Engine::max_request_length() const {
-  return std::min(model_->spec().context_length, scheduler_.max_cache_tokens);
+  return costs_.longest_in(scheduler_.max_cache_tokens, model_->spec().context_length);
 }
 
 EngineStats Engine::stats() const {
   EngineStats stats = totals_;
   for (const Turn* turn : running_turns()) {
     for (const Row& row : turn->rows()) {
-      stats.kv_bytes_used += round_up(row.cached(), scheduler_.block_size) * costs_.bytes_per_token;
+      stats.kv_bytes_used += costs_.memory_for(row.cached()) * costs_.bytes_per_token;
     }
   }
   std::vector<uint64_t> admitted;
@@ -182,6 +187,12 @@ void Engine::finish(Turn& turn, EngineEvent event) {
   prefixes_.shrink_to(scheduler_.max_cache_tokens);
   events_.push_back(std::move(event));
   turns_.erase(*std::exchange(request.place, std::nullopt));
+  if (turns_.size() == 0) model_->decoder().release_spare_memory();
+}
+
+void Engine::shrink_prefix_cache(size_t bytes) {
+  prefixes_.shrink_to(bytes / std::max<size_t>(costs_.bytes_per_token, 1), 1);
+  model_->decoder().release_spare_memory();
 }
 
 void Engine::skip_closed_events() {

@@ -68,6 +68,9 @@ class Engine {
   std::vector<EngineEvent> take_events(size_t capacity);
   bool has_pending_requests() const { return turns_.size() > 0 || !events_.empty(); }
 
+  // Drops the prefixes used longest ago, though never the latest, and gives their memory back to the system.
+  void shrink_prefix_cache(size_t bytes);
+
   // For the turns that begin from now on.
   void set_speculative_options(SpeculativeOptions options);
   const Model& model() const { return *model_; }

@@ -42,7 +42,7 @@ Scheduler::Admission Engine::admission(std::vector<uint64_t>& requests) const {
   Scheduler::Admission admission;
   turns_.visit([&](const Turn& turn) {
     // Beams that would not fit even alone run alone, or they would wait for ever.
-    const size_t length = std::min(turn.cache_needed(scheduler_.block_size), scheduler_.max_cache_tokens);
+    const size_t length = std::min(turn.cache_needed(costs_), scheduler_.max_cache_tokens);
     if (scheduler_.admit(admission, length)) requests.push_back(turn.ids().request);
     return scheduler_.is_open(admission);
   });
@@ -84,7 +84,7 @@ void Engine::reuse_prefix(Turn& turn, Row& row, std::span<Turn* const> running) 
   prefixes_.restore(row, cache_owner(turn), reusable);
   for (Turn* other : running) {
     if (other != &turn && !options_.prefix_cache) continue;
-    for (const Row& source : other->rows()) reuse_cache(row, source, reusable);
+    for (Row& source : other->rows()) reuse_cache(row, source, reusable);
   }
   totals_.cached_prompt_tokens += turn.count_reuse(before);
 }

@@ -77,6 +77,14 @@ void Generator::rewind_to(size_t length) {
   refresh_next_tokens();
 }
 
+// The last token is fed again if the rewind is followed by a pick, which needs its logits.
+void Generator::snapshot_state() {
+  context_.check_running();
+  if (entries_.size() != 1 || !beams_.empty()) return;
+  entries_[0].continuation.row().mark(length_ - 1);
+  has_snapshot_ = true;
+}
+
 bool Generator::is_done() const {
   context_.check_running();
   // A prompt that fills max_length is not done: the loop goes on to generate_next_token, which says what is wrong.
@@ -166,7 +174,11 @@ void Generator::extend_rows(const PromptBatch& batch) {
     entries_.push_back({Continuation(params_, i, stats_)});
     entries_[i].continuation.row().set_conditioning(conditioning_of(i));
   }
-  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().append(batch.rows[i]);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Row& row = entries_[i].continuation.row();
+    row.append(batch.rows[i]);
+    if (entries_.size() == 1 && !has_snapshot_) row.mark_prompt_end();
+  }
 }
 
 void Generator::adopt_prompt(const PromptBatch& batch) {
@@ -189,7 +201,7 @@ void Generator::clear() {
   entries_.clear();
   next_tokens_.assign(options().batch_size * options().num_beams, 0);
   length_ = prompt_width_ = pass_begin_ = pass_end_ = 0;
-  awaits_token_ = false;
+  awaits_token_ = has_snapshot_ = false;
 }
 
 void Generator::refresh_next_tokens() {

@@ -31,6 +31,7 @@ class Generator {
   void compute_logits();
   void generate_next_token();
   void rewind_to(size_t length);
+  void snapshot_state();
 
   bool is_done() const;
   size_t token_count() const { return length_; }
@@ -96,6 +97,7 @@ class Generator {
   size_t prompt_width_ = 0;
   size_t pass_begin_ = 0, pass_end_ = 0;  // The columns that the caller last saw fed.
   bool awaits_token_ = false;             // compute_logits() was the last step taken.
+  bool has_snapshot_ = false;             // The caller chooses the marks, so prompts add none.
 };
 
 }  // namespace ortgen

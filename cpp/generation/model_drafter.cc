@@ -65,6 +65,7 @@ void ModelDrafter::follow(std::span<const int32_t> tokens) {
   const size_t shared = shared_length(tokens, row_.tokens());
   row_.truncate(shared);
   row_.append(tokens.subspan(shared));
+  row_.mark(tokens.size());  // A wrong guess comes back to here.
 }
 
 void ModelDrafter::feed_chunk(SpeculativeStats& stats) {

@@ -127,8 +127,10 @@ HostTensor PassTensors::other_output(const std::string& name) {
 std::optional<HostTensor> PassTensors::named_cache(const std::string& name, bool present) {
   const TensorNames& names = model_.spec().names;
   const size_t column = present ? window_.end : window_.begin;
-  for (size_t layer = 0; layer < model_.spec().layers; ++layer) {
-    const auto is = [&](const std::string& pattern) { return !pattern.empty() && name == layer_name(pattern, layer); };
+  for (size_t number = 0, next = 0; number < model_.spec().layers; ++number) {
+    if (std::ranges::binary_search(model_.spec().recurrent_layers, number)) continue;
+    const size_t layer = next++;
+    const auto is = [&](const std::string& pattern) { return !pattern.empty() && name == layer_name(pattern, number); };
     if (is(present ? names.present_key : names.past_key)) return cache(layer, CachePart::kKeys, column);
     if (is(present ? names.present_value : names.past_value)) return cache(layer, CachePart::kValues, column);
     if (is(present ? names.present : names.past)) {

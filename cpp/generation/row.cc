@@ -35,6 +35,7 @@ bool Row::push(int32_t token) {
 
 void Row::truncate(size_t length) {
   length_ = length;
+  marks_.drop_after(length);
   drop_logits();
 }
 
@@ -80,6 +81,17 @@ std::unique_ptr<Sequence> Row::exchange_cache(std::unique_ptr<Sequence> cache) {
   return std::exchange(cache_, std::move(cache));
 }
 
+void Row::mark(size_t length) {
+  marks_.add(length);
+  if (cache_) cache_->mark(length);
+}
+
+// A template may write the last few tokens, which open the reply, otherwise once that reply is history.
+void Row::mark_prompt_end() {
+  constexpr size_t kReplyOpening = 8;
+  if (length_ > 2 * kReplyOpening) mark(length_ - kReplyOpening);
+}
+
 void Row::set_conditioning(SharedConditioning conditioning) {
   exchange_cache(nullptr);
   conditioning_ = std::move(conditioning);
@@ -96,6 +108,9 @@ Sequence& Row::cache_to_feed(const Model& model) {
   if (!cache_) {
     model.check_conditioning(conditioning_.get());
     cache_ = model.decoder().create_sequence(conditioning_);
+  }
+  for (const size_t length : marks_.lengths()) {
+    if (length >= cache_->length()) cache_->mark(length);
   }
   return *cache_;
 }

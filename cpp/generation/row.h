@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/decoder.h"
+#include "model/marks.h"
 
 namespace ortgen {
 
@@ -70,6 +71,11 @@ class Row {
   // `cache` holds a prefix of the tokens, or is null. Returns the one it replaces.
   std::unique_ptr<Sequence> exchange_cache(std::unique_ptr<Sequence> cache);
 
+  // See Sequence::mark. It holds for whichever cache the row has when it is fed that far.
+  void mark(size_t length);
+  // Marks a place from which a prompt that ends with these tokens can be read again, or a chat go on.
+  void mark_prompt_end();
+
   // Its branches inherit it. Setting it drops the cache.
   void set_conditioning(SharedConditioning conditioning);
   const SharedConditioning& conditioning() const { return conditioning_; }
@@ -87,7 +93,8 @@ class Row {
   std::vector<int32_t> tokens_;  // The real tokens, then the draft.
   size_t length_ = 0;
   SharedConditioning conditioning_;
-  std::unique_ptr<Sequence> cache_;       // Null, or a prefix of tokens_.
+  std::unique_ptr<Sequence> cache_;  // Null, or a prefix of tokens_.
+  Marks marks_;
   std::shared_ptr<const Logits> logits_;  // Shared with the other rows of the pass.
   mutable RoamingArray<float> fetched_;   // This row's own, if they were listed and have been asked for.
   size_t logits_row_ = 0;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "generation/scheduler.h"
-
 namespace ortgen {
 
 Turn::Turn(Ids ids, TurnSettings settings, Row conversation, size_t start, SpeculativeStats& stats)
@@ -19,12 +17,13 @@ Turn::Turn(Ids ids, TurnSettings settings, Row conversation, size_t start, Specu
   }
   continuation_.row() = std::move(conversation);
   continuation_.end_prompt();
+  rows().front().mark_prompt_end();
 }
 
-size_t Turn::cache_needed(size_t block_size) const {
+size_t Turn::cache_needed(const CacheCosts& costs) const {
   const size_t draft = settings_.params.drafts() ? kMaxDraftTokens : offered_draft_.size();
   const size_t length = std::min(rows().front().length() + draft, limit_);
-  return settings_.params.rules.options.num_beams * round_up(length, block_size);
+  return settings_.params.rules.options.num_beams * costs.memory_for(length);
 }
 
 size_t Turn::reusable_length() const {

@@ -68,8 +68,8 @@ class Turn {
   std::span<Row> rows() { return beams_ ? std::span(beams_->rows()) : std::span(&continuation_.row(), 1); }
   std::span<const Row> rows() const { return const_cast<Turn*>(this)->rows(); }
 
-  // What its caches may hold after the next step that gives it logits, in whole blocks of `block_size` tokens.
-  size_t cache_needed(size_t block_size) const;
+  // What its caches may hold after the next step that gives it logits: see CacheCosts::memory_for.
+  size_t cache_needed(const CacheCosts& costs) const;
   // How many leading tokens of a row may come from another's cache: not those whose logits are still wanted.
   size_t reusable_length() const;
   // Call after a row was given a longer cache. Returns how many tokens of the prompt that saves.

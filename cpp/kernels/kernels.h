@@ -83,6 +83,11 @@ struct AttendArgs {
   const Range* visible;  // The positions each query attends to; both ends rise with the query.
 };
 
+// In recurrence.h.
+struct ConvolutionArgs;
+struct DeltaArgs;
+struct DeltaUpdate;
+
 struct Kernels {
   const char* name;
 
@@ -106,6 +111,13 @@ struct Kernels {
   // Adds the next span's partial result to the total.
   void (*merge)(PageFormat format, const float* partial, float* total);
   void (*finish)(PageFormat format, const float* total, float* output);
+
+  // `inputs` has a row for each tap.
+  void (*convolve)(const ConvolutionArgs& args, const float* const* inputs, Range channels, float* output);
+  // Takes a strip through one row or more; `from` may be `to`. `corrections`, as [rows, 16], is optional.
+  void (*run_delta)(const DeltaArgs& args, Range rows, const float* from, float* to, float* corrections);
+  // Changes a strip exactly as run_delta did.
+  void (*replay_delta)(const DeltaUpdate& update, size_t key_size, const float* from, float* to);
 
   float (*max_value)(const float* values, size_t count);
   size_t (*argmax)(const float* values, size_t count);

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "model/cache_costs.h"
 #include "model/logits.h"
 #include "runtime/tensor.h"
 
@@ -35,8 +36,11 @@ class Sequence {
   // Keeps at most the first `length` tokens, and returns how many. That may be fewer than was asked, as when a state
   // can only go back to a snapshot; the caller then feeds the rest again. Asking for all of them keeps all.
   virtual size_t truncate(size_t length) = 0;
-  // A copy of one layer's cache as [kv_heads, length(), head_size], of the type it is stored in. Throws ArgumentError
-  // if there is no such layer.
+  // A hint that it, or a fork, may be truncated to `length`, now or once it is that long. A sequence that cannot go
+  // back to every length then keeps what that takes, for a few such marks.
+  virtual void mark(size_t /*length*/) {}
+  // A copy of one layer's cache as [kv_heads, length(), head_size], of the type it is stored in, with zeros for what a
+  // window has freed. Only layers that have a cache are counted. Throws ArgumentError if there is no such layer.
   virtual HostTensor read_cache(size_t layer, CachePart part) const = 0;
 
  private:
@@ -51,17 +55,6 @@ struct Feed {
   float temperature = 1;            // For their shortlists. Above 0.
 };
 
-// A pass of this many tokens keeps a CPU busy, and one of the second size a GPU.
-inline constexpr size_t kHostPassTokens = 256;
-inline constexpr size_t kDevicePassTokens = 4096;
-
-// What a scheduler needs to keep to a memory budget.
-struct CacheCosts {
-  size_t bytes_per_token;  // 0 if the graph has no cache.
-  size_t block_size;       // A sequence takes memory in multiples of this many tokens.
-  size_t pass_tokens = kHostPassTokens;
-};
-
 // Safe to call from several threads, on different sequences.
 class Decoder {
  public:
@@ -69,11 +62,13 @@ class Decoder {
   // `conditioning` has passed Model::check_conditioning.
   virtual std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) = 0;
   // Appends each feed to its sequence (no sequence twice), and returns [sum of logit_rows, vocabulary] in feed order.
-  // If it throws, each sequence has been truncated to the length that it had.
+  // If it throws, each sequence has been asked to truncate to the length that it had.
   virtual Logits forward(std::span<const Feed> feeds, RunContext& context) = 0;
   virtual CacheCosts cache_costs() const = 0;
   // Sequences will soon hold this many tokens in all. A decoder whose cache is costly to grow makes room now.
   virtual void expect_tokens(size_t) {}
+  // Gives back to the system the memory that no sequence holds, unless a pass is under way.
+  virtual void release_spare_memory() {}
   // The cache memory that live sequences hold.
   virtual size_t cache_bytes_in_use() const = 0;
 };

@@ -44,6 +44,7 @@ std::set<std::string> managed_inputs(const ModelSpec& spec) {
   std::set<std::string> managed = layer_names({names.past_key, names.past_value, names.past}, spec.layers);
   managed.insert({names.input_ids, names.attention_mask, names.position_ids, names.token_type_ids, kCachePosition,
                   kUseCacheBranch, kNumLogitsToKeep, kLogitsToKeep});
+  for (const StateNames& state : spec.states) managed.insert(state.past);
   if (!spec.conditioning) return managed;
   managed.insert({kDecoderInputIds, spec.conditioning->input});
   for (const TensorLink& link : spec.conditioning->links) managed.merge(layer_names({link.input}, spec.layers));
@@ -90,7 +91,8 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
       layer_names({names.present_key, names.present_value, names.present}, spec.layers);
   for (const TensorInfo& output : session.outputs()) {
     // Outputs of rank 4 or more are caches, whether or not they can be fed back.
-    const bool is_cache = output.shape.size() > 3 || presents.contains(output.name);
+    const bool is_cache = output.shape.size() > 3 || presents.contains(output.name) ||
+                          std::ranges::count(spec.states, output.name, &StateNames::present);
     if (output.name == names.logits) {
       logits = output;
     } else if (!is_cache && output.type != ElementType::kUndefined &&

@@ -51,6 +51,15 @@ NamedTensor grid(const TensorInfo& input, size_t rows, std::span<const int64_t> 
   return integers(input, std::move(shape), values);
 }
 
+// Multi-axis rotary embedding takes [3, rows, columns]: time, height and width, which are equal for text.
+NamedTensor position_grid(const TensorInfo& input, size_t rows, std::span<const int64_t> values) {
+  constexpr int64_t kAxes = 3;
+  if (input.shape.size() != 3 || input.shape[0] != kAxes) return grid(input, rows, values);
+  std::vector<int64_t> repeated;
+  for (int64_t axis = 0; axis < kAxes; ++axis) repeated.insert(repeated.end(), values.begin(), values.end());
+  return integers(input, {kAxes, static_cast<int64_t>(rows), static_cast<int64_t>(values.size() / rows)}, repeated);
+}
+
 // Indices into the flattened [rows, width].
 std::vector<int64_t> wanted_positions(std::span<const InputRow> rows, size_t width) {
   std::vector<int64_t> wanted;
@@ -87,7 +96,7 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   std::vector<NamedTensor> tensors;
   if (c.input_ids) tensors.push_back(grid(*c.input_ids, count, ids));
   if (c.attention_mask) tensors.push_back(grid(*c.attention_mask, count, mask));
-  if (c.position_ids) tensors.push_back(grid(*c.position_ids, count, positions));
+  if (c.position_ids) tensors.push_back(position_grid(*c.position_ids, count, positions));
   // A lone text is all of type 0.
   if (c.token_type_ids) tensors.push_back(grid(*c.token_type_ids, count, std::vector<int64_t>(ids.size())));
   if (c.cache_position) tensors.push_back(list(*c.cache_position, std::span(positions).first(width)));

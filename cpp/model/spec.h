@@ -30,6 +30,12 @@ struct TensorLink {
   std::string input;
 };
 
+// A recurrent layer's state, which a graph takes and gives as [batch, ...].
+struct StateNames {
+  std::string past;
+  std::string present;
+};
+
 struct ConditioningSpec {
   std::string kind;    // For messages, such as "audio".
   std::string remedy;  // How to give one.
@@ -46,6 +52,8 @@ struct ModelSpec {
   size_t kv_heads = 0;
   size_t head_size = 0;
   TensorNames names;
+  std::vector<StateNames> states;
+  std::vector<size_t> recurrent_layers;          // Those that have a state in place of a cache, in rising order.
   std::optional<ConditioningSpec> conditioning;  // Set if every sequence needs one.
   SessionSettings session;
   StringMap run_options;

@@ -31,11 +31,22 @@ struct CrossLayer {
   LayerCache cache;  // It is in no group.
 };
 
+// One operation's place in a recurrent state, and in a token's record: see segment_state.h.
+struct StatePart {
+  size_t state_offset, record_offset;  // In bytes.
+
+  float* in_state(std::byte* state) const { return reinterpret_cast<float*>(state + state_offset); }
+  float* in_record(std::byte* record) const { return reinterpret_cast<float*>(record + record_offset); }
+  const float* in_state(const std::byte* state) const { return in_state(const_cast<std::byte*>(state)); }
+  const float* in_record(const std::byte* record) const { return in_record(const_cast<std::byte*>(record)); }
+};
+
 struct CacheLayout {
   std::vector<CacheGroup> groups;
   std::vector<LayerCache> layers;
   std::vector<CrossLayer> cross_layers;
   size_t state_bytes = 0;
+  size_t record_bytes = 0;
 
   // No operation that reads the layer may see further back than `window`.
   LayerCache add_layer(size_t kv_heads, kernels::PageFormat format, size_t window) {
@@ -46,9 +57,12 @@ struct CacheLayout {
     return layers.emplace_back(layer);
   }
 
-  // Returns where the new part starts, in bytes. It is aligned and padded to whole vectors.
-  size_t add_state(size_t floats) {
-    return std::exchange(state_bytes, state_bytes + kernels::round_up(floats, kernels::kPanel) * sizeof(float));
+  // Both parts are aligned and padded to whole vectors.
+  StatePart add_state(size_t state_floats, size_t record_floats) {
+    const auto add = [](size_t& bytes, size_t floats) {
+      return std::exchange(bytes, bytes + kernels::round_up(floats, kernels::kPanel) * sizeof(float));
+    };
+    return {add(state_bytes, state_floats), add(record_bytes, record_floats)};
   }
 };
 

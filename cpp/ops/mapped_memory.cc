@@ -1,6 +1,7 @@
 #include "ops/mapped_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstring>
@@ -44,6 +45,12 @@ void MappedMemory::grow_to(size_t bytes) {
   if (data_) move_contents(data_, size_, grown);
   data_ = grown;
   size_ = bytes;
+}
+
+void MappedMemory::discard(size_t offset, size_t bytes) noexcept {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t begin = kernels::round_up(offset, page), end = (offset + bytes) / page * page;
+  if (begin < end) madvise(data_ + begin, end - begin, MADV_DONTNEED);
 }
 
 void MappedMemory::release() {

@@ -19,6 +19,8 @@ class MappedMemory {
   // Keeps the contents, but may move them. Throws std::bad_alloc, and then changes nothing.
   void grow_to(size_t bytes);
   void release();
+  // Gives back the physical memory of this range, whose contents are then unspecified.
+  void discard(size_t offset, size_t bytes) noexcept;
 
   // At least `count` elements, for use as scratch space.
   template <class T>

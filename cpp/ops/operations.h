@@ -40,6 +40,7 @@ struct OperationKind {
 BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_linear, build_norm,
     build_selection, build_tied_embedding;
 BuildOperation build_cross_attention, build_first_rows;
+BuildOperation build_convolution, build_decay, build_delta_rule;
 BuildOperation build_experts, build_gated_add;
 BuildOperation build_rotation;
 
@@ -48,8 +49,11 @@ inline constexpr OperationKind kOperationKinds[] = {
     {"Arithmetic", build_arithmetic},
     {"Attention", build_attention, OperationKind::kEither},
     {"Columns", build_columns},
+    {"Convolution", build_convolution, OperationKind::kPlanned},
     {"Copy", build_columns},
     {"CrossAttention", build_cross_attention, OperationKind::kPlanned},
+    {"Decay", build_decay},
+    {"DeltaRule", build_delta_rule, OperationKind::kPlanned},
     {"Experts", build_experts},
     {"FirstRows", build_first_rows, OperationKind::kSelected},
     {"GatedAdd", build_gated_add},

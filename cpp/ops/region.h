@@ -29,8 +29,11 @@ struct Scratch {
   MappedMemory low_rank;   // Likewise, for what adapters add to products.
   std::vector<float*> addresses;
 
+  // Keeps what is small, since touching fresh memory would slow down every short request.
   void release() {
-    for (MappedMemory* memory : {&buffers, &temporary, &pages, &low_rank}) memory->release();
+    for (MappedMemory* memory : {&buffers, &temporary, &pages, &low_rank}) {
+      if (memory->size() > size_t{4} << 20) memory->release();
+    }
   }
 };
 

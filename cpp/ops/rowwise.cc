@@ -74,9 +74,15 @@ Operation build_arithmetic(const OperationSpec& spec) {
 Operation build_columns(const OperationSpec& spec) {
   const Value input = spec.reads.at(0);
   const size_t first = spec.fields.at("first"), width = spec.width;
-  expect_columns("its input", first, width, input.width);
-  return for_each_row(
-      [=](Frame& frame, size_t row, float* output) { std::copy_n(frame.row(input, row) + first, width, output); });
+  const size_t heads = spec.fields.at("heads");
+  expect_width("the count of heads", heads);
+  const size_t taken = width / heads, size = input.width / heads;
+  expect_size("columns of whole heads", width, heads * taken);
+  expect_columns("its input", first, taken, size);
+  return for_each_row([=](Frame& frame, size_t row, float* output) {
+    for (size_t head = 0; head < heads; ++head)
+      std::copy_n(frame.row(input, row) + head * size + first, taken, output + head * taken);
+  });
 }
 
 // Keeps the first row of each segment, from which a classifier works.

@@ -13,7 +13,9 @@ from support import exports
 from support.checkpoints import VOCAB_SIZE
 from support.devices import DEVICE, needs_device
 from support.generation import greedy, run, start
+from support.hybrids import make_hybrid
 from support.lora import add_lora_inputs, write_adapter
+from support.plain_ort import PlainOrt
 from support.seam import Seam, bytes_copied
 
 pytestmark = needs_device
@@ -199,3 +201,13 @@ def test_a_device_that_is_not_there_is_an_error(tiny_fp32):
 def test_a_library_in_use_cannot_be_unregistered(model):
     with pytest.raises(RuntimeError, match="while a model on a device"):
         og.unregister_execution_provider_library("ortgen.webgpu")
+
+
+@webgpu_only
+@pytest.mark.parametrize("family", ["lfm2", "qwen3_5"])
+def test_a_recurrent_state_stays_on_the_device(family, tmp_path):
+    folder = make_hybrid(tmp_path, family, "fp32")
+    seam = Seam(og.Model(folder, device=DEVICE, threads=1), PlainOrt(folder).logits, tolerance=5e-3, coarse=True)
+    seam.wander(25, longest=40)
+    sequence = seam.new(5)
+    assert bytes_copied(lambda: seam.step([sequence]))["to_host"] <= 2 * LOGITS_ROW

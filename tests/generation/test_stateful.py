@@ -13,6 +13,7 @@ import ortgen as og
 from support.checkpoints import EOS_ID
 from support.generation import begin, continuation, drain, force, make_params, start, step
 from support.hooks import cache_bytes, tokens_lost, truncate_to_multiples
+from support.hybrids import make_hybrid
 
 SETTINGS = settings(
     max_examples=25 * int(os.environ.get("ORTGEN_FUZZ", "1")),
@@ -74,6 +75,10 @@ class GeneratorMachine(RuleBasedStateMachine):
         del self.tokens[max(0, len(self.tokens) - back) :]
         self.generator.rewind_to(len(self.tokens))
 
+    @rule()
+    def snapshot(self):
+        self.generator.snapshot_state()
+
     @precondition(lambda self: self.tokens)
     @rule()
     def read_logits(self):
@@ -88,12 +93,10 @@ class GeneratorMachine(RuleBasedStateMachine):
 
 
 class EngineMachine(RuleBasedStateMachine):
-    BUDGET = 192 * 256  # Tokens, times the tiny model's bytes for each.
-
-    def __init__(self, model, reference):
+    def __init__(self, model, reference, budget=192 * 256):  # Tokens, times the tiny model's bytes for each.
         super().__init__()
-        self.model, self.reference = model, reference
-        self.engine = og.Engine(model, max_batch_size=4, max_scheduled_tokens=24, kv_cache_bytes=self.BUDGET)
+        self.model, self.reference, self.budget = model, reference, budget
+        self.engine = og.Engine(model, max_batch_size=4, max_scheduled_tokens=24, kv_cache_bytes=self.budget)
         self.engine.set_speculative_options(ngram_size=2, min_adaptive_k=2)
         self.histories = {}  # By request.
         self.turns = collections.Counter()  # By request: the id of its last turn.
@@ -119,7 +122,7 @@ class EngineMachine(RuleBasedStateMachine):
     def run(self, count):
         for _ in range(count):
             self.check(step(self.engine))
-            assert cache_bytes(self.model) <= self.BUDGET
+            assert cache_bytes(self.model) <= self.budget
 
     @precondition(lambda self: self.awaited)
     @rule(index=st.integers(0, 9), close=st.booleans())
@@ -170,3 +173,17 @@ def test_random_calls_on_a_decoder_that_keeps_only_multiples_of_7(tiny_int4, int
     gc.collect()
     assert cache_bytes(coarse) == 0
     assert tokens_lost(coarse) > 100
+
+
+def test_random_calls_on_a_recurrent_hybrid(tmp_path):
+    folder = make_hybrid(tmp_path, "qwen3_5", "int4")
+    model, reference = og.Model(folder, threads=1), og.Model(folder, threads=1)
+    engine = og.Engine(reference)
+    begin(engine, [5] * 60, 1)
+    drain(engine)
+    budget = 3 * engine.get_stats().kv_bytes_cached  # Three rows fit until one grows.
+    few = settings(SETTINGS, max_examples=SETTINGS.max_examples // 2)
+    run_state_machine_as_test(lambda: GeneratorMachine(model, reference), settings=few)
+    run_state_machine_as_test(lambda: EngineMachine(model, reference, budget), settings=few)
+    gc.collect()
+    assert cache_bytes(model) == 0

@@ -64,7 +64,6 @@ def test_a_bad_overlay_leaves_the_config_as_it_was(tiny_fp32, overlay):
         ({"model": {"encoder": {"filename": "encoder.onnx"}}}, "encoder"),
         (decoder(num_hidden_layers=3), r"model\.onnx.*past_key_values\.2\.key"),
         (decoder(num_hidden_layers=1), r"model\.onnx.*num_hidden_layers 1"),
-        (decoder(inputs={"past_conv_names": "past.%d.conv"}), "recurrent state"),
         (decoder(inputs={"past_key_scale_names": "past.%d.scale"}), "quantised cache"),
         (decoder(inputs={"input_ids": "ids"}), "the input 'ids'"),
         (decoder(outputs={"logits": "scores"}), "the output 'scores'"),

@@ -10,7 +10,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_compile_options(-O1 -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror)
 include(../../cmake/Kernels.cmake)
 
-add_executable(kernels_test kernels_main.cc attention_test.cc linear_test.cc rows_test.cc)
+add_executable(kernels_test kernels_main.cc attention_test.cc linear_test.cc recurrent_test.cc rows_test.cc)
 target_link_libraries(kernels_test PRIVATE ortgen_kernels)
 
 if(EMULATE_AVX512)

@@ -7,6 +7,7 @@
 namespace ortgen::testing {
 
 void test_linear(const kernels::Kernels& kernels);
+void test_recurrent(const kernels::Kernels& kernels);
 void test_rows(const kernels::Kernels& kernels);
 void test_attention(const kernels::Kernels& kernels);
 

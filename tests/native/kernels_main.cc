@@ -22,6 +22,7 @@ int main(int count, char** arguments) {
     if (count > 1 && !std::erase(wanted, kernels->name)) continue;
     std::printf("%s\n", kernels->name);
     testing::test_linear(*kernels);
+    testing::test_recurrent(*kernels);
     testing::test_rows(*kernels);
     testing::test_attention(*kernels);
   }

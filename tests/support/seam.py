@@ -8,25 +8,27 @@ from support.hooks import copied_bytes, new_sequence, raw_forward
 class Tracked:
     """A sequence and the tokens that it should hold."""
 
-    def __init__(self, raw, tokens=()):
-        self.raw, self.tokens = raw, list(tokens)
+    def __init__(self, raw, tokens=(), *, coarse=False):
+        self.raw, self.tokens, self._coarse = raw, list(tokens), coarse
 
     def fork(self):
-        return Tracked(self.raw.fork(), self.tokens)
+        return Tracked(self.raw.fork(), self.tokens, coarse=self._coarse)
 
     def truncate(self, length):
-        self.raw.truncate(length)
-        del self.tokens[length:]
+        kept = self.raw.truncate(length)
+        del self.tokens[min(kept, length) if self._coarse else length :]
 
 
 class Seam:
-    def __init__(self, model, reference, *, tolerance=2e-4, capture=0, seed=0):
+    def __init__(self, model, reference, *, tolerance=2e-4, capture=0, seed=0, coarse=False):
+        """A `coarse` model's sequences may keep less than they are asked to, and are given random marks."""
+        self._coarse = coarse
         self.model, self._reference, self._tolerance, self._capture = model, reference, tolerance, capture
         self.random = np.random.default_rng(seed)
 
     def new(self, length=0):
         """A sequence that already holds `length` random tokens."""
-        sequence = Tracked(new_sequence(self.model))
+        sequence = Tracked(new_sequence(self.model), coarse=self._coarse)
         if length:
             self.feed([(sequence, length, 1)])
         return sequence
@@ -38,6 +40,9 @@ class Seam:
         """Feed random tokens, given (sequence, how many, logit rows), and check the logits."""
         tokens = [self.random.integers(0, self.model.vocab_size, count).tolist() for _, count, _ in feeds]
         raw = [(sequence.raw, new, rows) for (sequence, _, rows), new in zip(feeds, tokens, strict=True)]
+        for sequence, count, _ in feeds:
+            if self._coarse and self.random.random() < 0.3:
+                sequence.raw.mark(len(sequence.tokens) + int(self.random.integers(count + 2)))
         logits = raw_forward(self.model, raw, self._capture)
         expected = [np.empty((0, self.model.vocab_size))]
         for (sequence, _, rows), new in zip(feeds, tokens, strict=True):
@@ -47,9 +52,9 @@ class Seam:
                 expected.append(self._reference(sequence.tokens)[-rows:])
         np.testing.assert_allclose(logits, np.concatenate(expected), atol=self._tolerance, rtol=0)
 
-    def wander(self, steps, longest=90):
+    def wander(self, steps, longest=90, first=3):
         """Random prompts, batches, forks, rewinds and drops."""
-        pool = [self.new(3)]
+        pool = [self.new(first)]
         for _ in range(steps):
             action = self.random.choice(["step all", "beam", "feed some", "fork", "truncate", "drop", "new"], p=_ODDS)
             index = int(self.random.integers(len(pool)))

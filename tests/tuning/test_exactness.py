@@ -76,12 +76,12 @@ def test_forks_and_rewinds_leave_each_other_alone(model, expected, length):
 def test_forks_share_blocks_and_the_last_holder_frees_them(folder):
     model = Model(folder, threads=1)
     parent = new_sequence(model)
-    feed(model, (parent, TOKENS[:100]))
-    block = cache_bytes(model) // 4
+    feed(model, (parent, TOKENS[:70]))  # Too few for a sliding window to free a block.
+    block = cache_bytes(model) // 3
     forks = [parent.fork() for _ in range(5)]
-    assert cache_bytes(model) == 4 * block > 0
+    assert cache_bytes(model) == 3 * block > 0
     feed(model, (forks[0], [5]))
-    assert cache_bytes(model) == 5 * block
+    assert cache_bytes(model) == 4 * block
     del parent, forks
     assert cache_bytes(model) == 0
 

@@ -64,6 +64,7 @@ std::vector<CacheTensor> find_cache(const Session& session, const ModelSpec& spe
                      layer_name(first, spec.layers), "'");
   }
   for (size_t layer = 0; layer < spec.layers; ++layer) {
+    if (std::ranges::binary_search(spec.recurrent_layers, layer)) continue;
     const auto add = [&](const std::string& past, const std::string& present) {
       cache.push_back(cache_tensor(session, spec, layer_name(past, layer), layer_name(present, layer)));
     };
@@ -75,6 +76,16 @@ std::vector<CacheTensor> find_cache(const Session& session, const ModelSpec& spe
     }
   }
   return cache;
+}
+
+StateTensor state_tensor(const Session& session, const StateNames& names) {
+  const TensorInfo& past = required_input(session, names.past);
+  if (past.shape.size() < 2 || past.shape[0] > 1 || *std::min_element(past.shape.begin() + 1, past.shape.end()) < 1) {
+    throw ModelError("the state input '", past.name, "' is ", shape_text(past.shape),
+                     ", but must be [batch, ...] with fixed sizes, as the builder makes it without state_window");
+  }
+  return {
+      past.name, required_output(session, names.present).name, past.type, {past.shape.begin() + 1, past.shape.end()}};
 }
 
 void check_shapes(const DecoderContract& contract) {
@@ -113,6 +124,8 @@ DecoderContract::DecoderContract(const Model& model)
   const GraphTraits& traits = model.main_graph().traits();
   if (!input_ids) required_input(session, model.spec().names.input_ids);
   cache = find_cache(session, model.spec());
+  for (const StateNames& names : model.spec().states) states.push_back(state_tensor(session, names));
+  if (cache.empty() && !states.empty()) throw ModelError("a model with recurrent layers needs an attention layer too");
   const bool scores = session.find_output(kTokenLogprobs);
   if (!scores) required_output(session, model.spec().names.logits);
   check_shapes(*this);

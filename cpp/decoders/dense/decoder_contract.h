@@ -24,12 +24,23 @@ struct CacheTensor {
   size_t bytes(size_t rows, size_t columns) const { return element_count(shape(rows, columns)) * element_size(type); }
 };
 
+// One state of a recurrent layer, and its successor: [batch, ...], of fixed sizes.
+struct StateTensor {
+  std::string past;
+  std::string present;
+  ElementType type;
+  Shape row;  // Without the batch.
+
+  size_t row_bytes() const { return element_count(row) * element_size(type); }
+};
+
 // It has input_ids. It has logits too, unless the graph only scores.
 struct DecoderContract : GraphContract {
   // Throws ModelError where the spec and the graph disagree.
   explicit DecoderContract(const Model& model);
 
   std::vector<CacheTensor> cache;  // By layer, keys before values. Empty if there is none.
+  std::vector<StateTensor> states;
   size_t vocab_size;
   size_t rotary_switch_length;  // As in GraphTraits.
 

@@ -18,9 +18,16 @@ size_t longest(std::span<DenseSequence* const> sequences) {
 }  // namespace
 
 size_t DenseSequence::truncate(size_t length) {
+  marks_.drop_after(length);
   length_ = std::min(length, length_);
+  if (cache_.is_recurrent()) states_.truncate(length_ = states_.reach(length_));
   if (length_ == 0) row_.reset();
   return length_;
+}
+
+size_t DenseSequence::room_before_mark(size_t tokens) const {
+  const auto next = std::ranges::upper_bound(marks_.lengths(), length_);
+  return cache_.is_recurrent() && next != marks_.lengths().end() ? std::min(tokens, *next - length_) : tokens;
 }
 
 HostTensor DenseSequence::read_cache(size_t layer, CachePart part) const { return cache_.read(*this, layer, part); }
@@ -51,7 +58,20 @@ DenseCache::Lease::~Lease() {
   cache_.batch_released_.notify_all();
 }
 
+void DenseCache::Lease::bind(GraphCall& call, bool takes_past) {
+  batch_->slab.bind(call, tokens_, takes_past);
+  if (!cache_.is_recurrent()) return;
+  std::vector<StateRun::Shared> starts(sequences_.size());
+  for (size_t i = 0; i < sequences_.size(); ++i) starts[row(i)] = sequences_[i]->states_.last().state;
+  states_.emplace(cache_.contract_, cache_.device_, starts, cache_.bytes_in_use_).bind(call);
+}
+
 void DenseCache::Lease::commit() {
+  for (size_t i = 0; states_ && i < sequences_.size(); ++i) {
+    DenseSequence& sequence = *sequences_[i];
+    sequence.states_.add_snapshot(sequence.length_ + tokens_, states_->result(row(i)));
+    sequence.states_.prune(sequence.marks_);
+  }
   for (size_t i = 0; i < sequences_.size(); ++i) {
     batch_->slots[row(i)].write_ids.resize(sequences_[i]->length_ + tokens_, ++cache_.last_write_id_);
   }

@@ -10,10 +10,13 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "decoders/dense/cache_slab.h"
+#include "decoders/dense/dense_state.h"
+#include "decoders/state_history.h"
 #include "model/decoder.h"
 
 namespace ortgen {
@@ -51,13 +54,18 @@ class DenseSequence final : public Sequence {
   size_t length() const override { return length_; }
   std::unique_ptr<Sequence> fork() override { return std::make_unique<DenseSequence>(*this); }
   size_t truncate(size_t length) override;
+  void mark(size_t length) override { marks_.add(length); }
   HostTensor read_cache(size_t layer, CachePart part) const override;
+  // How many of `tokens` more one run may take. A state is known only where a run ends, so runs end at the marks.
+  size_t room_before_mark(size_t tokens) const;
 
  private:
   friend class DenseCache;
   DenseCache& cache_;
   std::shared_ptr<CacheRow> row_;  // May be null while length_ is 0.
   size_t length_ = 0;
+  StateHistory<DenseState> states_;
+  Marks marks_;
 };
 
 // Safe to use from several threads, on different sequences.
@@ -75,6 +83,8 @@ class DenseCache {
     ~Lease();
     Lease(const Lease&) = delete;
 
+    // Gives `call` the cache and the recurrent state.
+    void bind(GraphCall& call, bool takes_past);
     CacheSlab& slab() const { return batch_->slab; }
     size_t row(size_t i) const { return sequences_[i]->row_->index; }
     size_t first_column(size_t i) const { return batch_->slots[row(i)].first_column; }
@@ -86,9 +96,11 @@ class DenseCache {
     std::span<DenseSequence* const> sequences_;
     size_t tokens_;
     std::shared_ptr<CacheBatch> batch_;
+    std::optional<StateRun> states_;
   };
 
   HostTensor read(const DenseSequence& sequence, size_t layer, CachePart part);
+  bool is_recurrent() const { return !contract_.states.empty(); }
   size_t bytes_in_use() const { return bytes_in_use_; }
 
  private:

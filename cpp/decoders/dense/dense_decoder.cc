@@ -47,7 +47,11 @@ class DenseDecoder final : public Decoder {
   CacheCosts cache_costs() const override {
     size_t bytes = 0;
     for (const CacheTensor& tensor : contract_.cache) bytes += tensor.bytes(1, 1);
-    return {contract_.in_place ? bytes : 2 * bytes, DenseCache::kBlockSize, chunk_tokens_};
+    size_t state_bytes = 0;
+    for (const StateTensor& tensor : contract_.states) state_bytes += tensor.row_bytes();
+    // During a run it has its next state too, and a batch has a copy of that and of the last.
+    return {contract_.in_place ? bytes : 2 * bytes, DenseCache::kBlockSize, chunk_tokens_,
+            (StateHistory<DenseState>::kMostSnapshots + 3) * state_bytes};
   }
 
   Logits forward(std::span<const Feed> feeds, RunContext& context) override {
@@ -112,10 +116,12 @@ class DenseDecoder final : public Decoder {
     for (const auto& [key, chunks] : decoding) run_batch(feeds, chunks, results);
   }
 
+  // Pads would enter a recurrent state.
   bool batches_prompts(const RunContext& context) const {
     const DecoderContract& c = contract_;
     return !session_.device()->is_host() && c.batches && c.in_place && c.batches_ragged && c.logit_rows &&
-           !c.one_token_only && c.rotary_switch_length == 0 && c.other_outputs.empty() && context.inputs().empty();
+           c.states.empty() && !c.one_token_only && c.rotary_switch_length == 0 && c.other_outputs.empty() &&
+           context.inputs().empty();
   }
 
   // Prompts of like lengths share a run, padded to the longest.
@@ -131,7 +137,9 @@ class DenseDecoder final : public Decoder {
 
   void run_in_chunks(std::span<const Feed> feeds, Chunk rest, size_t limit, Results& results) {
     while (!rest.tokens.empty()) {
-      const size_t size = chunk_size(rest, limit), after = rest.tokens.size() - size;
+      const auto& sequence = *static_cast<DenseSequence*>(feeds[rest.feed].sequence);
+      const size_t room = contract_.needs_whole_prompt ? rest.tokens.size() : sequence.room_before_mark(limit);
+      const size_t size = chunk_size(rest, room), after = rest.tokens.size() - size;
       if (size > limit && !long_passes_work_) {
         throw ModelError("this model needs ", size,
                          " tokens in one pass, which this GPU computes wrongly: use the CPU");
@@ -170,18 +178,18 @@ class DenseDecoder final : public Decoder {
     if (replay) {
       capture_.run(PaddedBatch(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
     } else {
-      run_graph(std::move(rows), tokens, sequences.front()->conditioning().get(), lease.slab(), results);
+      run_graph(std::move(rows), sequences.front()->conditioning().get(), lease, results);
     }
     lease.commit();
   }
 
-  void run_graph(std::vector<Chunk> rows, size_t tokens, const Conditioning* conditioning, CacheSlab& slab,
+  void run_graph(std::vector<Chunk> rows, const Conditioning* conditioning, DenseCache::Lease& lease,
                  Results& results) {
     const bool is_prefill = prefill_ && rows.front().position == 0;
     Session& session = is_prefill ? prefill_->session : session_;
     const GraphContract& contract = is_prefill ? prefill_->contract : contract_;
     GraphCall call(session, results.context);
-    slab.bind(call, tokens, !is_prefill || prefill_->takes_past);
+    lease.bind(call, !is_prefill || prefill_->takes_past);
     std::optional<ConditionedCall> conditioned;
     if (conditioning) conditioned.emplace(call, contract, *conditioning, results.context);
     std::vector<Ort::Value> outputs = PaddedBatch(contract, std::move(rows)).run(call, session, results);

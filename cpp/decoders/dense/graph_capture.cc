@@ -24,6 +24,7 @@ bool GraphCapture::applies(size_t rows, const RunContext& context) {
 void GraphCapture::open_session() {
   const auto give_up = [](std::string_view why) { log(LogOption::kWarning, concat("graph capture is off: ", why)); };
   if (!contract_.in_place) return give_up("the cache's shape changes at every step");
+  if (!contract_.states.empty()) return give_up("the recurrent state moves at every step");
   if (!contract_.derived_inputs.empty()) return give_up("the graph reads an encoder's output");
   if (contract_.rotary_switch_length > 0) return give_up("the rotary tables depend on the length");
   if (!contract_.logits || !contract_.other_outputs.empty()) return give_up("the graph has outputs other than logits");

@@ -20,23 +20,26 @@ class DeviceBackend final : public PagedBackend {
 
   ~DeviceBackend() override { recordings_.forget(); }
 
-  CacheCosts costs() const override { return {cache_.bytes_per_token(), kDeviceBlockTokens, kDevicePassTokens}; }
+  // All layers share one block table, so none is freed behind a window.
+  PagedLayout layout() const override {
+    return {kDeviceBlockTokens, kDevicePassTokens, {{0, kDeviceBlockTokens * cache_.bytes_per_token()}}};
+  }
   bool grows_slowly() const override { return true; }
-  // The recordings would be lost with it.
-  bool release() noexcept override { return false; }
 
-  void grow(size_t blocks) override {
+  void grow(size_t, size_t blocks) override {
     cache_.grow(blocks);
     recordings_.forget();
   }
 
-  void copy(std::span<const BlockCopy> copies) override { cache_.copy(copies); }
+  void copy(size_t, std::span<const BlockCopy> copies) override { cache_.copy(copies); }
 
-  HostTensor read(size_t layer, CachePart part, BlockTable blocks, size_t length) override {
-    return cache_.read(layer, part, blocks, length);
+  HostTensor read(size_t layer, CachePart part, std::span<const BlockTable> tables, size_t length) override {
+    return cache_.read(layer, part, tables.front(), length);
   }
 
-  Logits run(std::span<const Feed> feeds, std::span<const BlockTable> tables, RunContext& context) override {
+  Logits run(std::span<const Feed> feeds, std::span<const FeedBlocks> all, RunContext& context) override {
+    std::vector<BlockTable> tables;
+    for (const FeedBlocks& own : all) tables.push_back(own.tables.front());
     const size_t blocks = std::ranges::max(tables, {}, &BlockTable::size).size();
     const auto decodes = [](const Feed& feed) { return feed.tokens.size() == 1 && feed.logit_rows == 1; };
     const bool is_decode_step = std::ranges::all_of(feeds, decodes);

@@ -7,6 +7,7 @@
 #include "model/graph_call.h"
 #include "ops/batch_plan.h"
 #include "ops/mapped_memory.h"
+#include "ops/segment_state.h"
 #include "ops/tuned_program.h"
 #include "runtime/errors.h"
 
@@ -15,35 +16,48 @@ namespace {
 
 using kernels::kPageTokens;
 
-// An idle pool larger than this goes back to the operating system.
-constexpr size_t kIdleBytes = size_t{32} << 20;
+// Attention reads one head's page from block after block. If blocks were a multiple of a large power of two apart,
+// those pages would all compete for the same few sets of the CPU's caches. This pads a block, by a 32nd at most, so
+// that they fall in the sets as if they lay side by side.
+size_t padded_block_bytes(size_t block_bytes, size_t page_bytes) {
+  constexpr size_t kCacheWayBytes = size_t{128} << 10;
+  for (size_t period = kCacheWayBytes; period > page_bytes; period /= 2) {
+    if (const size_t padding = (page_bytes - block_bytes) % period; padding <= block_bytes / 32)
+      return block_bytes + padding;
+  }
+  return block_bytes;
+}
+
+PagedLayout layout_of(const CacheLayout& cache) {
+  PagedLayout layout{kPageTokens, kHostPassTokens, cache.groups, cache.state_bytes, cache.record_bytes};
+  for (size_t group = 0; group < layout.groups.size(); ++group) {
+    const size_t page_bytes = std::ranges::find(cache.layers, group, &LayerCache::group)->format.bytes();
+    layout.groups[group].block_bytes = padded_block_bytes(cache.groups[group].block_bytes, page_bytes);
+  }
+  return layout;
+}
 
 class HostBackend final : public PagedBackend {
  public:
   HostBackend(Session& session, const TunedProgram& program, const ModelSpec& spec)
-      : session_(session), program_(program), spec_(spec) {
-    for (const CacheGroup& group : program.cache().groups) {
-      group_offsets_.push_back(block_bytes_);
-      block_bytes_ += group.block_bytes;
-    }
-  }
+      : session_(session), program_(program), spec_(spec) {}
 
-  CacheCosts costs() const override { return {block_bytes_ / kPageTokens, kPageTokens}; }
+  PagedLayout layout() const override { return layout_; }
   bool grows_slowly() const override { return false; }
 
-  void grow(size_t blocks) override { memory_.grow_to(blocks * block_bytes_); }
+  void grow(size_t pool, size_t blocks) override { pools_[pool].grow_to(blocks * layout_.block_bytes(pool)); }
 
-  bool release() noexcept override {
-    if (memory_.size() <= kIdleBytes) return false;
-    memory_.release();
-    return true;
+  void discard(size_t pool, size_t first, size_t count) noexcept override {
+    pools_[pool].discard(first * layout_.block_bytes(pool), count * layout_.block_bytes(pool));
+  }
+  void discard_scratch() override { program_.release_scratch(); }
+
+  void copy(size_t pool, std::span<const BlockCopy> copies) override {
+    for (const BlockCopy& copy : copies)
+      std::memcpy(block(pool, copy.to), block(pool, copy.from), layout_.block_bytes(pool));
   }
 
-  void copy(std::span<const BlockCopy> copies) override {
-    for (const BlockCopy& copy : copies) std::memcpy(block(copy.to), block(copy.from), block_bytes_);
-  }
-
-  HostTensor read(size_t layer, CachePart part, BlockTable blocks, size_t length) override {
+  HostTensor read(size_t layer, CachePart part, std::span<const BlockTable> tables, size_t length) override {
     const auto& layers = program_.cache().layers;
     if (layer >= layers.size()) throw ArgumentError("there is no layer ", layer, " among ", layers.size());
     const LayerCache& cache = layers[layer];
@@ -54,26 +68,28 @@ class HostBackend final : public PagedBackend {
     std::vector<float> row(size);
     std::byte* next = tensor.bytes.data();
     for (size_t head = 0; head < cache.kv_heads; ++head) {
-      for (size_t position = 0; position < length; ++position) {
-        const std::byte* page =
-            block(blocks[position / kPageTokens]) + group_offsets_[cache.group] + cache.page_offset(head);
+      for (size_t position = 0; position < length; ++position, next += size * element_size(tensor.type)) {
+        const int32_t index = tables[cache.group][position / kPageTokens];
+        if (index == kNoBlock) continue;
+        const std::byte* page = block(cache.group, index) + cache.page_offset(head);
         (part == CachePart::kKeys ? kernels::read_key : kernels::read_value)(cache.format, page, position % kPageTokens,
                                                                              row.data());
         if (cache.format.integer())
           std::ranges::transform(row, reinterpret_cast<kernels::Half*>(next), kernels::to_half);
         else
           std::ranges::copy(row, reinterpret_cast<float*>(next));
-        next += size * element_size(tensor.type);
       }
     }
     return tensor;
   }
 
-  Logits run(std::span<const Feed> feeds, std::span<const BlockTable> tables, RunContext& context) override {
+  Logits run(std::span<const Feed> feeds, std::span<const FeedBlocks> blocks, RunContext& context) override {
     std::vector<PoolView> pools;
-    for (const size_t offset : group_offsets_) pools.push_back({memory_.data() + offset, block_bytes_});
+    for (size_t group = 0; group < layout_.groups.size(); ++group)
+      pools.push_back({pools_[group].data(), layout_.block_bytes(group)});
     BatchPlan plan(pools);
-    std::vector<std::vector<BlockTable>> by_group;
+    std::vector<SegmentState> states;
+    states.reserve(layout_.state_bytes > 0 ? feeds.size() : 0);
     std::vector<int64_t> ids, positions;
     for (size_t row = 0; row < feeds.size(); ++row) {
       const Feed& feed = feeds[row];
@@ -83,7 +99,8 @@ class HostBackend final : public PagedBackend {
                 .logit_rows = feed.logit_rows,
                 .past = past,
                 .tokens = feed.tokens,
-                .tables = by_group.emplace_back(pools.size(), tables[row]),
+                .tables = blocks[row].tables,
+                .state = layout_.state_bytes > 0 ? &states.emplace_back(addresses(blocks[row].state)) : nullptr,
                 .conditioning = conditioning ? &conditioning->for_operations() : nullptr});
       ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
       for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
@@ -103,7 +120,16 @@ class HostBackend final : public PagedBackend {
   }
 
  private:
-  std::byte* block(int32_t index) const { return memory_.data() + index * block_bytes_; }
+  std::byte* block(size_t pool, int32_t index) const { return pools_[pool].data() + index * layout_.block_bytes(pool); }
+
+  SegmentState addresses(const StateBlocks& blocks) const {
+    SegmentState state;
+    if (blocks.start != kNoBlock) state.start = block(layout_.state_pool(), blocks.start);
+    for (const int32_t index : blocks.journal) state.journal.push_back(block(layout_.record_pool(), index));
+    for (const auto [rows, index] : blocks.stops) state.stops.push_back({rows, block(layout_.state_pool(), index)});
+    for (const int32_t index : blocks.records) state.records.push_back(block(layout_.record_pool(), index));
+    return state;
+  }
 
   Ort::Value view(void* data, ElementType type, std::initializer_list<size_t> shape) const {
     return tensor_view(*session_.device(), {data, type}, Shape(shape.begin(), shape.end()));
@@ -112,9 +138,8 @@ class HostBackend final : public PagedBackend {
   Session& session_;
   const TunedProgram& program_;
   const ModelSpec& spec_;
-  MappedMemory memory_;
-  std::vector<size_t> group_offsets_;
-  size_t block_bytes_ = 0;
+  const PagedLayout layout_ = layout_of(program_.cache());
+  std::vector<MappedMemory> pools_ = std::vector<MappedMemory>(layout_.pools());
 };
 
 }  // namespace

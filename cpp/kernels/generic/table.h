@@ -7,6 +7,7 @@
 #include "kernels/generic/attention.h"
 #include "kernels/generic/experts.h"
 #include "kernels/generic/linear.h"
+#include "kernels/generic/recurrent.h"
 #include "kernels/generic/rows.h"
 
 namespace ortgen::kernels {
@@ -28,6 +29,9 @@ constexpr Kernels make_table(const char* name) {
           .attend = attend,
           .merge = merge,
           .finish = finish,
+          .convolve = convolve,
+          .run_delta = run_delta,
+          .replay_delta = replay_delta,
           .max_value = max_value,
           .argmax = argmax,
           .exp_shifted = exp_shifted};

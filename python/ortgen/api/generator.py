@@ -57,8 +57,8 @@ class Generator(Handle[_core.Generator]):
         unwrap(self).rewind_to(new_length)
 
     def snapshot_state(self) -> None:
-        """Does nothing: `rewind_to` reaches any length without a snapshot."""
-        unwrap(self)
+        """Makes a later `rewind_to` this length quick, on a model with recurrent layers or a sliding window."""
+        unwrap(self).snapshot_state()
 
     def set_hidden_states(self, hidden_states: npt.ArrayLike) -> NoReturn:
         """Not supported: raises `ModelError`."""

@@ -11,7 +11,7 @@ from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
 
-_CACHE_NAMES = {"past_key_names", "past_value_names", "past_names"}
+_CACHE_NAMES = {"past_key_names", "past_value_names", "past_names", "past_conv_names", "past_recurrent_names"}
 # The compiler finds these by where they lead, and replaces them.
 _PAGING_NAMES = {
     *("block_table", "block_table_windowed", "cumulative_sequence_lengths", "past_sequence_lengths"),
@@ -28,7 +28,7 @@ _KNOWN_KEYS = {
     "model.decoder": {
         *("filename", "session_options", "run_options", "inputs", "outputs"),
         *("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers", "head_size"),
-        *("sliding_window", "state_groups"),
+        *("sliding_window", "state_groups", "layer_types", "conv_cache_size"),
     },
     "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES, *_PAGING_NAMES},
     "model.decoder.outputs": {"logits", "hidden_states", *(name.replace("past", "present") for name in _CACHE_NAMES)},
@@ -44,11 +44,7 @@ _UNSUPPORTED_KEYS = {
         "speech": "a multimodal model",
     },
     "model.decoder": {"pipeline": "a decoder split into several graphs"},
-    "model.decoder.inputs": {
-        "past_conv_names": "layers with a recurrent state",
-        "past_recurrent_names": "layers with a recurrent state",
-        "past_key_scale_names": "a quantised cache",
-    },
+    "model.decoder.inputs": {"past_key_scale_names": "a quantised cache"},
 }
 
 # Other options can name a file to write, a library to load or an address in memory, so only the caller may set them.

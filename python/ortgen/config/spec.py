@@ -50,6 +50,11 @@ class TensorNames:
     past: str = ""
     """Keys and values in one tensor, like `present`."""
     present: str = ""
+    past_conv: str = "past.%d.conv"
+    """These four are the states of recurrent layers. The graph shows which layers have them."""
+    present_conv: str = "present.%d.conv"
+    past_recurrent: str = "past.%d.recurrent"
+    present_recurrent: str = "present.%d.recurrent"
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,10 @@ class ModelSpec:
     kv_heads: int = 0
     head_size: int = 0
     hidden_size: int = 0
+    states: Sequence[tuple[str, str]] = ()
+    """Each recurrent state, as (input, output). This and the next are read from the graph as it loads."""
+    recurrent_layers: Sequence[int] = ()
+    """Those that have a state in place of a cache."""
     conditioning: ConditioningSpec | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)

@@ -164,8 +164,11 @@ def _rules(search: _Value, tokens: TokenIds) -> GenerationRules:
 
 def _tensor_names(inputs: _Value, outputs: _Value) -> TensorNames:
     given = {name: inputs[name] for name in ("input_ids", "attention_mask", "position_ids")}
-    given |= {name: inputs[f"{name}_names"] for name in ("past_key", "past_value", "past")}
+    given |= {
+        name: inputs[f"{name}_names"] for name in ("past_key", "past_value", "past", "past_conv", "past_recurrent")
+    }
     given |= {name: outputs[f"{name}_names"] for name in ("present_key", "present_value", "present")}
+    given |= {name: outputs[f"{name}_names"] for name in ("present_conv", "present_recurrent")}
     given["logits"] = outputs["logits"]
     return TensorNames(**{name: value.text(getattr(TensorNames, name)) for name, value in given.items()})
 

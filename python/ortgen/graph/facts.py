@@ -22,12 +22,15 @@ from ortgen.graph.rotary import possible_tables, table_choice
 Shape = tuple[int | None, ...]
 """None where a size is free."""
 
+STATE_INPUT = 3
+"""Which input of a recurrent layer's node is its state."""
+
 _LENGTH_ATTENTION = ("GroupQueryAttention", "SparseAttention")
 _DYNAMIC_QUANTISATION = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 # ONNX Runtime folds what follows from a fixed shape into constants as it loads, which can exhaust the memory.
 _MOST_FIXED_ELEMENTS = 2**26
 # Which input is the table of cosines, with a row for each position.
-_COSINES_INPUT = {"GroupQueryAttention": 7, "PagedAttention": 8, "RotaryEmbedding": 2}
+_COSINES_INPUT = {"GroupQueryAttention": 7, "PagedAttention": 8, "RotaryEmbedding": 2, "MRotaryEmbedding": 2}
 # Exporters reach a learned table in too many ways to follow, but keep transformers' name for it.
 _LEARNED_TABLE = re.compile(r"(^|\.)(wpe|positions|embed_positions)\.weight(_Q\d|_merged_\d+)?(_quantized)?$")
 
@@ -141,7 +144,8 @@ def _cache_is_in_place(graph: Graph, inputs: dict[str, Shape]) -> bool:
             return False
         return all(present in outputs and not graph.readers(present) for present in nodes[0].output[1:3])
 
-    return all(is_direct(graph.readers(name)) for name, shape in inputs.items() if len(shape) == 4)
+    states = {name for node in graph.nodes if node.op_type == "LinearAttention" for name in node.input[STATE_INPUT:]}
+    return all(is_direct(graph.readers(name)) for name in inputs.keys() - states if len(inputs[name]) == 4)
 
 
 def _rotary_switch_length(graph: Graph) -> int:

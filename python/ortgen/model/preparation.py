@@ -122,6 +122,7 @@ def _load(
         # A folder's own config was confined as it was read. An overlay may name any decoder: it is the caller's.
         file = read_graph(folder, filename, data.get(filename), confined=filename != spec.graphs.get(DECODER))
         limit = _position_limit(file, spec, model_id) if name == DECODER else None
+        spec = _with_states(spec, file.facts) if name == DECODER else spec
         interface = _interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
         if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
@@ -141,6 +142,19 @@ def _load(
         raise type(error)(f"cannot load {folder.path / spec.graphs.get(DECODER, filename)}: {error}") from None
     features = inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
     return LoadedGraphs(core, tuning, explain(list(tunings.values())), features)
+
+
+def _with_states(spec: ModelSpec, facts: GraphFacts) -> ModelSpec:
+    """A config names the recurrent states, but only the graph says which layers have them."""
+    names, states, layers = spec.names, list[tuple[str, str]](), []
+    for layer in range(spec.layers):
+        pairs = ((names.past_conv, names.present_conv), (names.past_recurrent, names.present_recurrent))
+        named = [(past.replace("%d", str(layer)), present.replace("%d", str(layer))) for past, present in pairs]
+        own = [pair for pair in named if pair[0] in facts.inputs and pair not in states]
+        states += own
+        if own and (names.past or names.past_key).replace("%d", str(layer)) not in facts.inputs:
+            layers.append(layer)
+    return replace(spec, states=states, recurrent_layers=layers)
 
 
 def _prepare_graph(
@@ -246,13 +260,15 @@ def _disagreement(spec: ModelSpec, facts: GraphFacts) -> str | None:
     names = spec.names
     pasts = [names.past] if names.past else [names.past_key, names.past_value]
     presents = [names.present] if names.past else [names.present_key, names.present_value]
+    layers = [layer for layer in range(spec.layers) if layer not in spec.recurrent_layers]
     for side, patterns, declared in (("inputs", pasts, facts.inputs), ("outputs", presents, facts.outputs)):
         for pattern in patterns:
-            if spec.layers and pattern.replace("%d", "0") not in declared:
+            if layers and pattern.replace("%d", str(layers[0])) not in declared:
                 return f"its {side} do not include {pattern}"
-    halves = sum(len(shape) - 3 for shape in facts.inputs.values() if len(shape) > 3)  # Rank 5 holds keys and values.
+    shapes = [facts.inputs[name] for name in facts.inputs.keys() - dict(spec.states).keys()]
+    halves = sum(len(shape) - 3 for shape in shapes if len(shape) > 3)  # Rank 5 holds keys and values.
     halves -= len(cross_links(spec))
-    return None if halves == 2 * spec.layers else f"its inputs are not the cache of {spec.layers} layers"
+    return None if halves == 2 * len(layers) else f"its inputs are not the cache of {spec.layers} layers"
 
 
 def reason_not_to_tune(tuned: bool | None) -> str | None:

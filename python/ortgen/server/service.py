@@ -41,6 +41,7 @@ class TextService:
         self, pipeline: Pipeline, registry: CollectorRegistry, max_requests: int, *, truncates: bool = False
     ) -> None:
         self._batcher = batcher_of(pipeline)
+        self._batcher.idle_cache_bytes = None  # A pause between requests says nothing of who will come back.
         if pipeline.id in self._batcher.adapters:
             raise ArgumentError(f"an adapter cannot have the model's own name, {pipeline.id!r}")
         self.names = [pipeline.id, *self._batcher.adapters]

@@ -7,12 +7,12 @@ from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, describe
-from ortgen.tuning.operations import attention, experts, products, rowwise
+from ortgen.tuning.operations import attention, experts, products, recurrent, rowwise
 from ortgen.tuning.operations.base import TOKENS, Operations, Translation, needed_for
 from ortgen.tuning.tracing.decoder import trace_decoder
 from ortgen.tuning.tracing.walk import TRACED
 
-_SPELLINGS = products.SPELLINGS | rowwise.SPELLINGS | attention.SPELLINGS | experts.SPELLINGS
+_SPELLINGS = products.SPELLINGS | rowwise.SPELLINGS | attention.SPELLINGS | experts.SPELLINGS | recurrent.SPELLINGS
 
 
 def canonicalise(file: GraphFile, interface: Interface) -> tuple[Operations, str]:
@@ -61,6 +61,7 @@ def _translate(found: Translation, node: NodeProto, is_embedding: bool) -> None:
     if not node.output:
         raise Unsupported(f"a {node.op_type} node has no output")
     spelling = products.read_embedding if is_embedding else _SPELLINGS.get(node.op_type)
+    spelling = recurrent.spelling_around_convolution(found, node) or spelling
     if spelling is None or not node.input or not is_one_of(node, node.op_type):
         raise Unsupported(f"{describe(node)} has no tuned form")
     spelling(found, node)
@@ -73,6 +74,7 @@ def _interface_obstacle(graph: Graph, interface: Interface) -> str:
     known = {interface.input_ids, interface.attention_mask, interface.position_ids, interface.logits}
     known.update(name for node in layers for name in (*node.input[3:5], *node.output[1:3]))
     known.update(name for node in layers if node.op_type == "PagedAttention" for name in node.input[5:])
+    known.update(recurrent.state_names(graph))
     extra = [value.name for value in (*graph.proto.input, *graph.proto.output) if value.name not in known]
     return f"the graph has an extra input or output, {extra[0]!r}" if extra else ""
 

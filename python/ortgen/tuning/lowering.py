@@ -11,6 +11,7 @@ from ortgen.tuning.operations.attention import Attention, CrossAttention, Rotati
 from ortgen.tuning.operations.base import Input, Operation, Operations, needed_for
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
+from ortgen.tuning.operations.recurrent import Recurrence
 from ortgen.tuning.operations.rowwise import Activation, Arithmetic, FirstRows, Selection
 from ortgen.tuning.sharing import share_caches
 
@@ -102,11 +103,11 @@ def _needs_all_rows(operation: Operation) -> bool:
     """A layer that shares another's cache writes nothing that a later token reads."""
     if isinstance(operation, Attention) and operation.cache_of is not None:
         return False
-    return isinstance(operation, Attention | CrossAttention | Rotation)
+    return isinstance(operation, Attention | CrossAttention | Recurrence | Rotation)
 
 
 def _select_rows(operations: Operations, selection: type[Operation] = Selection) -> Operations:
-    """After the last attention no row affects another, so those that need no logits are dropped there."""
+    """After the last attention or recurrence no row affects another, so those that need no logits are dropped there."""
     names = list(operations)
     end = 1 + max(index for index, name in enumerate(names) if _needs_all_rows(operations[name]))
     late = {name: operations[name] for name in names[end:] if operations[name].reads}

@@ -60,6 +60,8 @@ class Batcher:
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
         self._stepping_thread: int | None = None
         self._groups = itertools.count(1)
+        self.idle_cache_bytes: int | None = None
+        """What the prefix cache shrinks to when the last job ends. None leaves it whole."""
 
     def check_length(self, prompt: Prompt) -> None:
         """Raise PromptTooLong unless a reply has room after the prompt."""
@@ -136,6 +138,8 @@ class Batcher:
             for event in self.engine.take_events(_EVENTS_PER_STEP):
                 if event.request in self._active:
                     self._handle(event)
+            if self.idle_cache_bytes is not None and self.is_idle():
+                self.engine.shrink_prefix_cache(self.idle_cache_bytes)
         except Exception as error:
             self._fail_all(error)
         except BaseException:

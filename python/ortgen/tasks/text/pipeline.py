@@ -26,6 +26,7 @@ from ortgen.text.chat_template import check_template
 
 DEFAULT_MAX_NEW_TOKENS = 512
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "min_p"}
+_IDLE_CACHE_BYTES = 256 << 20
 _LOOKUP_NGRAM_SIZE = 2
 
 
@@ -165,6 +166,8 @@ class Pipeline:
                 model = LoadedModel(named_model(self._spec), **self._own_options, **self._model_options)
                 adapters = {name: model.load_adapter(folder) for name, folder in folders.items()}
                 self._batcher = Batcher(model, self._create_engine(model), adapters, **self._chat_options)
+                if self._limits["kv_cache_bytes"] is None:
+                    self._batcher.idle_cache_bytes = _IDLE_CACHE_BYTES
             return self._batcher
 
     def _create_engine(self, model: LoadedModel) -> _core.Engine:

@@ -166,7 +166,9 @@ def _read_rotation(found: Translation, node: NodeProto) -> None:
     file, names = found.file, found.interface
     source, positions, cos, sin = inputs(node, 4)
     width = found.width(found.value(source, per_token=True))
-    form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
+    # Each frequency may take its position from one of three axes, but for text they are equal.
+    axes: dict[str, object] = {"mrope_section": [], "mrope_layout": 0} if node.op_type == "MRotaryEmbedding" else {}
+    form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0, **axes)
     if node.domain != "com.microsoft" or file.graph.source(positions, *KEEPS_VALUES) != names.position_ids:
         raise Unsupported(f"{describe(node)} does not rotate by {names.position_ids!r}")
     tables = _rotary_tables(found, cos, sin)
@@ -232,4 +234,4 @@ def _is_between_two(choice: TableChoice, types: tuple[int, ...]) -> bool:
 
 LAYERS: dict[str, Spelling] = {"GroupQueryAttention": _read_grouped, "PagedAttention": _read_paged}
 """Both take the cache as inputs 3 and 4, and give it as outputs 1 and 2."""
-SPELLINGS: dict[str, Spelling] = LAYERS | {"RotaryEmbedding": _read_rotation}
+SPELLINGS: dict[str, Spelling] = LAYERS | dict.fromkeys(("RotaryEmbedding", "MRotaryEmbedding"), _read_rotation)

@@ -32,9 +32,10 @@ class Norm(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Columns(Operation):
-    """`width` columns, from the one numbered `first`."""
+    """`width` columns, from the one numbered `first`; or an equal share of them from each of `heads`."""
 
     first: int = 0
+    heads: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,14 +142,18 @@ def _read_copy(found: Translation, node: NodeProto) -> None:
 
 def _read_split(found: Translation, node: NodeProto) -> None:
     source, sizes = inputs(node, 2)
-    count, width = len(node.output), found.width(found.value(source, per_token=True))
+    count, whole = len(node.output), found.width(found.value(source, per_token=True, per_head=True))
+    width = found.head_sizes.get(source, whole)
+    heads, axes = whole // width, (-1,) if source in found.head_sizes else (-1, found.rank - 1)
     widths = integers(found.file, sizes) if sizes else [width // count] * count
     axis = attributes(node, axis=0, num_outputs=0)["axis"]
-    if axis not in (-1, found.rank - 1) or len(widths) != count or min(widths) < 1 or sum(widths) != width:
+    if axis not in axes or len(widths) != count or min(widths) < 1 or sum(widths) != width:
         raise Unsupported(f"{describe(node)} does not split the last axis")
     for index, name in enumerate(node.output):
         if name:
-            found.define(name, Columns(widths[index], (source,), sum(widths[:index])))
+            found.define(name, Columns(heads * widths[index], (source,), sum(widths[:index]), heads))
+            if heads > 1:
+                found.head_sizes[name] = widths[index]
 
 
 _ACTIVATIONS = {

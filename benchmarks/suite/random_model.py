@@ -1,4 +1,4 @@
-"""Write a Llama checkpoint with random weights: random_llama.py FOLDER SHAPE_AS_JSON."""
+"""Write a checkpoint with random weights, a Llama unless told otherwise: random_model.py FOLDER SHAPE_AS_JSON."""
 
 import json
 import sys
@@ -10,9 +10,16 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 def main(folder: str, shape: str) -> None:
     torch.manual_seed(0)
-    settings = json.loads(shape) | {"tie_word_embeddings": True, "bos_token_id": 0, "eos_token_id": 1}
-    config = transformers.LlamaConfig(**settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+    settings = (
+        {"model_type": "llama"}
+        | json.loads(shape)
+        | {"tie_word_embeddings": True, "bos_token_id": 0, "eos_token_id": 1}
+    )
+    config = transformers.AutoConfig.for_model(**settings)
+    kind = (
+        transformers.AutoModelForImageTextToText if "vision_config" in settings else transformers.AutoModelForCausalLM
+    )
+    model = kind.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
     model.save_pretrained(folder)
 
     # The builder wants a tokenizer, although no text is read or written.
