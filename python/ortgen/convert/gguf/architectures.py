@@ -143,7 +143,7 @@ ARCHITECTURES: Mapping[str, GgufArchitecture] = {
     "gemma": _Row("gemma", _LLAMA, _OFFSET, configs.gemma),
     "gemma2": _Row("gemma2", _GEMMA2, _OFFSET, configs.gemma2),
     "gemma3": _Row("gemma3_text", {**_GEMMA2, **_HEAD_NORMS}, _OFFSET, configs.gemma3),
-    "gemma4": _Row("gemma4_text", _GEMMA4, (layouts.stack_experts,), configs.gemma4, _GEMMA4_OUTER),
+    "gemma4": _Row("gemma4_text", _GEMMA4, (layouts.split_qkv, layouts.stack_experts), configs.gemma4, _GEMMA4_OUTER),
     "gpt-oss": _Row("gpt_oss", _GPT_OSS, (layouts.split_qkv, layouts.interleave_experts), configs.gpt_oss),
     "gpt2": _Row("gpt2", _GPT2, (layouts.restore_conv1d,), configs.gpt2, _GPT2_OUTER, "h"),
     "granite": _Row("granite", _LLAMA, _ROTATED, configs.granite),

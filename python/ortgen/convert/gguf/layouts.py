@@ -14,11 +14,14 @@ Config = dict[str, Any]
 Step = Callable[[Layer, Config], None]
 
 
-def split_qkv(layer: Layer, config: Config) -> None:
-    """Some files have the three projections as one."""
-    sizes = [config["head_dim"] * config[f"num_{kind}_heads"] for kind in ("attention", "key_value", "key_value")]
+def split_qkv(layer: Layer, config: Config, *, gated: bool = False) -> None:
+    """Some files have the three projections as one. Head sizes may differ by layer, and `gated` queries are doubled."""
+    if "attn_qkv.weight" not in layer:
+        return
+    queries = layer["attn_output.weight"].shape[-1] * (2 if gated else 1)
+    keys = max(1, (layer["attn_qkv.weight"].shape[0] - queries) // 2)
     for kind in ("weight", "bias"):
-        _split(layer, f"attn_qkv.{kind}", [f"attn_{part}.{kind}" for part in "qkv"], sizes)
+        _split(layer, f"attn_qkv.{kind}", [f"attn_{part}.{kind}" for part in "qkv"], [queries, keys, keys])
 
 
 def restore_rotary_order(layer: Layer, config: Config) -> None:
@@ -80,6 +83,7 @@ def restore_delta_net(layer: Layer, config: Config) -> None:
     if (gate := layer.get("ffn_gate_inp_shexp.weight")) is not None and len(gate.shape) == 1:
         layer["ffn_gate_inp_shexp.weight"] = gate[None]
     if "ssm_a" not in layer:
+        split_qkv(layer, config, gated=True)
         return
     keys, values = config["linear_num_key_heads"], config["linear_num_value_heads"]
     size, before = config["linear_value_head_dim"], 2 * keys * config["linear_key_head_dim"]
