@@ -239,7 +239,7 @@ def olmo2(header: Header) -> Config:
 
 
 def ernie(header: Header) -> Config:
-    return {"use_bias": header.has("attn_q.bias")}
+    return {"use_bias": header.common()["attention_bias"]}
 
 
 def gpt_oss(header: Header) -> Config:
