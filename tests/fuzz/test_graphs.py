@@ -70,7 +70,7 @@ SUBJECTS = {
     "whisper-merged": (partial(optimum_whisper, dropped=["decoder_model.onnx", "*with_past*"]), SPEECH, 10),
     "encoder": (encoders.make_encoder, embed, 40),
 }
-UNTUNED = ("whisper-split", "whisper-merged", "encoder")
+UNTUNED = ("encoder",)
 
 
 def check_mutant(folder, use, mutate, rng):

@@ -17,7 +17,7 @@ from ortgen.model.feeders import MERGED_SWITCH, conditioning_inputs, cross_links
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
-from ortgen.tuning import Interface, Tuning, Unsupported, explain, tune
+from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, cross_sources, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
 
@@ -124,6 +124,11 @@ def _load(
         limit = _position_limit(file, spec, model_id) if name == DECODER else None
         spec = _with_states(spec, file.facts) if name == DECODER else spec
         interface = _interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
+        if name == PREFILL and interface.cross_outputs:  # The decoder will take its tokens too.
+            check_external_data(file)
+            decoder = read_graph(folder, spec.graphs[DECODER], data.get(spec.graphs[DECODER]), confined=False)
+            check_prefill(file, decoder, _interface(spec), cross_sources(file, cross_links(spec)))
+            del decoder
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
         if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
             pending[PREFILL] = filename  # Its other branch makes the keys and values of cross-attention.

@@ -1,6 +1,6 @@
 """An edit for the graph that feeds a paged decoder's cross-attention: it gives keys and values, and nothing else."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from ortgen.graph.graph import Graph, names_read
 from ortgen.graph.graph_file import GraphFile
@@ -27,6 +27,19 @@ def keep_cross_sources(file: GraphFile, outputs: Sequence[str], given: Set[str])
     graph.proto.output.extend(declare(name, TensorProto.FLOAT, [None] * 3) for name in outputs)
     graph.commit()
     file.graph = Graph(graph.proto)
+
+
+def cross_sources(file: GraphFile, links: Mapping[str, str]) -> dict[str, str]:
+    """`links`, with each output replaced by the tensor that is cut into heads to make it."""
+    graph, sources = file.graph, {}
+    for output, taken in links.items():
+        if merged := graph.producer(output, "If"):
+            branch = graph.branch(merged, "else_branch")
+            inner = dict(zip(merged.output, branch.proto.output, strict=False)).get(output)
+            sources[_before_heads(branch, inner.name if inner else output)] = taken
+        else:
+            sources[_before_heads(graph, output)] = taken
+    return sources
 
 
 def _keep_first_branch(file: GraphFile, merged: NodeProto) -> None:

@@ -1,6 +1,7 @@
 """Tracing a whole decoder: feeding it probes as the paged decoder would, and checking its logits and its cache."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,7 +48,7 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
 
     first = [Probe(batch, 7), Probe(1, 1), Probe(1, length)]
     later = [Probe(batch, 7, 4), Probe(1, 1, 2), Probe(1, 3), Probe(1, 3, length // 2), Probe(1, 2, length - 2)]
-    steps = [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)]
+    steps = _step_probes(length)
     try:
         with np.errstate(all="ignore"):
             if steps_only:
@@ -64,14 +65,50 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
     return _with_embeddings(file, trace, operations)
 
 
-def _trace(file: GraphFile, interface: Interface, probes: list[Probe]) -> tuple[Trace, Operations]:
+def check_prefill(prefill: GraphFile, decoder: GraphFile, interface: Interface, sources: Mapping[str, str]) -> None:
+    """Raises Unsupported unless the decoder, once paged, does to a sequence's first tokens what `prefill` does.
+
+    `sources` has the tensors of `prefill` that become the decoder's cross inputs, with the names of those.
+    """
+    length = min(interface.context_length, decoder.facts.positions or interface.context_length)
+    interface, probes = replace(interface, context_length=length), [Probe(2, 7), Probe(1, 1), Probe(1, length)]
+    try:
+        with np.errstate(all="ignore"):
+            steps = _trace(decoder, interface, _step_probes(length))
+            if not _same_model(*steps, *_trace(prefill, interface, probes, sources)):
+                raise Unsupported("its graphs for the first tokens and for later ones differ")
+    except EVALUATION_ERRORS as error:
+        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+
+
+def _step_probes(length: int) -> list[Probe]:
+    return [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)]
+
+
+def _give_prefill(trace: Trace, sources: Mapping[str, str]) -> None:
+    """Stand in for what the decoder takes as inputs, and a prefill graph makes or names differently."""
+    names, constants = trace.found.interface, trace.found.file.graph.constants
+    for source, name in sources.items():
+        heads = cross_input(trace, name, names.kv_heads, names.head_size)
+        trace.given[source] = trace.move(trace.move(heads, "Transpose", perm=(0, 2, 1, 3)), "Reshape", [0, 0, -1])
+    for name in names.caches:
+        if name in constants and 0 in constants[name].proto.dims:
+            trace.given[name] = cache_input(trace, name, names.kv_heads, names.head_size)
+    trace.given["decoder_input_ids"] = Ids(trace.pool.given("ids", partial(_ids, 2), sampled=True))
+
+
+def _trace(
+    file: GraphFile, interface: Interface, probes: list[Probe], sources: Mapping[str, str] | None = None
+) -> tuple[Trace, Operations]:
     trace = Trace.start(file, interface, probes)
+    if sources:
+        _give_prefill(trace, sources)
     _feed(trace)
     walk(trace, file.graph)
     logits, presents = term(trace, interface.logits), set(interface.caches.values())
     for name, shape in file.facts.outputs.items():
         # An output of rank 4 or more is a cache, even in a graph that cannot take it back.
-        if name != interface.logits and name not in presents and len(shape) < 4:
+        if name != interface.logits and name not in presents and len(shape) < 4 and not sources:
             raise Unsupported(f"the graph has an extra input or output, {name!r}")
     try:
         value = whole_rows(trace, logits).value if isinstance(logits, View) else ""
@@ -91,7 +128,9 @@ def _feed(trace: Trace) -> None:
     names, file, pool = trace.found.interface, trace.found.file, trace.pool
     for value in file.graph.proto.input:
         name, shape = value.name, file.facts.inputs[value.name]
-        if name == names.input_ids:
+        if name in trace.given:
+            trace.terms[name] = trace.given[name]
+        elif name == names.input_ids:
             trace.terms[name] = Ids(pool.given("ids", partial(_ids, len(shape)), sampled=True))
         elif name in names.caches and len(shape) == 4:
             trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)

@@ -68,6 +68,8 @@ class Trace:
     """Whether attention must be causal. If not, it must see the whole sequence."""
     terms: dict[str, Term | Expr | Unsupported] = field(default_factory=dict)
     """By the name of the tensor. One that is not understood is no fault until something needs it."""
+    given: dict[str, Term] = field(default_factory=dict)
+    """Terms that stand for these tensors, however the graph makes them."""
     lookups: dict[str, Lookup] = field(default_factory=dict)
     cached: list[Any] = field(default_factory=list)
     """The Heads of the keys, and then of the values, of each attention so far."""

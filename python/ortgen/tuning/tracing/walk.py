@@ -34,7 +34,7 @@ def walk(trace: Trace, graph: Graph) -> None:
     terms = trace.terms
     for name, constant in graph.constants.items():
         if not constant.replaceable:
-            terms[name] = trace.pool.constant(constant)
+            terms[name] = trace.given.get(name) or trace.pool.constant(constant)
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             if node.op_type == "Constant" and node.output and node.output[0] in graph.constants:
@@ -43,7 +43,7 @@ def walk(trace: Trace, graph: Graph) -> None:
             failure = next((item for item in inputs if isinstance(item, Unsupported)), None)
             results = [failure] * len(node.output) if failure else _results(trace, graph, node, inputs)
             for name, result in zip(node.output, results, strict=False):
-                terms[name] = result or _unknown(name)
+                terms[name] = trace.given.get(name) or result or _unknown(name)
 
 
 def term(trace: Trace, name: str) -> Term | Expr:
