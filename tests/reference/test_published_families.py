@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from ortgen import Model
 from ortgen.convert import convert
-from support.families import CONFIGS, DENSE, MIXTURES, config_of
+from support.families import CONFIGS, config_of
 from support.generation import random_tokens
 from support.hooks import cache_bytes, new_sequence, raw_forward
 from support.oracle import mean_kl
@@ -54,13 +54,13 @@ def stock(folder):
 
 
 @pytest.mark.parametrize("load", [stock, whole])
-@pytest.mark.parametrize("name", DENSE | MIXTURES)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_fp32_gives_transformers_logits(name, load, made):
     found = all_logits(load(made(name).folder("fp32")), TOKENS, chunk=67)
     np.testing.assert_allclose(found, made(name).expected, atol=5e-4)
 
 
-@pytest.mark.parametrize("name", DENSE | MIXTURES)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_a_checkpoint_that_transformers_5_saves_converts_alike(name, made, tmp_path):
     made(name).model.save_pretrained(tmp_path / "in", save_original_format=False, max_shard_size="300KB")
     convert(tmp_path / "in", tmp_path / "out", precision="fp32", progress=False)
@@ -68,7 +68,7 @@ def test_a_checkpoint_that_transformers_5_saves_converts_alike(name, made, tmp_p
 
 
 @pytest.mark.parametrize(("precision", "most"), [("fp16", 1e-3), ("int8", 0.02), ("int4", 0.3)])
-@pytest.mark.parametrize("name", DENSE | MIXTURES)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_every_precision_stays_near_on_both_paths(name, precision, most, made):
     folder = made(name).folder(precision)
     found = all_logits(stock(folder), SHORT, chunk=69)
@@ -76,7 +76,7 @@ def test_every_precision_stays_near_on_both_paths(name, precision, most, made):
     assert mean_kl(found, all_logits(whole(folder), SHORT)) < min(most, 0.02)
 
 
-@pytest.mark.parametrize("name", DENSE | MIXTURES)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_logits_do_not_depend_on_the_batch_the_chunks_or_the_threads(name, made):
     folder = made(name).folder("int4")
     alone = all_logits(whole(folder), SHORT)
@@ -116,6 +116,7 @@ def test_calibration_beats_plain_rounding(name, tmp_path):
     [
         ("granitemoe", {"intermediate_size": 45}),
         ("gemma4", {"hidden_size": 80, "hidden_size_per_layer_input": 24}),
+        ("lfm2_moe", {"use_expert_bias": False, "routed_scaling_factor": 1.0, "num_experts_per_tok": 1}),
         ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 9, "attention_bias": True}),
         ("phi", {"tie_word_embeddings": True}),
     ],
