@@ -20,6 +20,17 @@ Value operand(const OperationSpec& spec, size_t index) {
   return spec.reads[index];
 }
 
+Operation reorder_columns(const OperationSpec& spec) {
+  const Value input = spec.reads.at(0);
+  auto order = spec.fields.at("order").get<std::vector<uint32_t>>();
+  expect_size("columns in an order", order.size(), spec.width);
+  for (const uint32_t column : order) expect_columns("its input", column, 1, input.width);
+  return for_each_row([input, order = std::move(order)](Frame& frame, size_t row, float* output) {
+    const float* values = frame.row(input, row);
+    for (const uint32_t column : order) *output++ = values[column];
+  });
+}
+
 }  // namespace
 
 kernels::Activation activation_named(const std::string& name) {
@@ -72,6 +83,7 @@ Operation build_arithmetic(const OperationSpec& spec) {
 }
 
 Operation build_columns(const OperationSpec& spec) {
+  if (!spec.fields.at("order").empty()) return reorder_columns(spec);
   const Value input = spec.reads.at(0);
   const size_t first = spec.fields.at("first"), width = spec.width;
   const size_t heads = spec.fields.at("heads");

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
-from ortgen.tuning.nodes import Unsupported, attributes, describe, inputs, integers
+from ortgen.tuning.nodes import Unsupported, attributes, constant, describe, inputs, integers
 from ortgen.tuning.operations.base import ConstantRow, Operation, Spelling, Translation
 
 
@@ -36,6 +36,8 @@ class Columns(Operation):
 
     first: int = 0
     heads: int = 1
+    order: tuple[int, ...] = ()
+    """If given, the columns to take instead."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +158,17 @@ def _read_split(found: Translation, node: NodeProto) -> None:
                 found.head_sizes[name] = widths[index]
 
 
+def _read_gather(found: Translation, node: NodeProto) -> None:
+    """A GPTQ matrix with act-order takes its inputs in an order of its own."""
+    source, indices = inputs(node, 2)
+    width = found.width(found.value(source, per_token=True))
+    is_columns = attributes(node, axis=0)["axis"] in (-1, found.rank - 1)
+    order = integers(found.file, indices) if list(constant(found.file, indices).proto.dims) == [width] else []
+    if not is_columns or sorted(order) != list(range(width)):
+        raise Unsupported(f"{describe(node)} does more than reorder columns")
+    found.define(node.output[0], Columns(width, (source,), order=tuple(order)))
+
+
 _ACTIVATIONS = {
     "Sigmoid": "sigmoid",
     "Tanh": "tanh",
@@ -171,6 +184,7 @@ SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _read_skip_norm),
     **dict.fromkeys(("Identity", "Cast"), _read_copy),
     "Div": _read_division,
+    "Gather": _read_gather,
     "Reshape": _read_reshape,
     "Split": _read_split,
 }
