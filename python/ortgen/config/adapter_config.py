@@ -35,9 +35,9 @@ class AdapterConfig:
     @classmethod
     def read(cls, folder: ModelFolder) -> "AdapterConfig":
         """Raises ModelError, with its name, for any other kind of adapter."""
-        settings = Settings.read(folder, ADAPTER_CONFIG)
+        settings = Settings.read(folder, ADAPTER_CONFIG).with_defaults({"r": 8, "lora_alpha": 8})
         if (kind := settings.word("peft_type", "LORA")) != "LORA":
-            settings.refuse(f"it is a {kind} adapter, and only LoRA is supported")
+            settings.refuse(f"its peft_type is {kind!r:.80}, and only 'LORA' is supported")
         if (task := settings.word("task_type", "CAUSAL_LM")) != "CAUSAL_LM":
             settings.refuse(f"its task_type is {task}, and only CAUSAL_LM is supported")
         for key, value in settings.values.items():
@@ -61,13 +61,13 @@ class AdapterConfig:
     def rank(self, module: str) -> int:
         """`module` is a full name, such as model.layers.0.self_attn.q_proj."""
         settings, key = self._setting(module, "rank_pattern", "r")
-        return settings.count(key, 8)
+        return settings.count(key)
 
     def scale(self, module: str) -> float:
         """What multiplies the module's x @ A @ B."""
         settings, key = self._setting(module, "alpha_pattern", "lora_alpha")
         rank = self.rank(module)
-        return settings.number(key, 8) / (math.sqrt(rank) if self.settings.get("use_rslora") else rank)
+        return settings.number(key) / (math.sqrt(rank) if self.settings.get("use_rslora") else rank)
 
     def _setting(self, module: str, patterns: str, key: str) -> tuple[Settings, str]:
         """The first of the patterns that matches the end of the module's name, or else the general key."""
