@@ -57,7 +57,7 @@ MAIN = [
     Task("What does the file notes.txt say?", "read_file", "Read a text file.",
          {"path": S}, "notes.txt", "The spare key is under the third flowerpot.", "flowerpot"),
 ]
-# Not used in choosing the words that show a model its tools.
+# Held out: do not tune the words that show a model its tools on these.
 EXTRA = [
     Task("Is the library in Ghent open today?", "opening_hours", "Get today's opening hours of a place.",
          {"place": S}, "library", '{"open": true, "closes_at": "17:45"}', "45"),

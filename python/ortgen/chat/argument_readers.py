@@ -97,7 +97,9 @@ def _tagged(reader: Reader, notation: TaggedArguments, schema: Schema, emit: Emi
 
 
 def _types(schema: Schema, key: str) -> set[str]:
-    values = (properties(case).get(key, case.get("additionalProperties", True)) for case in cases(schema, schema))
+    objects = [(case, properties(case)) for case in cases(schema, schema)]
+    values = [listed[key] for _, listed in objects if key in listed]
+    values += [case.get("additionalProperties", True) for case, listed in objects if not listed]
     types = {case["type"] for value in values for case in cases(value, schema)}
     return types | {"integer"} if "number" in types else types
 
