@@ -60,17 +60,18 @@ def _mix_by_sigmoid(parts: Parts, layer: int, mixture: Mixture, x: ir.Value, log
         bias = graph.weight(f"{name}.bias", parts.weights.vector("expert_bias", layer), np.float32)
         ranked = node("Add", scores, bias)
     _, chosen = graph.nodes("TopK", name, [ranked, graph.constant([mixture.chosen])], [True] * 2, axis=-1)
-    kept = node("Clip", node("GatherElements", scores, chosen, axis=1), graph.constant(_SCORE_FLOOR, np.float32))
+    kept = node("GatherElements", scores, chosen, axis=1)
+    floored = node("Clip", kept, graph.constant(_SCORE_FLOOR, np.float32))
     blank = node("ConstantOfShape", node("Shape", scores), value=ir.tensor(np.array([_NEVER_CHOSEN], np.float32)))
-    logarithms = node("ScatterElements", blank, chosen, node("Log", kept), axis=1)
+    logarithms = node("ScatterElements", blank, chosen, node("Log", floored), axis=1)
     mixed = _mix(parts, layer, mixture, x, parts.cast(f"{name}/logits", logarithms, np.float32, parts.dtype))
 
     total = node("ReduceSum", kept, graph.constant([-1]), keepdims=1)
     share = node("Div", total, node("Add", total, graph.constant(_SUM_EPSILON, np.float32), label="/padded"))
-    share = parts.cast(f"{name}/share", parts.scale(name, share, mixture.factor, np.float32), np.float32, parts.dtype)
+    share = parts.scale(name, share, mixture.factor, np.float32)
     leading = node("Slice", node("Shape", x, label="/tokens"), graph.constant([0]), graph.constant([-1]))
     share = node("Reshape", share, node("Concat", leading, graph.constant([1]), axis=0))
-    return node("Mul", mixed, share, label="/rescaled")
+    return node("Mul", mixed, parts.cast(f"{name}/share", share, np.float32, parts.dtype), label="/rescaled")
 
 
 def _mix(parts: Parts, layer: int, mixture: Mixture, x: ir.Value, logits: ir.Value) -> ir.Value:

@@ -11,6 +11,7 @@ from ortgen.tuning.operations.base import ConstantRow
 
 _SCORE_FLOOR = 1e-30  # As in cpp/ops/routing.cc.
 _NEGLIGIBLE_LOGIT = -1000  # Far below the logarithm of any score.
+_FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class Router:
         self.routing = Routing(found.get("k", 1), bool(found.get("normalize_routing_weights")))
         dims = constant(file, [*node.input, "", ""][2]).proto.dims
         self._experts = dims[0] if dims else 0
-        scatter = self._take(node.input[1], "ScatterElements")
-        logits = self._read_sigmoid_choice(scatter) if scatter else node.input[1]
+        logits = self._uncast(node.input[1])
+        if scatter := self._take(logits, "ScatterElements"):
+            logits = self._uncast(self._read_sigmoid_choice(scatter))
         flatten = self._take(logits, "Reshape")
         self._expect(not flatten or integers(file, inputs(flatten, 2)[1]) == [-1, self._experts])
         self.logits = flatten.input[0] if flatten else logits
@@ -94,7 +96,7 @@ class Router:
         """output * factor * total / (total + epsilon), where `total` is the sum of the chosen scores."""
         graph, output = self._file.graph, self._node.output[0]
         products = [node for node in graph.readers(output) if node.op_type == "Mul" and node.output]
-        if not products or not (unflatten := self._take(inputs(products[0], 2)[1], "Reshape")):
+        if not products or not (unflatten := self._take(self._uncast(inputs(products[0], 2)[1]), "Reshape")):
             return
         scale, shape = inputs(unflatten, 2)
         factor = 1.0
@@ -117,6 +119,13 @@ class Router:
         measure = self._need(whole, "Shape")
         self._expect([integers(self._file, name) for name in (start, end, last)] == [[0], [-1], [1]])
         self._expect(measure.input[0] == self._node.input[0] and not measure.attribute)
+
+    def _uncast(self, name: str) -> str:
+        """A 16-bit graph makes its choice in float32, in which we compute everything."""
+        if cast := self._take(name, "Cast"):
+            self._expect(attributes(cast, to=0, saturate=1)["to"] in _FLOAT_TYPES)
+            return inputs(cast, 1)[0]
+        return name
 
     def _take(self, name: str, op_type: str) -> NodeProto | None:
         """The node that computes `name`, if it is of that type."""
