@@ -86,6 +86,32 @@ def test_a_call_that_is_cut_short_is_not_passed_off_as_whole(chat):
         calls_of(completion)
 
 
+@pytest.mark.parametrize("tags", ["special", "added", "plain"])
+@pytest.mark.parametrize("name", ["Hermes", "Qwen XML", "Mistral", "Gemma 4"])
+@pytest.mark.parametrize("after", ["\n", "\n\nI have asked.", "\n<tool", "\n" * 9])
+def test_a_model_that_goes_on_after_a_call_is_not_made_to_call_again(tmp_path, name, tags, after):
+    chat = Chat(tmp_path, TEMPLATES[name], tags)
+    completion, _ = chat.say(chat.prepare(tools=TOOLS, tool_choice="required"), written(chat, CALLS[1:]) + after)
+    assert (completion.text, calls_of(completion), completion.finish_reason) == ("", CALLS[1:], "tool_calls")
+    assert not chat.backend.decode(completion.tokens).endswith(("asked.", "\n" * 9))
+
+
+@pytest.mark.parametrize(
+    "parameters, value",
+    [
+        ({"anyOf": [{"properties": {"v": {"type": "string"}}}, {"properties": {"n": {"type": "integer"}}}]}, "12"),
+        ({"anyOf": [{"properties": {"v": {"type": "integer"}}}, {"properties": {"n": {"type": "string"}}}]}, 12),
+        ({"properties": {"v": {"type": ["string", "null"]}}}, "12"),
+        ({"additionalProperties": {"type": "string"}}, "true"),
+        ({"additionalProperties": {"type": "boolean"}}, True),
+    ],
+)
+def test_a_value_between_tags_has_the_type_that_the_schema_gives_it(tmp_path, parameters, value):
+    chat, calls = Chat(tmp_path, TEMPLATES["Qwen XML"]), [("f", {"v": value})]
+    prompt = chat.prepare(tools=[{"name": "f", "parameters": parameters}])
+    assert calls_of(chat.say(prompt, written(chat, calls))[0]) == calls
+
+
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]}}}
 EXACT = {
     "scalars": {

@@ -86,7 +86,7 @@ def test_response_format_through_the_clients_parser(server):
 def test_a_required_call_fits_the_schema_of_the_tool_chosen(server, vocabulary, name, letters):
     steering = {str(vocabulary.token_to_id(letter)): 100 for letter in letters}
     options = {"logit_bias": steering, "n": 4, "temperature": 2, "seed": 0, "max_completion_tokens": 200}
-    for choice in chat(server, tools=TOOLS, tool_choice="required", parallel_tool_calls=False, **options).choices:
+    for choice in chat(server, tools=TOOLS, tool_choice="required", **options).choices:
         [call] = choice.message.tool_calls
         assert (choice.finish_reason, call.function.name) == ("tool_calls", name)
         jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[name] or {"const": {}})
@@ -121,6 +121,26 @@ def test_auto_calls_only_when_the_model_starts_a_call(server):
 def test_with_tools_and_a_format_the_reply_is_a_call_or_fits(server):
     response_format = {"type": "json_schema", "json_schema": {"name": "yes", "schema": {"const": True}}}
     options = {"tools": TOOLS[2:], "response_format": response_format, "parallel_tool_calls": False}
-    options["max_completion_tokens"] = 100
     assert chat(server, logit_bias={str(TOOL_CALL_ID): -100}, **options).choices[0].message.content == "true"
     assert chat(server, logit_bias=EAGER_TO_CALL, **options).choices[0].message.tool_calls[0].function.name == "ping"
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_the_limit_and_logprobs_leave_out_a_calls_markup(server, vocabulary, parallel):
+    def ask(limit, **options):
+        options |= {"tools": TOOLS[:1], "parallel_tool_calls": parallel, "max_completion_tokens": limit}
+        return chat(server, logprobs=True, **options)
+
+    whole = ask(200, tool_choice=TOOLS[0])
+    [call], tokens = whole.choices[0].message.tool_calls, whole.usage.completion_tokens
+    assert 0 < tokens <= len(call.function.arguments) and whole.choices[0].logprobs.content == []
+    exact, short = (ask(limit, tool_choice="required") for limit in (tokens, tokens - 1))
+    assert [made.function for made in exact.choices[0].message.tool_calls] == [call.function]
+    assert (exact.choices[0].finish_reason, exact.usage.completion_tokens) == ("tool_calls", tokens)
+    assert (short.choices[0].finish_reason, short.usage.completion_tokens) == ("length", tokens - 1)
+
+
+def test_min_tokens_does_not_hold_up_a_whole_call(server):
+    options = {"tools": TOOLS[2:], "parallel_tool_calls": False, "logit_bias": EAGER_TO_CALL}
+    [choice] = chat(server, max_completion_tokens=200, extra_body={"min_tokens": 150}, **options).choices
+    assert (choice.finish_reason, len(choice.message.tool_calls)) == ("tool_calls", 1)

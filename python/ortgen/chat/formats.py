@@ -93,6 +93,11 @@ class ToolFormat:
             written.append(head + (arguments if isinstance(arguments, str) else self.notation.write(arguments)) + tail)
         return self.trigger + self.openings[0] + (self.separators or ("\n",))[0].join(written) + self.end
 
+    @property
+    def repeats_trigger(self) -> bool:
+        """Whether each call stands alone, so that only a new trigger shows that another follows."""
+        return bool(self.separators) and all(text.strip() == self.trigger for text in self.separators)
+
     def markup(self) -> str:
         """All its fixed text."""
         return " ".join([self.trigger, *self.heads, *self.tails, self.end, *vars(self.notation).values()])
@@ -100,7 +105,7 @@ class ToolFormat:
 
 _JSON_HEAD = '{"name": "{name}", "arguments": '
 _LLAMA_HEADS = ('{"name": "{name}", "parameters": ', '{"type": "function", "name": "{name}", "parameters": ')
-_NEXT_TAG = ("\n<tool_call>", "<tool_call>")
+_NEXT_TAG = ("\n<tool_call>", "<tool_call>", "\n\n<tool_call>")
 
 HERMES = ToolFormat(
     "Hermes",
@@ -149,7 +154,7 @@ TOOL_FORMATS = (
         ("\n<function={name}>\n",),
         TaggedArguments("<parameter={key}>\n", "\n</parameter>\n"),
         tails=("</function>\n</tool_call>",),
-        separators=(*_NEXT_TAG, "\n\n<tool_call>"),
+        separators=_NEXT_TAG,
     ),
     ToolFormat(
         "Mistral list",

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
 import uuid
 from collections.abc import Iterable, Sequence
@@ -37,12 +38,26 @@ class ReplyParser:
         self._shape, self._reader, self._stop = shape, Reader(shape.special), _core.StopStrings(list(stop))
         self._events: list[Event] = []
         self.is_thinking = shape.is_thinking
+        self.is_in_arguments = False
+        self.is_over = False
+        """Whether the model has gone on from its calls to something else, which is no part of the reply."""
+        self._is_past_answer = False
         self._steps = self._reply()
 
     @property
     def stop_index(self) -> int | None:
         """The stop string that ended the answer, if one did."""
         return self._stop.match()
+
+    @property
+    def may_call(self) -> bool:
+        """Whether the reply may have calls."""
+        return bool(self._shape.tools)
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether nothing but calls can follow."""
+        return self._is_past_answer or (self._shape.must_call and not self.is_thinking)
 
     def feed(self, text: str, token: int | None = None) -> list[Event]:
         """The events that a token's `text` completes. A special token has none, and is known by its id."""
@@ -73,6 +88,7 @@ class ReplyParser:
         else:
             yield from self._answer(starts if shape.text_may_lead else [])
         if self.stop_index is None:
+            self._is_past_answer = True
             yield from self._calls()
 
     def _thought(self, form: ReasoningFormat) -> Step[None]:
@@ -109,27 +125,30 @@ class ReplyParser:
         form, schemas = self._shape.form, {tool.name: tool.parameters for tool in self._shape.tools}
 
         def any_markup(texts: Iterable[str]) -> str:
-            return "(?:" + "|".join(re.escape(self._reader.marked(text)) for text in texts) + ")"
+            options = "|".join(re.escape(self._reader.marked(text)) for text in texts)
+            return f"(?:{options})".replace(re.escape(ID), ID_PATTERN)
 
-        def call_after(before: str) -> re.Pattern[str]:
-            pattern = before + any_markup(head if form.trigger else head.lstrip() for head in form.heads)
+        def call_after(before: Iterable[str]) -> re.Pattern[str]:
+            pattern = any_markup(before) + any_markup(head if form.trigger else head.lstrip() for head in form.heads)
             names = "|".join(map(re.escape, sorted(schemas, key=len, reverse=True)))
-            return re.compile(pattern.replace(re.escape(ID), ID_PATTERN).replace(re.escape(NAME), f"({names})"))
+            # Where nothing stands between a name and its arguments, the name is whole only once they begin.
+            ahead = r"(?=\{)" if form.heads[0].endswith(NAME) else ""
+            return re.compile(pattern.replace(re.escape(NAME), f"({names})") + ahead)
 
-        # Where nothing stands between a name and its arguments, the name is whole only once they begin.
-        ahead = r"(?=\{)" if form.heads[0].endswith(NAME) else ""
-        first, later = (
-            re.compile(call_after(before).pattern + ahead)
-            for before in (any_markup(form.openings), any_markup(form.tails) + any_markup(form.separators))
-        )
-        index = 0
-        while True:
+        first, later = call_after(form.openings), call_after(form.separators)
+        tail, separators = re.compile(any_markup(form.tails)), list(map(self._reader.marked, form.separators))
+        for index in itertools.count():
             found = yield from self._reader.match(later if index else first)
             name = next(filter(None, found.groups()))
             self._events.append(CallBegun(index, f"call_{uuid.uuid4().hex[:24]}", name))
             emit = functools.partial(self._add_arguments, index)
+            self.is_in_arguments = True
             yield from read_arguments(self._reader, form.notation, schemas[name], emit)
-            index += 1
+            self.is_in_arguments = False
+            yield from self._reader.match(tail)
+            if form.repeats_trigger and not (yield from self._reader.peek(separators)):
+                self.is_over = True
+                return
 
     def _add_arguments(self, index: int, text: str) -> None:
         self._add(Arguments(index, text))

@@ -153,5 +153,9 @@ def _calls(lark: Lark, shape: ReplyShape) -> str:
         rules = ArgumentRules(lark, tool.parameters, strict=tool.strict)
         options.append(f"{any_markup(shape.heads, tool.name)} {rules.arguments(form.notation)}")
     call = lark.rule(f"{either(options)} {any_markup(form.tails)}")
+    if shape.parallel and form.repeats_trigger:
+        # Held to a separator or the end, a model that only meant a new line would have to call again. So it may write
+        # anything, and the parser ends the reply at what is no separator.
+        return lark.rule(f"{call} ({lark.until(ANY_TEXT, form.trigger)} {call})* {lark.terminal(ANY_TEXT)}")
     more = f"({any_markup(form.separators)} {call})*" if shape.parallel and form.separators else ""
     return lark.rule(f"{any_markup(form.openings)} {call} {more} {lark.markup(form.end)}")

@@ -94,6 +94,9 @@ class Batcher:
             count("top_n", job.top_logprobs)
         # A grammar says where its text ends.
         reply = ReplyText(job, self.tokenizer, () if job.guidance else self.model.spec.rules.stop_strings)
+        if reply.may_call:  # The engine would count the markup of calls against the limit.
+            reply.limit = int(search["max_new_tokens"])
+            set_search_options(params, {"max_new_tokens": self.max_tokens})
         return PreparedJob(reply, params, streams=search["num_beams"] == 1)
 
     def new_group(self) -> int:
@@ -170,6 +173,7 @@ class Batcher:
         prepared = self._active[event.request]
         reply, (logprobs, prompt_logprobs) = prepared.reply, logprobs_of(event)
         _, _, reply.tokens_cached = event.usage
+        logprobs = None if reply.is_calling else logprobs
         events = [] if token is None else reply.add(token)
         completion = None
         if reason != FinishReason.NONE or reply.stopped:

@@ -20,7 +20,7 @@ class Completion:
     """"stop" at the model's end token or a stop string, "length" at a token limit, "tool_calls" after whole calls."""
     tokens_in: int
     tokens_out: int
-    """The tokens generated, a stop string's among them. The end token is not counted."""
+    """The tokens generated, a stop string's among them. The end token and the markup of calls are not counted."""
     tokens_per_s: float
     """`tokens_out` over the whole latency."""
     latency_ms: float

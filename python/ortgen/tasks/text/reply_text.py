@@ -21,8 +21,10 @@ class ReplyText:
     tokenizer: LoadedTokenizer
     model_stop: Sequence[str] = ()  # the model's own stop strings, which count after the job's
     tokens_cached: int = 0
+    limit: int = 0  # on `tokens_out`, where the engine does not keep it; 0 for none
     _tokens: list[int] = field(default_factory=list)
     _events: list[Event] = field(default_factory=list)
+    _tokens_out: int = 0
     _tokens_reasoning: int = 0
     _first_token_at: float | None = None
 
@@ -39,9 +41,29 @@ class ReplyText:
         self._started_at = time.perf_counter()
 
     @property
+    def may_call(self) -> bool:
+        """Whether the reply may have calls. The markup around their arguments does not count as `tokens_out`."""
+        return self._parser is not None and self._parser.may_call
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether nothing but calls can follow."""
+        return self._parser is not None and self._parser.is_calling
+
+    @property
     def stopped(self) -> bool:
-        """Whether a stop string has appeared."""
+        """Whether the reply has ended, though the engine would go on."""
+        return (
+            self._has_stop_string or bool(self._parser and self._parser.is_over) or 0 < self.limit <= self._tokens_out
+        )
+
+    @property
+    def _has_stop_string(self) -> bool:
         return (self._parser or self._stream).stop_index is not None
+
+    @property
+    def _is_in_arguments(self) -> bool:
+        return self._parser is not None and self._parser.is_in_arguments
 
     @property
     def stop_index(self) -> int | None:
@@ -54,9 +76,12 @@ class ReplyText:
         self._first_token_at = self._first_token_at or time.perf_counter()
         self._tokens.append(token)
         was_thinking = self._parser is not None and self._parser.is_thinking
+        was_in_markup = self.is_calling and not self._is_in_arguments
         events = self._read(self._stream.decode(token), token)
+        if not was_in_markup or any(isinstance(event, Arguments) for event in events):
+            self._tokens_out += 1
         if was_thinking or (self._parser and self._parser.is_thinking):
-            self._tokens_reasoning = len(self._tokens)  # Reasoning comes first.
+            self._tokens_reasoning = self._tokens_out  # Reasoning comes first.
         self._events += events
         return events
 
@@ -82,13 +107,15 @@ class ReplyText:
         events = self.joined_events()
         arguments = {event.index: event.text for event in events if isinstance(event, Arguments)}
         calls = [ToolCall(e.id, e.name, arguments.get(e.index, "")) for e in events if isinstance(e, CallBegun)]
-        reason: Finish = "length" if not (at_end_token or self.stopped) else "tool_calls" if calls else "stop"
+        reason: Finish = "stop" if at_end_token or self._has_stop_string else "length"
+        if calls and not self._is_in_arguments:
+            reason = "tool_calls"
         return rest, Completion(
             text="".join(event.text for event in events if isinstance(event, Text)),
             finish_reason=reason,
             tokens_in=len(self.job.prompt.tokens),
-            tokens_out=len(self._tokens),
-            tokens_per_s=len(self._tokens) / (now - self._started_at),
+            tokens_out=self._tokens_out,
+            tokens_per_s=self._tokens_out / (now - self._started_at),
             latency_ms=1000 * (now - self._started_at),
             first_token_ms=1000 * ((self._first_token_at or now) - self._started_at),
             tokens_cached=self.tokens_cached,
