@@ -1,10 +1,8 @@
 """Serve text, embedding and speech models over HTTP, with OpenAI's and Anthropic's APIs and a chat page."""
 
 import argparse
-import logging
 import os
 import re
-import sys
 
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
@@ -107,6 +105,7 @@ def main(args: argparse.Namespace) -> None:
         options.require_extra("audio,serve", "av", "python_multipart")
     from ortgen.server import process
     from ortgen.server.app import Application
+    from ortgen.server.log_output import printing_logs
 
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
@@ -126,22 +125,12 @@ def main(args: argparse.Namespace) -> None:
             read_seconds=args.read_seconds,
             store_mib=args.store_mib,
         )
-        if not args.no_access_log:
-            _print_access_log()
         if api_key is None and not process.is_loopback(listener):
             terminal.note(f"ortgen: warning: without --api-key, anyone who can reach {args.host} can use this server")
         url = process.url_of(listener)
         greeting = f"Serving {', '.join(application.models)} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
-        process.Server(application, args.drain_seconds, on_ready=lambda: terminal.note(greeting)).run([listener])
-
-
-def _print_access_log() -> None:
-    """On standard output, so that standard error holds only what needs attention."""
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    log = logging.getLogger("ortgen.server.access")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+        with printing_logs(access=not args.no_access_log):
+            process.Server(application, args.drain_seconds, on_ready=lambda: terminal.note(greeting)).run([listener])
 
 
 def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:

@@ -47,7 +47,9 @@ class Server(uvicorn.Server):
     """SIGTERM lets requests finish, for up to `drain_seconds`. Ctrl-C ends them at once."""
 
     def __init__(self, application: Application, drain_seconds: float, on_ready: Callable[[], None]) -> None:
-        super().__init__(uvicorn.Config(application.asgi, log_level="warning", lifespan="off", ws="none"))
+        # With no log_config, uvicorn's warnings go to the root logger's handlers.
+        config = uvicorn.Config(application.asgi, log_config=None, log_level="warning", lifespan="off", ws="none")
+        super().__init__(config)
         self._application = application
         self._drain_seconds = drain_seconds
         self._deadline = float("inf")
