@@ -4,11 +4,10 @@ import pytest
 
 import ortgen as og
 from support.checkpoints import EOS_ID
-from support.generation import begin, continuation, drain, random_tokens, step, tokens_of
+from support.generation import BLOCK_BYTES, begin, continuation, drain, random_tokens, step, tokens_of
 from support.hooks import cache_bytes
 
 PROMPTS = [random_tokens(length, seed=length) for length in (3, 40, 70)]
-BLOCK_BYTES = 32 * 256  # Of the tiny int4 model.
 
 
 @pytest.mark.parametrize("search", [{}, {"logit_bias": {EOS_ID: 6.0}}, {"early_stopping": False, "length_penalty": 2}])

@@ -6,9 +6,7 @@ import ortgen as og
 from ortgen.api.handle import loaded_model
 from ortgen.model.engine import choose_limits, create_engine, default_limits
 from ortgen.model.search import set_search_options
-from support.generation import NO_EOS, begin, continuation, drain, random_tokens, step, tokens_of
-
-BLOCK_BYTES = 32 * 256  # Of the tiny int4 model.
+from support.generation import BLOCK_BYTES, NO_EOS, begin, continuation, drain, random_tokens, step, tokens_of
 
 
 class Groups:

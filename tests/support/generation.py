@@ -5,6 +5,7 @@ import numpy as np
 import ortgen as og
 from support.checkpoints import VOCAB_SIZE
 
+BLOCK_BYTES = 32 * 288  # Of the tiny int4 model: 16-bit keys and values, and their scales.
 NO_EOS = {"min_length": 10**6}
 
 
