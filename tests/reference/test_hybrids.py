@@ -1,7 +1,10 @@
 """The builder's folders for the recurrent families, against transformers."""
 
+import json
+
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import ortgen as og
 from support.builder import run_builder
@@ -12,7 +15,7 @@ from support.raw import all_logits
 from support.transformers_models import logits_of, make_model
 
 TOKENS = random_tokens(270)
-_QWEN = {"layer_types": [LINEAR, FULL, LINEAR, LINEAR], "tie_word_embeddings": False}
+_QWEN = {"layer_types": [LINEAR, FULL, LINEAR, LINEAR]}
 CONFIGS = {
     "lfm2": config_of("lfm2", layer_types=["conv", "conv", FULL, "conv"]),
     "lfm2_moe": config_of("lfm2_moe"),
@@ -20,6 +23,16 @@ CONFIGS = {
     "qwen3_5_moe": config_of("qwen3_5_moe", **_QWEN),
 }
 pytestmark = pytest.mark.parametrize("name", CONFIGS)
+
+
+def add_draft_head(checkpoint):
+    """Qwen3.5's published weights have a multi-token prediction head, which the builder exports beside the decoder."""
+    tensors, layer = load_file(checkpoint / "model.safetensors"), "model.language_model.layers.1."
+    head = {name.replace(layer, "mtp.layers.0."): tensor for name, tensor in tensors.items() if name.startswith(layer)}
+    norm = head["mtp.layers.0.input_layernorm.weight"]
+    head |= {f"mtp.{name}.weight": norm for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+    head["mtp.fc.weight"] = np.eye(len(norm), 2 * len(norm), dtype=np.float32)
+    save_file(tensors | head, checkpoint / "model.safetensors", metadata={"format": "pt"})
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +43,18 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def expected(root):
     """Builds root/name-precision for each, and returns transformers' logits by name."""
-    logits = {name: logits_of(make_model(root / name, config), TOKENS) for name, config in CONFIGS.items()}
+    models = {name: make_model(root / name, config) for name, config in CONFIGS.items()}
+    for name in ("qwen3_5", "qwen3_5_moe"):
+        models[name].save_pretrained(root / name, save_original_format=False)  # The head's experts must be stacked.
+        (root / name / "config.json").write_text(json.dumps(CONFIGS[name]))
+        add_draft_head(root / name)
+    logits = {name: logits_of(model, TOKENS) for name, model in models.items()}
     kinds = ("fp32", "int4")
     run_builder(root, [(root / name, root / f"{name}-{kind}", kind, "cpu", []) for name in CONFIGS for kind in kinds])
     return logits
 
 
+@pytest.mark.filterwarnings("error:.*unknown key")
 @pytest.mark.parametrize("tuned", [True, False])
 def test_fp32_gives_transformers_logits(name, tuned, root, expected):
     model = og.Model(root / f"{name}-fp32", threads=2, tuned=tuned)

@@ -24,11 +24,12 @@ _KNOWN_KEYS = {
         *("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id", "decoder_start_token_id"),
         *("image_token_id", "video_token_id", "vision_start_token_id"),  # The builder keeps these for a text model.
         *("bot_token_id", "eot_token_id", "bor_token_id", "eor_token_id"),
+        "mtp",  # A head that drafts tokens. The builder adds one to every Qwen3.5, and the decoder runs without it.
     },
     "model.decoder": {
         *("filename", "session_options", "run_options", "inputs", "outputs"),
         *("hidden_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers", "head_size"),
-        *("sliding_window", "state_groups", "layer_types", "conv_cache_size"),
+        *("sliding_window", "state_groups", "layer_types", "conv_cache_size", "shared_initializers"),
     },
     "model.decoder.inputs": {"input_ids", "attention_mask", "position_ids", *_CACHE_NAMES, *_PAGING_NAMES},
     "model.decoder.outputs": {"logits", "hidden_states", *(name.replace("past", "present") for name in _CACHE_NAMES)},

@@ -116,6 +116,8 @@ class ModelSpec:
     """Each recurrent state, as (input, output). This and the next are read from the graph as it loads."""
     recurrent_layers: Sequence[int] = ()
     """Those that have a state in place of a cache."""
+    draft_head_input: str = ""
+    """The decoder's output that a multi-token prediction head would read. No such head is run."""
     conditioning: ConditioningSpec | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)

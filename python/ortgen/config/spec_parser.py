@@ -106,6 +106,7 @@ def parse_spec(config: dict[str, Any], origin: str) -> ModelSpec:
         head_size=decoder["head_size"].integer(0, _MAX_LAYER_SIZE, 0),
         hidden_size=decoder["hidden_size"].integer(0, default=0),
         names=_tensor_names(decoder["inputs"], decoder["outputs"]),
+        draft_head_input=model["mtp"]["main_hidden_states"].text(""),
         session=_session(decoder["session_options"]),
         run_options=decoder["run_options"].options(),
         speculative=root["speculative"].scalars(),

@@ -51,6 +51,14 @@ def keep_all_logit_rows(file: GraphFile) -> bool:
     return True
 
 
+def drop_output(file: GraphFile, name: str) -> bool:
+    """Take a tensor off the list of outputs. The nodes that compute it stay."""
+    outputs = [value for value in file.graph.proto.output if value.name == name]
+    for value in outputs:
+        file.graph.proto.output.remove(value)
+    return bool(outputs)
+
+
 def keep_whole_caches(file: GraphFile) -> bool:
     """Stop attention nodes evicting what has left their window, which rewinding needs."""
     evicting = [

@@ -11,7 +11,13 @@ from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.config.spec import DECODER, PREFILL, ModelSpec
 from ortgen.graph.facts import GraphFacts, Shape
 from ortgen.graph.gelu_experts import expand_gelu_experts
-from ortgen.graph.graph_edits import follow_links, keep_all_logit_rows, keep_whole_caches, widen_empty_defaults
+from ortgen.graph.graph_edits import (
+    drop_output,
+    follow_links,
+    keep_all_logit_rows,
+    keep_whole_caches,
+    widen_empty_defaults,
+)
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
 from ortgen.model.feeders import MERGED_SWITCH, conditioning_inputs, cross_links, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
@@ -186,6 +192,8 @@ def _prepare_graph(
     if spec.conditioning and (attempt.on_device or attempt.why_not_page):
         interface = replace(interface, may_page=False)
     obstacle = attempt.why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
+    if not obstacle and spec.draft_head_input != spec.names.logits:
+        drop_output(file, spec.draft_head_input)  # Only a graph that gives nothing but logits is tuned whole.
     if attempt.on_device:
         tuning = tune(file, replace(interface, on_device=True, may_page=interface.may_page and not obstacle))
         tuning = replace(tuning, obstacle=obstacle or tuning.obstacle)
