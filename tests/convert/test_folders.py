@@ -264,3 +264,20 @@ def test_the_tokenizer_supplies_a_missing_eos(checkpoint):
 def test_yarn_extends_the_context(checkpoint):
     update_json(checkpoint / "config.json", rope_scaling={"type": "yarn", "factor": 4.0})
     assert converted_config(checkpoint)["model"]["context_length"] == 2048
+
+
+@pytest.mark.parametrize(
+    ("generation", "expected"),
+    [
+        (None, [0, EOS_ID]),
+        ({"temperature": 0.5}, [0, EOS_ID]),
+        ({"_from_model_config": True, "eos_token_id": 0}, [0, EOS_ID]),
+        ({"eos_token_id": 0}, 0),
+    ],
+)
+def test_a_reply_also_ends_at_the_tokenizers_eos_unless_the_endings_were_chosen(checkpoint, generation, expected):
+    update_json(checkpoint / "config.json", eos_token_id=0)
+    (checkpoint / "generation_config.json").unlink(missing_ok=True)
+    if generation:
+        (checkpoint / "generation_config.json").write_text(json.dumps(generation))
+    assert converted_config(checkpoint)["model"]["eos_token_id"] == expected

@@ -66,8 +66,16 @@ class GenerationDefaults:
     def token_ids(self, vocab_size: int | None) -> dict[str, Any]:
         """bos_token_id, eos_token_id and pad_token_id, as far as they are known, in the form of genai_config.json."""
         bos, eos, pad = (self._ids(role, vocab_size or 2**31) for role in ("bos", "eos", "pad"))
-        ids = {"bos_token_id": bos[:1], "eos_token_id": eos, "pad_token_id": (pad or eos)[:1]}
+        endings = list(dict.fromkeys(eos + self._end_of_turn(vocab_size or 2**31)))
+        ids = {"bos_token_id": bos[:1], "eos_token_id": endings, "pad_token_id": (pad or eos)[:1]}
         return {key: found[0] if len(found) == 1 else found for key, found in ids.items() if found}
+
+    def _end_of_turn(self, vocab_size: int) -> list[int]:
+        """The tokenizer's EOS, unless someone has listed the endings. Qwen3.5's config.json has only that of a text."""
+        is_chosen = self.generation is not self._config and not self.generation.get("_from_model_config")
+        token = self.vocabulary.get(self._names.get("eos_token", ""), vocab_size)
+        is_usable = type(token) is int and 0 <= token < vocab_size
+        return [token] if is_usable and not (is_chosen and self.generation.get("eos_token_id") is not None) else []
 
     def _ids(self, role: str, vocab_size: int) -> list[int]:
         def usable(tokens: Iterable[Any]) -> list[int]:
