@@ -1,14 +1,17 @@
 """A model that cannot fit is refused before its weights are fetched or converted."""
 
+import json
 import shutil
 
 import pytest
 
 import ortgen as og
 from ortgen.cli import main
+from ortgen.convert.sizes import checkpoint_size, gguf_size
 from ortgen.loading import resolve, room
 from ortgen.runtime.memory import usable_memory
 from ortgen.sources import cache
+from ortgen.sources.folder import ModelFolder
 from support.checkpoints import WIDE, make_checkpoint
 from support.gguf_files import make_gguf
 from support.hub import serve_hub
@@ -80,6 +83,16 @@ def test_the_estimate_is_near_the_size_of_the_result(kind, precision, tmp_path, 
         resolve(spec, precision=precision)
     limit_memory(monkeypatch, size)
     assert resolve(spec, precision=precision)
+
+
+def test_4_bit_floats_count_as_the_8_bits_that_they_are_kept_in(tmp_path):
+    """gpt-oss-20b has 20.9 billion weights, in 13.8 GB of safetensors or 12.1 GB of GGUF."""
+    config = {"vocab_size": 201088, "hidden_size": 2880, "tie_word_embeddings": False}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))
+    sizes = checkpoint_size(ModelFolder(tmp_path), 13_760_000_000), gguf_size("gpt-oss-20b-mxfp4.gguf", 12_110_000_000)
+    for size in sizes:
+        assert size.converted_bytes("int8") == pytest.approx(20.9e9 * 8.5 / 8, rel=0.1)
+        assert size.converted_bytes("int4") == pytest.approx(20.9e9 * 4.5 / 8, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ class Quantization:
     bits: frozenset[int] = frozenset()
     group_rows: frozenset[int] = frozenset()
     group_columns: frozenset[int] = frozenset()
+    has_floats: bool = False  # Some codes are small floats, which MatMulNBits holds only in 8 bits.
 
 
 def read_quantization(config: Settings) -> Quantization | None:
@@ -40,7 +41,7 @@ def read_quantization(config: Settings) -> Quantization | None:
         _choice(settings, "backend", ("auto", "autoawq"), "auto")
         if settings.count("bits", 4) != 4:
             settings.refuse(f"AWQ converts at 4 bits, not {settings.get('bits')}")
-    return Quantization(method, frozenset(), *_group_sizes([settings], "weight_block_size"))
+    return Quantization(method, frozenset(), *_group_sizes([settings], "weight_block_size"), "fp" in method)
 
 
 def _read_compressed(settings: Settings) -> Quantization:
@@ -59,7 +60,8 @@ def _read_compressed(settings: Settings) -> Quantization:
         settings.refuse("the weights have scales but were not compressed: save them with save_compressed=True")
     weights = [scheme.section("weights") for scheme in schemes if scheme.get("weights")]
     bits = frozenset(scheme.count("num_bits", 8, most=8) for scheme in weights)
-    return Quantization("compressed-tensors", bits, *_group_sizes(weights, "block_structure"))
+    has_floats = any(scheme.get("type") == "float" for scheme in weights)
+    return Quantization("compressed-tensors", bits, *_group_sizes(weights, "block_structure"), has_floats)
 
 
 def _group_sizes(schemes: list[Settings], block_key: str) -> tuple[frozenset[int], frozenset[int]]:

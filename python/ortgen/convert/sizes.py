@@ -34,10 +34,17 @@ def checkpoint_size(folder: ModelFolder, file_bytes: int, counted: int | None = 
     if quantization := read_quantization(config):
         stated = config.section("quantization_config").get("bits")
         narrow = quantization.method in ("awq", "mxfp4") or stated in (2, 3, 4) or 0 < max(quantization.bits or [0]) < 5
-        bits = 4 if narrow else 8
-        return Size(file_bytes * 8 / (bits + _SCALE_BITS), bits)
+        bits, floats = 4 if narrow else 8, _embedding_weights(config)
+        weights = floats + max(file_bytes - 2 * floats, 0) * 8 / (bits + _SCALE_BITS)
+        return Size(weights, 8 if quantization.has_floats else bits)
     is_half = (config.get("dtype") or config.get("torch_dtype")) in ("bfloat16", "float16")
     return Size(min(counted, file_bytes / 2) if counted else file_bytes / (2 if is_half else 4))
+
+
+def _embedding_weights(config: Settings) -> int:
+    """A quantised checkpoint keeps its embedding and its head as 16-bit floats."""
+    tables = 2 if config.get("tie_word_embeddings") is False else 1
+    return tables * config.count("vocab_size", 0, least=0) * config.count("hidden_size", 0, least=0)
 
 
 def gguf_size(name: str, file_bytes: int) -> Size:
@@ -47,4 +54,4 @@ def gguf_size(name: str, file_bytes: int) -> Size:
     bits = int(number[0]) if number else 32
     # A mixed file, such as Q4_K_M, keeps some matrices wider than its name says.
     stored = bits if bits >= 16 else bits + (_SCALE_BITS if tag in ("Q4_0", "Q8_0") else 1)
-    return Size(file_bytes * 8 / stored, 4 if tag.startswith((*_STAYS_AT_4_BITS, "MXFP4")) else 8)
+    return Size(file_bytes * 8 / stored, 4 if tag.startswith(_STAYS_AT_4_BITS) else 8)
