@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ortgen import _core
 from ortgen._errors import ModelError
@@ -65,6 +67,8 @@ class Base:
             if change.up.any():
                 by_product = groupby(placements, lambda placement: placement.product)
                 updates += [_update(file, change, list(group)) for _, group in by_product]
+                if module.removesuffix("k_proj") + "v_proj" not in changes:
+                    updates += [_update(file, change, [copy]) for copy in _copies_as_values(file, module, modules)]
         return updates
 
 
@@ -84,11 +88,33 @@ def load_adapted(
     return load({**files.data, spec.graphs[DECODER]: base.graph_with(files.adapter)})
 
 
+def _copies_as_values(file: GraphFile, module: str, modules: Mapping[str, list[Placement]]) -> list[Placement]:
+    """Where a Gemma 4 layer's keys are also its values, the builder writes their matrix again as a v_proj."""
+    keys, values = modules[short_name(module)], modules.get(short_name(module).removesuffix("k_proj") + "v_proj", [])
+    if not module.endswith(".k_proj") or len(keys) != 1 or len(values) != 1:
+        return []
+    first, second = (_stored_rows(file, placement) for placement in keys + values)
+    return values if first is not None and second is not None and np.array_equal(first, second) else []
+
+
+def _stored_rows(file: GraphFile, placement: Placement) -> NDArray[Any] | None:
+    """A module's weights or codes, by output. None unless the product reads them straight from a constant."""
+    node = file.graph.producer(placement.product.name)
+    if not node or not (constant := file.graph.constants.get(node.input[1])):
+        return None
+    matrix = constant.read(file.path.parent)
+    by_output = matrix if node.op_type == "MatMulNBits" else matrix.T
+    return by_output[placement.column :][: placement.rows.stop - placement.rows.start]
+
+
 def _misfit(module: str, change: LowRank, placements: list[Placement]) -> str:
     if ".experts." in module:
         return unsupported(f"it changes {module}, and an adapter on experts")
     if not placements:
-        return f"the model has no product for {module} that an adapter can change. Is this the adapter's base?"
+        return (
+            f"the model has no product for {module} that an adapter can change. Is this the adapter's base? If it is, "
+            "another exporter may have renamed that module, so load the base's checkpoint instead"
+        )
     theirs = (len(change.up), change.down.shape[1])
     for placement in placements:
         if (ours := (placement.rows.total, placement.product.inputs)) != theirs:
