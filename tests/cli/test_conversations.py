@@ -61,6 +61,13 @@ def test_a_template_file_makes_a_thinker_whose_thought_goes_to_stderr(cli, pipel
     assert f"\nprompt: {reply.tokens_in} tokens" in err and err.index("prompt:") > 1
 
 
+@pytest.mark.parametrize("end, tokens", [("{% endfor %}\n\n \n\n", 0), ("{% endfor %}a\n\n", 2)])
+def test_blank_lines_after_a_template_files_last_statement_are_dropped(cli, pipeline, end, tokens):
+    Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}" + end)
+    _, _, err = cli("run", pipeline.id, "<", "--chat-template", "t.jinja", "-n", 1)
+    assert err.startswith(f"prompt: {1 + tokens} tokens")
+
+
 @pytest.mark.parametrize(
     "text, message",
     [

@@ -154,7 +154,8 @@ def _read_template(name: str) -> str:
     try:
         if text.lstrip().startswith("{") and re.search(r'"chat_template"\s*:', text):
             raise ArgumentError("this is JSON; save the text of its chat_template in a file of its own")
-        return check_template(text)
+        # Blank lines that an editor left after the last statement would end every prompt.
+        return check_template(text.rstrip() if text.rstrip().endswith("%}") else text)
     except ArgumentError as error:
         raise ArgumentError(f"{name}: {error}") from None
 
