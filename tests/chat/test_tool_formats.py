@@ -112,6 +112,18 @@ def test_a_value_between_tags_has_the_type_that_the_schema_gives_it(tmp_path, pa
     assert calls_of(chat.say(prompt, written(chat, calls))[0]) == calls
 
 
+@pytest.mark.parametrize("tags", ["special", "added", "plain"])
+@pytest.mark.parametrize("choice, content", [("auto", ""), ("auto", "Let me see."), ("required", "")])
+def test_granite_may_spell_its_trigger_without_the_bars(tmp_path, tags, choice, content):
+    chat = Chat(tmp_path, TEMPLATES["Granite 3"], tags)
+    prompt = chat.prepare(tools=TOOLS, tool_choice=choice)
+    text = written(chat, CALLS, content).replace("<|tool_call|>", "<tool_call>")
+    completion, _ = chat.say(prompt, text)
+    assert (completion.text, calls_of(completion)) == (content, CALLS)
+    with pytest.raises(Refused):
+        chat.say(prompt, text.replace("weather.all", "rain"))
+
+
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]}}}
 EXACT = {
     "scalars": {

@@ -83,6 +83,13 @@ class ToolFormat:
     end: str = ""
     sign: str = ""
     """For a template that lists tools but renders no calls: a tag in its prompt or among its added tokens."""
+    other_triggers: tuple[str, ...] = ()
+    """What some models write in the trigger's place, whatever their template says."""
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        """Each spelling of the trigger."""
+        return (self.trigger, *self.other_triggers)
 
     def write(self, calls: Sequence[dict[str, Any]]) -> str:
         """Calls in OpenAI's form, as the model would have written them."""
@@ -100,7 +107,7 @@ class ToolFormat:
 
     def markup(self) -> str:
         """All its fixed text."""
-        return " ".join([self.trigger, *self.heads, *self.tails, self.end, *vars(self.notation).values()])
+        return " ".join([*self.triggers, *self.heads, *self.tails, self.end, *vars(self.notation).values()])
 
 
 _JSON_HEAD = '{"name": "{name}", "arguments": '
@@ -135,6 +142,7 @@ TOOL_FORMATS = (
         separators=(", ",),
         end="]",
         sign="<|tool_call|>",
+        other_triggers=("<tool_call>",),  # Granite 3.1
     ),
     ToolFormat(
         "LFM2",

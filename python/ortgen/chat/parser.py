@@ -83,8 +83,8 @@ class ReplyParser:
         ):
             yield from self._thought(shape.reasoning)
         starts = [reader.marked(start).lstrip() for start in shape.call_starts]
-        if not shape.text_may_lead and (yield from reader.peek(starts, _SPACE)):
-            reader.held = reader.held.lstrip(_SPACE).removeprefix(reader.marked(shape.form.trigger))
+        if not shape.text_may_lead and (start := (yield from reader.peek(starts, _SPACE))):
+            reader.held = reader.held.lstrip(_SPACE).removeprefix(start if shape.form.trigger else "")
         else:
             yield from self._answer(starts if shape.text_may_lead else [])
         if self.stop_index is None:

@@ -99,13 +99,8 @@ def _grammar(shape: ReplyShape) -> str:
     lark, reasoning = Lark(shape.special), shape.reasoning
     options = [] if shape.must_call else [f"{lark.markup(shape.answer_start)} {_answer(lark, shape)}"]
     if shape.tools:
-        calls, trigger = _calls(lark, shape), shape.form.trigger
-        if shape.text_may_lead:
-            options.append(f"{lark.markup(shape.answer_start)} {lark.until(_free_text(shape), trigger)} {calls}")
-        elif trigger in shape.special.added:  # Not in pieces, or a model that only meant "<" would be held to a call.
-            options.append(f"<[{shape.special.added[trigger]}]> {calls}")
-        else:
-            options.append(f"{lark.markup(trigger)} {calls}")
+        calls = _calls(lark, shape)
+        options += [f"{_up_to_calls(lark, shape, trigger)} {calls}" for trigger in shape.form.triggers]
     body = lark.rule(either(options))
     if reasoning is None or (shape.budget == 0 and not shape.is_thinking):
         return lark.text(body)
@@ -139,6 +134,15 @@ def _free_text(shape: ReplyShape) -> str:
     if not plain or shape.answer_start:
         return ANY_TEXT
     return f"{ANY_TEXT} & ~(/[ \\n]*/ {either(map(literal, plain))} {ANY_TEXT})"
+
+
+def _up_to_calls(lark: Lark, shape: ReplyShape, trigger: str) -> str:
+    """The trigger, and any text that may come before it."""
+    if shape.text_may_lead:
+        return f"{lark.markup(shape.answer_start)} {lark.until(_free_text(shape), trigger)}"
+    if trigger in shape.special.added:  # Not in pieces, or a model that only meant "<" would be held to a call.
+        return f"<[{shape.special.added[trigger]}]>"
+    return lark.markup(trigger)
 
 
 def _calls(lark: Lark, shape: ReplyShape) -> str:

@@ -64,4 +64,4 @@ class ReplyShape:
         """The texts that commit the model to a call."""
         if not self.tools:
             return []
-        return [self.form.trigger] if self.form.trigger else [head.partition(NAME)[0] for head in self.heads]
+        return list(self.form.triggers) if self.form.trigger else [head.partition(NAME)[0] for head in self.heads]
