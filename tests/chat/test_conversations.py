@@ -67,7 +67,7 @@ def test_nothing_is_lost(tmp_path, kind):
     text = Chat(tmp_path, KINDS[kind]).render(messages, tools=TOOLS)
     assert [text.count(f"#{mark}") for mark in "0123456789a"] == [1] * 11
     assert text.count("Tells the weather.") == 1
-    order = "0123475689a" if kind == "one call" else "0123456789a"
+    order = "0123475689a" if kind == "one call" else "0123457689a"  # Results are in the order of their calls.
     assert "".join(sorted(order, key=lambda mark: text.index(f"#{mark}"))) == order
     assert ("You can call these functions" in text) == (
         kind.split()[0] in ("plain", "unknown", "fails") or "systems" in kind or kind == "alternating"

@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
+import math
 from typing import Any
 
 from ortgen._errors import ArgumentError
@@ -19,7 +21,6 @@ def read_conversation(messages: Messages) -> list[Message]:
         conversation = read_messages(messages)
     except ArgumentError as error:
         raise ChatError(str(error), "messages") from None
-    unanswered: list[dict[str, Any]] = []
     for index, message in enumerate(conversation):
         message["content"] = _text(message.get("content"), index)
         if message["role"] == "developer":
@@ -30,12 +31,26 @@ def read_conversation(messages: Messages) -> list[Message]:
         if calls := message.pop("tool_calls", None):
             listed = calls if isinstance(calls, list) else [calls]
             message["tool_calls"] = [_call(call, index, number) for number, call in enumerate(listed)]
-            unanswered = list(message["tool_calls"])
+    return _match_results(conversation)
+
+
+def _match_results(messages: list[Message]) -> list[Message]:
+    """With results in the order of their calls. Most templates show no ids, so the order is all that pairs them."""
+    unanswered: dict[int, dict[str, Any]] = {}  # the latest calls, by their number
+    numbers: dict[str, int] = {}  # of those, by id
+    ranked: list[tuple[float, Message]] = []
+    for message in messages:
+        rank = math.inf
+        if "tool_calls" in message:
+            unanswered = dict(enumerate(message["tool_calls"]))
+            numbers = {call["id"]: number for number, call in reversed(unanswered.items())}
         elif message["role"] == "tool" and unanswered:
-            call = next((call for call in unanswered if call["id"] == message.get("tool_call_id")), unanswered[0])
-            unanswered.remove(call)
+            named = numbers.get(str(message.get("tool_call_id")), -1)
+            call = unanswered.pop(rank := named if named in unanswered else next(iter(unanswered)))
             message.update(tool_call_id=call["id"], name=message.get("name") or call["function"]["name"])
-    return conversation
+        ranked.append((rank, message))
+    runs = itertools.groupby(ranked, lambda entry: entry[1]["role"] == "tool")
+    return [message for _, run in runs for _, message in sorted(run, key=lambda entry: entry[0])]
 
 
 def _text(content: Any, index: int) -> str:
@@ -96,14 +111,9 @@ def with_single_calls(messages: list[Message]) -> list[Message]:
             single.append(message | {"tool_calls": [first]} if others else message)
         elif (call_id := str(message.get("tool_call_id"))) in waiting:
             single += [waiting.pop(call_id), message]
-        else:  # the first call's, which may have come last
-            own = (at for at in reversed(range(len(single))) if _has_call(single[at], call_id))
-            single.insert(next(own, len(single)) + 1, message)
+        else:
+            single.append(message)
     return [*single, *waiting.values()]
-
-
-def _has_call(message: Message, call_id: str) -> bool:
-    return any(call["id"] == call_id for call in message.get("tool_calls", ()))
 
 
 def fold_system(messages: list[Message], *, keep_first: bool) -> list[Message]:
