@@ -103,6 +103,12 @@ def test_a_template_that_renders_no_calls(tmp_path, name, expected):
     assert (found and found.name) == expected
 
 
+def test_a_template_that_keeps_only_the_last_thought_is_a_reasoners(tmp_path):
+    chat, _ = load(tmp_path, "lfm2_v3")
+    completion, _ = chat.say(chat.prepare(), "<think>Hm</think>Rain")
+    assert (completion.reasoning, completion.text) == ("Hm", "Rain")
+
+
 @pytest.mark.parametrize("name", REASONERS)
 def test_the_templates_own_thought_is_read_back_before_a_schema(tmp_path, name):
     chat, theirs = load(tmp_path, name)

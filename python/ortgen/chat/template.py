@@ -130,7 +130,8 @@ class ChatTemplate:
         )
         for known in REASONING_FORMATS:
             inline = _ANSWER | {"content": f"{known.start}{_SOUGHT}{known.end}{_ANSWER['content']}"}
-            stripped = self._probe([_QUESTION, inline, _QUESTION])
+            # Some templates strip every thought but the last answer's.
+            stripped = self._probe([_QUESTION, inline, _QUESTION, _ANSWER | {"content": "A"}, _QUESTION])
             if known.start in shown or (_ANSWER["content"] in stripped and _SOUGHT not in stripped):
                 return known
         return None
