@@ -5,6 +5,7 @@ from typing import Literal
 
 import jsonschema
 import numpy as np
+import openai
 import pydantic
 import pytest
 
@@ -61,6 +62,12 @@ def test_a_user_cannot_open_a_system_turn(server, vocabulary):
     assert chat(server, messages).usage.prompt_tokens == len(tokens)
 
 
+def test_a_stop_string_may_spell_a_special_token(server, vocabulary):
+    reply = chat(server, stop="<|im_start|>", logit_bias={str(vocabulary.token_to_id("<|im_start|>")): 100})
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason, reply.usage.completion_tokens) == ("", "stop", 1)
+
+
 def test_streamed_choices_equal_whole_ones(server):
     options = {"n": 3, "temperature": 1, "seed": 1, "max_completion_tokens": 30}
     texts, roles = [""] * 3, []
@@ -80,6 +87,20 @@ def test_response_format_through_the_clients_parser(server):
     reply = server.client.chat.completions.parse(model="any", messages=MESSAGES, response_format=Answer, n=4, seed=0)
     assert [type(choice.message.parsed) for choice in reply.choices] == [Answer] * 4
     assert chat(server, response_format={"type": "json_object"}).choices[0].message.content.startswith("{")
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": TOOLS}])
+def test_a_format_that_is_not_strict_is_enforced_as_far_as_can_be(server, vocabulary, options):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    bias = {str(TOOL_CALL_ID): -100, str(vocabulary.encode("\n").ids[0]): 100}
+
+    def answer(**strict):
+        response_format = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema, **strict}}
+        return chat(server, response_format=response_format, logit_bias=bias, **options).choices[0].message.content
+
+    assert answer(strict=False) == "[1, 1]"
+    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+        answer()
 
 
 @pytest.mark.parametrize("name, letters", [("get", 'g"'), ("get.all", "g."), ("ping", "p")])

@@ -52,6 +52,13 @@ class JsonSchema(Body):
     strict: bool = True
     definition: Schema = Field({}, alias="schema")
 
+    def enforced(self) -> dict[str, Any]:
+        """The schema for llguidance. Unless it is strict, the keywords that cannot be enforced are to be ignored."""
+        options = self.definition.get("x-guidance", {})
+        if self.strict or not isinstance(options, dict):
+            return self.definition
+        return self.definition | {"x-guidance": {"lenient": True} | options}
+
 
 class ResponseFormat(Body):
     """OpenAI's "response_format"."""
@@ -65,7 +72,7 @@ class ResponseFormat(Body):
             return ANY_OBJECT if self.type == "json_object" else None
         if self.json_schema is None:
             raise ApiError(400, "response_format.json_schema is required", param="response_format.json_schema")
-        return "json_schema", self.json_schema.definition
+        return "json_schema", self.json_schema.enforced()
 
 
 class Constraints(Body):
