@@ -91,6 +91,14 @@ def test_another_layout_is_refused_by_name(name, settings, message, tmp_path):
         og.Model(path.parent)
 
 
+def test_mlx_is_named_although_its_config_gives_no_method(tmp_path):
+    path = shutil.copytree(FIXTURES / "gptq", tmp_path / "mlx") / "config.json"
+    settings = {key: {"group_size": 64, "bits": 4} for key in ("quantization", "quantization_config")}
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    with pytest.raises(og.ModelError, match="quantised by MLX"):
+        og.Model(path.parent)
+
+
 @pytest.mark.parametrize(
     ("part", "damage", "message"),
     [

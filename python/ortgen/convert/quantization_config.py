@@ -28,6 +28,8 @@ def read_quantization(config: Settings) -> Quantization | None:
     if key is None:
         return None
     settings = config.section(key)
+    if not settings.get("quant_method") and config.get("quantization"):
+        settings.refuse("the checkpoint was quantised by MLX, which does not convert; convert the unquantised one")
     method = _choice(settings, "quant_method", _METHODS, "")
     if method == "compressed-tensors":
         return _read_compressed(settings)
