@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
 
 import ortgen as og
 from ortgen import _core
@@ -17,8 +18,8 @@ from ortgen.graph.modules import find_modules
 from ortgen.loading.locate import find_adapter
 from ortgen.sources.folder import ModelFolder
 from ortgen.tasks.batch.fingerprint import fingerprint
-from support.checkpoints import WIDE, make_checkpoint
-from support.generation import random_tokens, run, start
+from support.checkpoints import EOS_ID, WIDE, make_checkpoint
+from support.generation import continuation, random_tokens, run, start
 from support.hooks import new_sequence, raw_forward
 from support.hub import serve_hub
 from support.oracle import NumpyLlama
@@ -176,6 +177,21 @@ def test_a_base_is_found_beside_the_adapter_and_its_tokenizer_serves(tiny_checkp
     assert og.Model(adapter, **FP32).info.tokenizer_folder == adapter
 
 
+def test_a_reply_ends_at_the_eos_that_the_adapter_was_trained_with(folders, oracles, tiny_checkpoint, tmp_path):
+    adapter = shutil.copytree(folders["a"], tmp_path / "adapter")
+    reply = oracles["a"].greedy(TOKENS, 8)
+    ending = Tokenizer.from_file(shutil.copy(tiny_checkpoint / "tokenizer.json", adapter)).id_to_token(reply[3])
+    (adapter / "tokenizer_config.json").write_text(json.dumps({"eos_token": ending}))
+    model = og.Model(adapter, **FP32)
+    assert list(og.Tokenizer(model).eos_token_ids) == [EOS_ID, reply[3]]
+    assert continuation(model, TOKENS, 8) == reply[: reply.index(reply[3])]
+
+
+def test_a_config_keeps_its_adapter(folders, oracles):
+    model = og.Model(og.Config(folders["a"], precision="fp32"))
+    np.testing.assert_allclose(all_logits(model, TOKENS), oracles["a"].logits(TOKENS), atol=2e-4)
+
+
 def test_an_adapter_and_its_base_come_from_the_hub(tiny_checkpoint, oracles, tmp_path, monkeypatch):
     with serve_hub(tmp_path, monkeypatch) as hub:
         write_peft(hub.root / "me/tuned", tiny_checkpoint, base_model_name_or_path="them/base", revision="v1")
@@ -239,6 +255,18 @@ def test_weights_that_do_not_fit_are_refused_by_name(tiny_checkpoint, tmp_path, 
     save_file(load_file(path) | extra, path)
     with pytest.raises(og.ModelError, match=message):
         og.Model(path.parent, **FP32)
+
+
+def test_an_adapter_on_a_split_head_is_refused_with_a_precision_that_works(tiny_checkpoint, tmp_path):
+    path = shutil.copytree(tiny_checkpoint, tmp_path / "base") / "model.safetensors"
+    weights = load_file(path)
+    weights["model.norm.weight"][3] *= 50
+    save_file(weights, path)
+    adapter = write_peft(tmp_path / "adapter", path.parent, targets="lm_head")
+    with pytest.raises(og.ModelError, match=r"splits some heads .* at fp16 or fp32"):
+        og.Model(adapter, threads=1)
+    expected = NumpyLlama(merged(adapter, path.parent)).logits(TOKENS)
+    np.testing.assert_allclose(all_logits(og.Model(adapter, **FP32), TOKENS), expected, atol=2e-3)
 
 
 def test_damaged_and_missing_files_are_named(tiny_checkpoint, tiny_fp32, tmp_path):

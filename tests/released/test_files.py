@@ -14,6 +14,7 @@ import pytest
 import ortgen as og
 from ortgen.convert import CONVERTER_VERSION
 from support.generation import continuation
+from support.peft import write_peft
 
 RELEASES = sorted((Path(__file__).parents[1] / "fixtures" / "released").iterdir())
 COMPLETE = """
@@ -94,6 +95,12 @@ def test_cached_models_load_without_the_hub(home, expected, empty_hub, offline):
         assert {path.split("/")[4] for path in empty_hub.asked if "/owner/" in path} == {"checkpoint"}
     else:
         assert empty_hub.asked == []
+
+
+def test_an_adapter_on_a_converted_folder_asks_for_a_new_conversion(home, tiny_checkpoint):
+    adapter = write_peft(home / "adapter", tiny_checkpoint, base_model_name_or_path=str(home / "converted"))
+    with pytest.raises(og.ModelError, match="Convert the checkpoint with this version"):
+        og.Model(adapter, threads=1)
 
 
 def test_a_batch_resumes(home, expected):

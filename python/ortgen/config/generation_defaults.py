@@ -70,12 +70,15 @@ class GenerationDefaults:
         ids = {"bos_token_id": bos[:1], "eos_token_id": endings, "pad_token_id": (pad or eos)[:1]}
         return {key: found[0] if len(found) == 1 else found for key, found in ids.items() if found}
 
+    def tokenizer_eos(self, vocab_size: int) -> list[int]:
+        """The id of the tokenizer's eos_token, if it has one that the model can write."""
+        token = self.vocabulary.get(self._names.get("eos_token", ""))
+        return [token] if type(token) is int and 0 <= token < vocab_size else []
+
     def _end_of_turn(self, vocab_size: int) -> list[int]:
         """The tokenizer's EOS, unless someone has listed the endings. Qwen3.5's config.json has only that of a text."""
         is_chosen = self.generation is not self._config and not self.generation.get("_from_model_config")
-        token = self.vocabulary.get(self._names.get("eos_token", ""), vocab_size)
-        is_usable = type(token) is int and 0 <= token < vocab_size
-        return [token] if is_usable and not (is_chosen and self.generation.get("eos_token_id") is not None) else []
+        return [] if is_chosen and self.generation.get("eos_token_id") is not None else self.tokenizer_eos(vocab_size)
 
     def _ids(self, role: str, vocab_size: int) -> list[int]:
         def usable(tokens: Iterable[Any]) -> list[int]:

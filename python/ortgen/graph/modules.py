@@ -20,6 +20,8 @@ MODULES_KEY = "ortgen.modules"
 _WRAPPERS = re.compile(r"^(?:(?:model|transformer|language_model)\.)+")
 # The builder and Optimum name a node, and its output, after its module.
 _NODE_NAME = re.compile(r"/(.+)/MatMul(?:_Q\d|NBits)?")
+# ortgen 0.1.0 recorded no modules, and named its nodes after their roles in the graph.
+_UNRECORDED_ROLE = "layers.0.qkv"
 # Modules whose rows, stacked, are another module's in other families, or in the builder's graph.
 _STACKS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
@@ -120,6 +122,8 @@ def _named(products: list[tuple[NodeProto, Product]], kv_width: int) -> Iterator
         for node, product in products
         if (match := _NODE_NAME.fullmatch(node.name or product.name.removesuffix("_output_0")))
     }
+    if _UNRECORDED_ROLE in by_module:
+        return
     for module, product in by_module.items():
         width = product.outputs
         yield Placement(product, 0, ModuleRows(module, 0, width, width))

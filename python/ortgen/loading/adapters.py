@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,16 @@ from numpy.typing import NDArray
 
 from ortgen._errors import ModelError
 from ortgen.config.adapter_config import AdapterConfig, unsupported
+from ortgen.config.generation_defaults import GenerationDefaults
+from ortgen.config.model_files import ModelFiles
+from ortgen.config.settings import Settings
+from ortgen.config.spec_parser import parse_token_ids
 from ortgen.loading.download import is_url
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
 from ortgen.sources.layouts import ADAPTER_WEIGHTS, CONFIG_FILES
 
+_ANY_VOCABULARY = 2**31 - 1
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_[AB](?:\.default)?\.weight")
 # PEFT saves the frozen head beside an adapter on it, in case the vocabulary has grown. The factors' sizes show that.
 _FROZEN_HEAD = re.compile(r".*\blm_head\.base_layer\.(?:weight|bias)")
@@ -53,6 +58,17 @@ def base_of(folder: ModelFolder) -> str:
         if any(os.path.lexists(start / base / name) for name in CONFIG_FILES):
             return str((start / base).absolute())
     return f"{base}@{config.revision}" if config.revision and HubName.parse(base) else base
+
+
+def with_adapter(base: ModelFiles, adapter: ModelFolder, name: str) -> ModelFiles:
+    """The model that an adapter stands for. Training may have taught it to end a reply with its tokenizer's EOS."""
+    files = replace(base, id=name, adapter=adapter)
+    if base.tokenizer_folder is not adapter:
+        return files
+    ids = parse_token_ids(base.config, _ANY_VOCABULARY)
+    own = GenerationDefaults(adapter, Settings({}, adapter.path), adapter).tokenizer_eos(ids.vocab_size)
+    model = base.config["model"] | {"eos_token_id": list(dict.fromkeys([*ids.eos, *own]))}
+    return replace(files, config=base.config | {"model": model})
 
 
 def read_adapter(folder: ModelFolder) -> dict[str, LowRank]:

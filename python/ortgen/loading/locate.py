@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
@@ -12,7 +11,7 @@ from ortgen.config.model_files import ModelFiles
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
-from ortgen.loading.adapters import base_of, check_adapter
+from ortgen.loading.adapters import base_of, check_adapter, with_adapter
 from ortgen.loading.gguf_files import holds_only_gguf, local_gguf
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence, require_text
 from ortgen.loading.room import Plan
@@ -88,7 +87,7 @@ def _resolve_adapter(
     base = base_of(adapter)
     tokenizer = tokenizer or (adapter if adapter.has("tokenizer.json") else None)
     try:
-        return replace(_resolve(base, variant, tokenizer, kinds, is_base=True), id=text, adapter=adapter)
+        return with_adapter(_resolve(base, variant, tokenizer, kinds, is_base=True), adapter, text)
     except ModelError as error:
         where = f"base_model_name_or_path in {adapter.path / layouts.ADAPTER_CONFIG}"
         raise type(error)(f"cannot load the base of the adapter {text} (see {where}): {error}") from None

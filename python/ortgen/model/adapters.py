@@ -110,6 +110,11 @@ def _stored_rows(file: GraphFile, placement: Placement) -> NDArray[Any] | None:
 def _misfit(module: str, change: LowRank, placements: list[Placement]) -> str:
     if ".experts." in module:
         return unsupported(f"it changes {module}, and an adapter on experts")
+    if not placements and short_name(module) == "lm_head":
+        return (
+            f"it changes {module}, which is not one plain product in this model. The converter splits some heads at "
+            "int8 and int4, so load the base's checkpoint at fp16 or fp32"
+        )
     if not placements:
         return (
             f"the model has no product for {module} that an adapter can change. Is this the adapter's base? If it is, "
