@@ -99,6 +99,58 @@ def test_near_misses_keep_their_meaning(whisper, whisper_fp32, tmp_path, part, c
     np.testing.assert_allclose(start(tuned).get_output("logits"), expected, atol=2e-4)
 
 
+def first_tokens_graph(folder, layout):
+    """The file that takes a sequence's first tokens, its model, and the graph or branch in it that does."""
+    name = {"early": "init", "split": "decoder_model", "merged": "decoder_model_merged"}[layout]
+    model = onnx.load(path := folder / f"{name}.onnx")
+    branches = [item.g for item in model.graph.node[-1].attribute if item.name == "else_branch"]
+    return path, model, branches[0] if layout == "merged" else model.graph
+
+
+def last(graph, *op_types):
+    return [node for node in graph.node if node.op_type in op_types][-1]
+
+
+def sharper_attention(graph):
+    insert(graph, last(graph, "Softmax", "MultiHeadAttention"), 0, "Mul", np.float32(3))
+
+
+def other_weights(graph):
+    insert(graph, last(graph, "MatMul"), 1, "Neg")
+
+
+def unknown_in_the_head(graph):
+    insert(graph, last(graph, "MatMul"), 0, "Softsign")
+
+
+@pytest.mark.parametrize("layout", ["early", "split", "merged"])
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [(sharper_attention, "later ones differ"), (other_weights, "later ones differ"), (unknown_in_the_head, "Softsign")],
+)
+def test_first_tokens_keep_a_graph_of_their_own_if_it_differs(whisper_layouts, tmp_path, layout, change, reason):
+    folder = shutil.copytree(whisper_layouts[layout][0], tmp_path / "model")
+    unchanged = start(og.Model(folder, threads=1)).get_output("logits")
+    path, model, graph = first_tokens_graph(folder, layout)
+    change(graph)
+    onnx.save(model, path)
+    tuned, stock = (og.Model(folder, threads=1, tuned=tuned) for tuned in (True, False))
+    assert reason in tuned.info.reason
+    expected = start(stock).get_output("logits")
+    assert np.abs(expected - unchanged).max() > 2e-3
+    np.testing.assert_allclose(start(tuned).get_output("logits"), expected, atol=2e-4)
+
+
+def test_the_graph_for_first_tokens_may_name_its_products_differently(whisper_layouts, tmp_path):
+    folder = shutil.copytree(whisper_layouts["split"][0], tmp_path / "model")
+    path, model, graph = first_tokens_graph(folder, "split")
+    products = {node.output[0] for node in graph.node if node.op_type == "MatMul"} - {"logits"}
+    for names in (names for node in graph.node for names in (node.input, node.output)):
+        names[:] = [f"{name}/first" if name in products else name for name in names]
+    onnx.save(model, path)
+    assert is_whole(og.Model(folder, threads=1))
+
+
 @pytest.mark.parametrize(("change", "name"), [(lambda _: None, "position_ids"), (unknown_node, "past_key_cross_0")])
 def test_beams_go_through_the_graph_together(whisper_fp32, tmp_path, change, name):
     model = og.Model(changed(whisper_fp32, tmp_path / "model", "decoder", change), threads=1)

@@ -3,13 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.config.spec import DECODER, PREFILL, ModelSpec
-from ortgen.graph.facts import GraphFacts, Shape
+from ortgen.graph.facts import Shape
 from ortgen.graph.gelu_experts import expand_gelu_experts
 from ortgen.graph.graph_edits import (
     drop_output,
@@ -19,18 +17,13 @@ from ortgen.graph.graph_edits import (
     widen_empty_defaults,
 )
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
-from ortgen.model.feeders import MERGED_SWITCH, conditioning_inputs, cross_links, feeder_interface
+from ortgen.model.agreement import PositionLimit, check_vocabulary, disagreement, position_limit, with_states
+from ortgen.model.interfaces import MERGED_SWITCH, cross_links, decoder_interface, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.layouts import GENAI_CONFIG
-from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, cross_sources, explain, tune
+from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
-
-
-class PositionLimit(NamedTuple):
-    positions: int
-    cause: bytes
 
 
 @dataclass(frozen=True)
@@ -127,14 +120,11 @@ def _load(
         name, filename = pending.popitem()  # The decoder goes first: if it is paged, it needs less of the others.
         # A folder's own config was confined as it was read. An overlay may name any decoder: it is the caller's.
         file = read_graph(folder, filename, data.get(filename), confined=filename != spec.graphs.get(DECODER))
-        limit = _position_limit(file, spec, model_id) if name == DECODER else None
-        spec = _with_states(spec, file.facts) if name == DECODER else spec
-        interface = _interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
+        limit = position_limit(file, spec, model_id) if name == DECODER else None
+        spec = with_states(spec, file.facts) if name == DECODER else spec
+        interface = decoder_interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
         if name == PREFILL and interface.cross_outputs:  # The decoder will take its tokens too.
-            check_external_data(file)
-            decoder = read_graph(folder, spec.graphs[DECODER], data.get(spec.graphs[DECODER]), confined=False)
-            check_prefill(file, decoder, _interface(spec), cross_sources(file, cross_links(spec)))
-            del decoder
+            _check_prefill(file, spec, data)
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
         if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
             pending[PREFILL] = filename  # Its other branch makes the keys and values of cross-attention.
@@ -155,17 +145,13 @@ def _load(
     return LoadedGraphs(core, tuning, explain(list(tunings.values())), features)
 
 
-def _with_states(spec: ModelSpec, facts: GraphFacts) -> ModelSpec:
-    """A config names the recurrent states, but only the graph says which layers have them."""
-    names, states, layers = spec.names, list[tuple[str, str]](), []
-    for layer in range(spec.layers):
-        pairs = ((names.past_conv, names.present_conv), (names.past_recurrent, names.present_recurrent))
-        named = [(past.replace("%d", str(layer)), present.replace("%d", str(layer))) for past, present in pairs]
-        own = [pair for pair in named if pair[0] in facts.inputs and pair not in states]
-        states += own
-        if own and (names.past or names.past_key).replace("%d", str(layer)) not in facts.inputs:
-            layers.append(layer)
-    return replace(spec, states=states, recurrent_layers=layers)
+def _check_prefill(file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes]) -> None:
+    """Tuning used the decoder's graph up, so it is read again, unless both are branches of `file`."""
+    check_external_data(file)
+    filename = spec.graphs[DECODER]
+    is_merged = filename == file.filename
+    decoder = file if is_merged else read_graph(file.folder, filename, data.get(filename), confined=False)
+    check_prefill(file, decoder, decoder_interface(spec), cross_links(spec))
 
 
 def _prepare_graph(
@@ -180,7 +166,7 @@ def _prepare_graph(
     external = {filename: data[filename] for filename in facts.external_sizes if filename in data}
     check_external_data(file, external)
     check_heads(file, spec.kv_heads, spec.head_size)
-    _check_vocabulary(file, spec)
+    check_vocabulary(file, spec)
 
     # The WebGPU provider crashes the process on a MatMul with an empty operand.
     on_webgpu = any(provider.name == "WebGpu" for provider in spec.session.providers)
@@ -191,7 +177,7 @@ def _prepare_graph(
     interface = replace(interface, cache_bits=attempt.cache_bits)
     if spec.conditioning and (attempt.on_device or attempt.why_not_page):
         interface = replace(interface, may_page=False)
-    obstacle = attempt.why_not_tune or (_disagreement(spec, facts) if interface.may_page else None)
+    obstacle = attempt.why_not_tune or (disagreement(spec, facts) if interface.may_page else None)
     if not obstacle and spec.draft_head_input != spec.names.logits:
         drop_output(file, spec.draft_head_input)  # Only a graph that gives nothing but logits is tuned whole.
     if attempt.on_device:
@@ -221,67 +207,6 @@ def _prepare_graph(
         position_limit=limit,
     )
     return prepared, tuning
-
-
-def _interface(spec: ModelSpec) -> Interface:
-    """What the decoders can take. Only one graph can share a clip's cache."""
-    names, conditioned = spec.names, spec.conditioning is not None
-    apart = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
-    pairs = [(names.past, names.present)] if names.past else apart
-    return Interface(
-        names.input_ids,
-        names.attention_mask,
-        names.position_ids,
-        names.logits,
-        spec.vocab_size,
-        spec.context_length,
-        {
-            past.replace("%d", str(n)): present.replace("%d", str(n))
-            for n in range(spec.layers)
-            for past, present in pairs
-        },
-        spec.kv_heads,
-        spec.head_size,
-        may_page=True,
-        may_select_logit_rows=not conditioned,
-        may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
-        cross_inputs=frozenset(cross_links(spec).values()),
-        conditioning_inputs=conditioning_inputs(spec),
-        threads=spec.session.threads,
-    )
-
-
-def _check_vocabulary(file: GraphFile, spec: ModelSpec) -> None:
-    if (logits := file.facts.outputs.get(spec.names.logits)) and logits[-1] not in (None, spec.vocab_size):
-        found = f"{file.path.name} gives {logits[-1]} logits a token"
-        raise ModelError(f"cannot load {file.path}: the config has vocab_size {spec.vocab_size}, but {found}")
-
-
-def _position_limit(file: GraphFile, spec: ModelSpec, model_id: str) -> PositionLimit | None:
-    """None if the graph has all the positions of the config's context, or has no table that tells."""
-    positions, name = file.facts.positions, Path(file.filename).name
-    if not 0 < positions < spec.context_length:
-        return None
-    cause = f"{name} has only {positions} positions, but the context length is {spec.context_length}"
-    config = next(filter(file.folder.has, (GENAI_CONFIG, "config.json")), None)
-    remedy = f"correct {config} of {model_id}, or its overlay" if config else f"{model_id} has no config.json to say so"
-    return PositionLimit(positions, os.fsencode(f"{cause}; {remedy}"))
-
-
-def _disagreement(spec: ModelSpec, facts: GraphFacts) -> str | None:
-    """A graph that is rewritten whole declares no cache, so only the dense decoder can fault the config."""
-    names = spec.names
-    pasts = [names.past] if names.past else [names.past_key, names.past_value]
-    presents = [names.present] if names.past else [names.present_key, names.present_value]
-    layers = [layer for layer in range(spec.layers) if layer not in spec.recurrent_layers]
-    for side, patterns, declared in (("inputs", pasts, facts.inputs), ("outputs", presents, facts.outputs)):
-        for pattern in patterns:
-            if layers and pattern.replace("%d", str(layers[0])) not in declared:
-                return f"its {side} do not include {pattern}"
-    shapes = [facts.inputs[name] for name in facts.inputs.keys() - dict(spec.states).keys()]
-    halves = sum(len(shape) - 3 for shape in shapes if len(shape) > 3)  # Rank 5 holds keys and values.
-    halves -= len(cross_links(spec))
-    return None if halves == 2 * len(layers) else f"its inputs are not the cache of {spec.layers} layers"
 
 
 def reason_not_to_tune(tuned: bool | None) -> str | None:

@@ -7,7 +7,7 @@ from ortgen import _core
 from ortgen.graph.graph_file import GraphFile
 from ortgen.tuning.canonical import canonicalise
 from ortgen.tuning.cross_cache import share_cross_cache
-from ortgen.tuning.cross_sources import cross_sources, keep_cross_sources
+from ortgen.tuning.cross_sources import keep_cross_sources
 from ortgen.tuning.emit import emit_graph, emit_program
 from ortgen.tuning.emit_device import emit_device_graph
 from ortgen.tuning.encoders import encoder_regions, has_attention
@@ -17,9 +17,9 @@ from ortgen.tuning.lowering import Region, lower
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
-from ortgen.tuning.tracing.decoder import check_prefill
+from ortgen.tuning.tracing.prefill import check_prefill
 
-__all__ = ["Interface", "Tuning", "Unsupported", "check_prefill", "cross_sources", "explain", "tune"]
+__all__ = ["Interface", "Tuning", "Unsupported", "check_prefill", "explain", "tune"]
 
 _NO_KERNELS = "this CPU has neither AVX2 nor NEON dot products"
 

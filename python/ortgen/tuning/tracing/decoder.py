@@ -1,8 +1,6 @@
 """Tracing a whole decoder: feeding it probes as the paged decoder would, and checking its logits and its cache."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +16,7 @@ from ortgen.tuning.operations.base import Operations, needed_for
 from ortgen.tuning.operations.products import Linear, TiedEmbedding
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import Array, blank, widened
+from ortgen.tuning.tracing.comparison import same_model
 from ortgen.tuning.tracing.cross import cross_input
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Expr, Probe, samples
 from ortgen.tuning.tracing.heads import Stacked, cache_input, identify_heads, stacked
@@ -32,7 +31,7 @@ _LONGEST_CONTEXT = 1 << 21
 
 def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
     """The operations from tokens to logits, or Unsupported. Nodes that look up embeddings are added to `file`."""
-    length = min(interface.context_length, file.facts.positions or interface.context_length)
+    length = traced_length(file, interface)
     if not _SHORTEST_CONTEXT <= length <= _LONGEST_CONTEXT:
         raise Unsupported(f"its masks cannot be checked for a context of {length} tokens")
     if interface.logits not in file.facts.outputs:
@@ -46,9 +45,8 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
         raise Unsupported(f"{interface.input_ids!r} does not take any number of tokens")
     batch = 1 if any(ids) or len(ids) == 3 else 2
 
-    first = [Probe(batch, 7), Probe(1, 1), Probe(1, length)]
+    first, steps = first_probes(batch, length), step_probes(length)
     later = [Probe(batch, 7, 4), Probe(1, 1, 2), Probe(1, 3), Probe(1, 3, length // 2), Probe(1, 2, length - 2)]
-    steps = _step_probes(length)
     try:
         with np.errstate(all="ignore"):
             if steps_only:
@@ -58,58 +56,41 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
             else:
                 # The branch that has a cache may have been exported for one token at a time.
                 trace, operations = _trace(file, interface, steps)
-                if not _same_model(trace, operations, *_trace(file, interface, first)):
+                if not same_model(trace, operations, *_trace(file, interface, first)):
                     raise Unsupported("the two branches of its merged graph differ")
     except EVALUATION_ERRORS as error:
         raise Unsupported(f"the graph cannot be evaluated ({error})") from None
     return _with_embeddings(file, trace, operations)
 
 
-def check_prefill(prefill: GraphFile, decoder: GraphFile, interface: Interface, sources: Mapping[str, str]) -> None:
-    """Raises Unsupported unless the decoder, once paged, does to a sequence's first tokens what `prefill` does.
-
-    `sources` has the tensors of `prefill` that become the decoder's cross inputs, with the names of those.
-    """
-    length = min(interface.context_length, decoder.facts.positions or interface.context_length)
-    interface, probes = replace(interface, context_length=length), [Probe(2, 7), Probe(1, 1), Probe(1, length)]
-    try:
-        with np.errstate(all="ignore"):
-            steps = _trace(decoder, interface, _step_probes(length))
-            if not _same_model(*steps, *_trace(prefill, interface, probes, sources)):
-                raise Unsupported("its graphs for the first tokens and for later ones differ")
-    except EVALUATION_ERRORS as error:
-        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+def traced_length(file: GraphFile, interface: Interface) -> int:
+    return min(interface.context_length, file.facts.positions or interface.context_length)
 
 
-def _step_probes(length: int) -> list[Probe]:
+def first_probes(batch: int, length: int) -> list[Probe]:
+    return [Probe(batch, 7), Probe(1, 1), Probe(1, length)]
+
+
+def step_probes(length: int) -> list[Probe]:
     return [Probe(7, 1, 4), Probe(1, 1, 2), Probe(1, 1, length - 1)]
 
 
-def _give_prefill(trace: Trace, sources: Mapping[str, str]) -> None:
-    """Stand in for what the decoder takes as inputs, and a prefill graph makes or names differently."""
-    names, constants = trace.found.interface, trace.found.file.graph.constants
-    for source, name in sources.items():
-        heads = cross_input(trace, name, names.kv_heads, names.head_size)
-        trace.given[source] = trace.move(trace.move(heads, "Transpose", perm=(0, 2, 1, 3)), "Reshape", [0, 0, -1])
-    for name in names.caches:
-        if name in constants and 0 in constants[name].proto.dims:
-            trace.given[name] = cache_input(trace, name, names.kv_heads, names.head_size)
-    trace.given["decoder_input_ids"] = Ids(trace.pool.given("ids", partial(_ids, 2), sampled=True))
-
-
-def _trace(
-    file: GraphFile, interface: Interface, probes: list[Probe], sources: Mapping[str, str] | None = None
-) -> tuple[Trace, Operations]:
+def _trace(file: GraphFile, interface: Interface, probes: list[Probe]) -> tuple[Trace, Operations]:
     trace = Trace.start(file, interface, probes)
-    if sources:
-        _give_prefill(trace, sources)
-    _feed(trace)
-    walk(trace, file.graph)
-    logits, presents = term(trace, interface.logits), set(interface.caches.values())
+    operations, presents = trace_logits(trace), set(interface.caches.values())
     for name, shape in file.facts.outputs.items():
         # An output of rank 4 or more is a cache, even in a graph that cannot take it back.
-        if name != interface.logits and name not in presents and len(shape) < 4 and not sources:
+        if name != interface.logits and name not in presents and len(shape) < 4:
             raise Unsupported(f"the graph has an extra input or output, {name!r}")
+    return trace, operations
+
+
+def trace_logits(trace: Trace) -> Operations:
+    """The operations that give the logits, in a trace that has just been started. The cache is checked too."""
+    interface = trace.found.interface
+    _feed(trace)
+    walk(trace, trace.found.file.graph)
+    logits = term(trace, interface.logits)
     try:
         value = whole_rows(trace, logits).value if isinstance(logits, View) else ""
     except Unsupported:
@@ -121,7 +102,7 @@ def _trace(
     if 2 * sum(isinstance(item, Attention) for item in operations.values()) != len(trace.cached):
         raise Unsupported("an attention has no effect on the logits")
     _check_cache(trace)
-    return trace, operations
+    return operations
 
 
 def _feed(trace: Trace) -> None:
@@ -131,7 +112,7 @@ def _feed(trace: Trace) -> None:
         if name in trace.given:
             trace.terms[name] = trace.given[name]
         elif name == names.input_ids:
-            trace.terms[name] = Ids(pool.given("ids", partial(_ids, len(shape)), sampled=True))
+            trace.terms[name] = ids_input(trace, len(shape))
         elif name in names.caches and len(shape) == 4:
             trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
         elif name in names.cross_inputs and len(shape) == 4:
@@ -147,6 +128,10 @@ def _feed(trace: Trace) -> None:
             trace.terms[name] = pool.given(name, partial(_typed, names, name, len(shape), dtype))
         else:
             raise Unsupported(f"the graph has an extra input or output, {name!r}")
+
+
+def ids_input(trace: Trace, rank: int) -> Ids:
+    return Ids(trace.pool.given("ids", partial(_ids, rank), sampled=True))
 
 
 def _ids(rank: int, probe: Probe) -> Array:
@@ -190,29 +175,6 @@ def _check_cache(trace: Trace) -> None:
         expected_pasts = (past,) if trace.probe.past else (past, "")
         if heads != replace(used, scale=1) or used.past not in expected_pasts:
             raise Unsupported(f"{present!r} is not {past!r} followed by what attention used")
-
-
-def _same_model(first: Trace, operations: Operations, second: Trace, others: Operations) -> bool:
-    folder = first.found.file.path.parent
-
-    def same(left: Any, right: Any) -> bool:
-        if left is right or type(left) is not type(right):
-            return left is right
-        if isinstance(left, Constant):
-            return bool(np.array_equal(left.read(folder), right.read(folder)))
-        if isinstance(left, float):
-            return math.isclose(left, right, rel_tol=1e-6)
-        if isinstance(left, tuple | list):
-            return len(left) == len(right) and all(map(same, left, right))
-        return same([*vars(left).values()], [*vars(right).values()]) if is_dataclass(left) else bool(left == right)
-
-    def numbered(trace: Trace, items: Operations) -> list[Any]:
-        numbers = {name: str(number) for number, name in enumerate(items)}
-        lookups = [trace.lookups[name] for name in items if name in trace.lookups]
-        tables = [(*lookup.constants.values(), lookup.table, lookup.nodes[0].input[1]) for lookup in lookups]
-        return [*tables, *(replace(item, reads=tuple(numbers[read] for read in item.reads)) for item in items.values())]
-
-    return same(numbered(first, operations), numbered(second, others))
 
 
 def _with_embeddings(file: GraphFile, trace: Trace, operations: Operations) -> Operations:

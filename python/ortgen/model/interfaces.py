@@ -1,4 +1,4 @@
-"""What the compiler may do to the graphs that are not a decoder: an encoder, and a prefill graph."""
+"""What the compiler is told about each of a model's graphs: its names, and the changes that the core can follow."""
 
 from collections.abc import Mapping
 
@@ -26,8 +26,36 @@ def conditioning_inputs(spec: ModelSpec) -> frozenset[str]:
     return frozenset([spec.conditioning.input, *(taken for _, taken in spec.conditioning.links if "%d" not in taken)])
 
 
+def decoder_interface(spec: ModelSpec) -> Interface:
+    """What the decoders can take. Only one graph can share a clip's cache."""
+    names, conditioned = spec.names, spec.conditioning is not None
+    apart = [(names.past_key, names.present_key), (names.past_value, names.present_value)]
+    pairs = [(names.past, names.present)] if names.past else apart
+    return Interface(
+        names.input_ids,
+        names.attention_mask,
+        names.position_ids,
+        names.logits,
+        spec.vocab_size,
+        spec.context_length,
+        {
+            past.replace("%d", str(n)): present.replace("%d", str(n))
+            for n in range(spec.layers)
+            for past, present in pairs
+        },
+        spec.kv_heads,
+        spec.head_size,
+        may_page=True,
+        may_select_logit_rows=not conditioned,
+        may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
+        cross_inputs=frozenset(cross_links(spec).values()),
+        conditioning_inputs=conditioning_inputs(spec),
+        threads=spec.session.threads,
+    )
+
+
 def feeder_interface(spec: ModelSpec, name: str, later: Mapping[str, Tuning]) -> Interface:
-    """For the graph called `name`. `later` has the tunings of those that run after it."""
+    """For an encoder or a prefill graph, by `name`. `later` has the tunings of those that run after it."""
     feeds_pages = DECODER in later and later[DECODER].attends and PREFILL not in later
     return Interface(
         is_encoder=name == ENCODER or feeds_pages,
