@@ -21,6 +21,8 @@ from support.transformers_models import logits_of, make_model, use_mxfp4
 # Past every window (9), scaling threshold (32), cache block (32), recurrent chunk (64) and attention span (256).
 TOKENS = random_tokens(270)
 SHORT = TOKENS[:70]
+PUBLISHED_MROPE = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+PUBLISHED_MROPE |= {"mrope_section": [11, 11, 10], "mrope_interleaved": True}
 IN_PLAIN_ORT = [name for name in CONFIGS if name != "gemma4_moe"]  # On the CPU, its experts have no GELU.
 
 
@@ -119,6 +121,16 @@ def test_calibration_beats_plain_rounding(name, tmp_path):
         ("lfm2_moe", {"use_expert_bias": False, "routed_scaling_factor": 1.0, "num_experts_per_tok": 1}),
         ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 9, "attention_bias": True}),
         ("phi", {"tie_word_embeddings": True}),
+        # The published models' heads and numbers of experts.
+        ("gemma4", {"head_dim": 256, "global_head_dim": 512, "num_attention_heads": 8, "num_key_value_heads": 1}),
+        ("gemma4_unified", {"head_dim": 256, "global_head_dim": 512, "num_attention_heads": 16}),
+        ("gpt_oss", {"num_attention_heads": 64, "num_key_value_heads": 8, "num_local_experts": 32}),
+        ("phi", {"hidden_size": 160, "num_attention_heads": 2, "num_key_value_heads": 2, "partial_rotary_factor": 0.4}),
+        (
+            "qwen3_5_moe",
+            {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "num_experts": 256}
+            | {"rope_parameters": PUBLISHED_MROPE, "num_experts_per_tok": 8, "moe_intermediate_size": 32},
+        ),
     ],
 )
 def test_unusual_sizes_and_settings(name, overrides, tmp_path):
