@@ -22,6 +22,7 @@ class Export(NamedTuple):
     cache: bool = True
     dtype: str = "float32"
     transformers: str = "4.57"
+    ids_only: bool = False
 
 
 EXPORTS = {
@@ -38,6 +39,7 @@ EXPORTS = {
     "dynamo_qwen3": Export("qwen3", "dynamo", 23),
     "dynamo_gemma2": Export("gemma2", "dynamo", 20, "eager"),
     "dynamo_gpt2_no_cache": Export("gpt2", "dynamo", 18, "eager", cache=False),
+    "dynamo_llama_ids_only": Export("llama", "dynamo", 20, cache=False, transformers="5", ids_only=True),
     "traced_llama_float16": Export("llama", "traced", 17, "eager", dtype="float16", transformers="4.44"),
     "traced_qwen2": Export("qwen2", "traced", 14, transformers="4.44"),
     "traced_gemma2": Export("gemma2", "traced", 14, "eager", transformers="4.44"),

@@ -24,6 +24,7 @@ CASES = [
     ("Clip", [X, np.float32(1), np.float32(1.5)], {}),
     ("Concat", [X, X[:, :1]], {"axis": -2}),
     ("CumSum", [X, 1], {}),
+    ("CumSum", [X, -1], {"exclusive": 1, "reverse": 1}),
     ("DequantizeLinear", [(X * 100).astype(np.uint8), ROW[:3], np.uint8([1, 2, 200])], {}),
     ("Div", [SIGNED, [[2], [-2]]], {}),
     ("Einsum", [ROW, ROW[:3]], {"equation": b"i,j->ij"}),

@@ -130,11 +130,14 @@ CHUNKS = """n = Constant<value = int64 {400}>() i = Div(a, n) j = Div(b, n) near
 WINDOW_AND_START = """n = Constant<value = int64 {400}>() edge = Sub(b, n) near = Greater(a, edge)
     one = Constant<value = int64 {1}>() start = Less(a, one) kept = Or(near, start) past = LessOrEqual(a, b)
     y = And(kept, past)"""
+FLOAT_WINDOW = """n = Constant<value = float {400}>() gap = Sub(b, a) far = Cast<to = 1>(gap) near = Less(far, n)
+    past = LessOrEqual(a, b) y = And(near, past)"""
 
 
+@pytest.mark.parametrize("window", [WINDOW, FLOAT_WINDOW], ids=["integer", "float"])
 @pytest.mark.parametrize("name", ["optimum_llama", "optimum_llama_no_cache"])
-def test_a_window_that_only_a_long_sequence_shows(tmp_path, name):
-    folder, tokens = edit(tmp_path, name, "LessOrEqual", FIRST, WINDOW), random_tokens(450)
+def test_a_window_that_only_a_long_sequence_shows(tmp_path, name, window):
+    folder, tokens = edit(tmp_path, name, "LessOrEqual", FIRST, window), random_tokens(450)
     np.testing.assert_allclose(all_logits(tuned_whole(folder), tokens, 100), stock_logits(folder, tokens), atol=2e-4)
 
 
@@ -166,6 +169,19 @@ NEAR_MISSES = {
     "KV heads in another order": (
         (LLAMA, "Expand", slice(2, None), "wide = Expand(a, b) y = Transpose<perm = [0, 2, 1, 3, 4]>(wide)"),
         "plain or rotated heads",
+    ),
+    "keys that are moved only far into a text": (
+        (LLAMA, "Expand", slice(2, None), """size = Shape<start = 3, end = 4>(a) n = Squeeze(size)
+            one = Constant<value = int64 {1}>() far = Constant<value = int64 {40}>() zero = Sub(one, one)
+            at = Range(zero, n, one) kept = Min(at, far) moved = Gather<axis = 3>(a, kept) y = Expand(moved, b)"""),
+        "picks activations by the length",
+    ),
+    "keys that wrap around only far into a text": (
+        (LLAMA, "Expand", slice(2, 3), """n = Shape<start = 3, end = 4>(a) far = Constant<value = int64[1] {40}>()
+            axis = Constant<value = int64[1] {3}>() zero = Sub(n, n) cut = Min(n, far)
+            old = Slice(a, zero, cut, axis) new = Slice(a, cut, n, axis) ring = Concat<axis = 3>(new, old)
+            y = Expand(ring, b)"""),
+        "picks activations by the length",
     ),
     "epsilon outside the root": (
         (LLAMA, "Sqrt", FIRST, "root = Sqrt(a) small = Constant<value = float {1e-6}>() y = Add(root, small)"),

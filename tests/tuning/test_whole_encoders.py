@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 import ortgen as og
 from ortgen.tasks.encoding.encoder import runner_of
 from support.encoders import VOCABULARY, WIDTH, make_encoder, make_texts, token_ids, update_json
+from support.spellings import replace_node
 
 pytestmark = pytest.mark.skipif(og._core.instruction_sets() == ["portable"], reason="this CPU has no tuned path")
 
@@ -119,6 +120,15 @@ def relative_positions(edit):
     edit.add_to_scores(-0.1 * abs(DISTANCES))
 
 
+def scaled_past_40_tokens(edit):
+    """Each layer's activation, by a factor that is 1 for a short text."""
+    for node in [node for node in edit.graph.node if node.op_type == "Erf"]:
+        length = edit.add("Gather", edit.add("Shape", "input_ids", before=node), np.int64(1), before=node)
+        is_long = edit.add("Greater", length, np.int64(40), before=node)
+        factor = edit.add("Where", is_long, np.float32(2), np.float32(1), before=node)
+        node.input[0] = edit.add("Mul", node.input[0], factor, before=node)
+
+
 def one_layer_unmasked(edit):
     edit.softmaxes[1].input[0] = edit.maskings[1].input[0]
 
@@ -162,7 +172,7 @@ def gives_attention_weights(edit):
 
 
 NEAR_MISSES = [causal, local_window, relative_positions, one_layer_unmasked, masked_queries, softmax_over_queries]
-NEAR_MISSES += [unknown_activation, mean_over_padding_too, last_row]
+NEAR_MISSES += [scaled_past_40_tokens, unknown_activation, mean_over_padding_too, last_row]
 
 
 @pytest.mark.parametrize("change", [*NEAR_MISSES, masked_sum, no_layer_masked, gives_attention_weights])
@@ -206,3 +216,14 @@ def fused_bert(lengths, **attributes):
 def test_fused_attention(lengths, attributes, whole, tmp_path, monkeypatch):
     encoder = beside_stock(save(tmp_path, fused_bert(lengths, **attributes)), monkeypatch)
     assert is_whole(encoder) == whole, encoder.tuning_reason
+
+
+@pytest.mark.parametrize("mask", ["lengths", "attention_mask"])
+def test_multi_head_attention_with_padding(mask, tmp_path, monkeypatch):
+    """The optimiser writes this if it is asked for `use_multi_head_attention`."""
+    model = fused_bert(lengths=False)
+    text = """packed = MatMul(x, qkv) q, k, v = Split<axis = -1>(packed)
+        y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, bias, mask)"""
+    replace_node(model.graph, model.graph.node[1], text, y="mixed", mask=mask)
+    encoder = beside_stock(save(tmp_path, model), monkeypatch)
+    assert is_whole(encoder), encoder.tuning_reason

@@ -1,7 +1,7 @@
 """Causal attention over the paged cache. Its node must be fed the lengths that the paged decoder will assume."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ortgen.graph.graph import KEEPS_VALUES, Constant
 from ortgen.graph.graph_file import GraphFile
@@ -98,10 +98,8 @@ def _read_paged(found: Translation, node: NodeProto) -> None:
     _define_attention(found, node, cos, sin, more[2:4], sinks=more[1])
 
 
-def _define_attention(
-    found: Translation, node: NodeProto, cos: str, sin: str, head_norms: list[str], sinks: str
-) -> None:
-    query, key, value = node.input[:3]
+def grouped_attributes(node: NodeProto, *, has_sinks: bool = False) -> dict[str, Any]:
+    """Those of a GroupQueryAttention or PagedAttention node, if our attention can follow them."""
     form = attributes(
         node,
         num_heads=0,
@@ -114,12 +112,19 @@ def _define_attention(
         smooth_softmax=0,
         qk_norm_epsilon=1e-6,
     )
-    heads, kv_heads = form["num_heads"], form["kv_num_heads"]
-    if (form["smooth_softmax"] == 1 and not sinks) or form["local_window_size"] == 0 or min(heads, kv_heads) < 1:
+    has_heads = min(form["num_heads"], form["kv_num_heads"]) > 0
+    if (form["smooth_softmax"] == 1 and not has_sinks) or form["local_window_size"] == 0 or not has_heads:
         raise Unsupported(f"{describe(node)} is not plain causal attention")
     if not {form["do_rotary"], form["rotary_interleaved"]} <= {0, 1} or form["softcap"] < 0:
         raise Unsupported(f"{describe(node)} has a rotary switch or a softcap that is out of range")
+    return form
 
+
+def _define_attention(
+    found: Translation, node: NodeProto, cos: str, sin: str, head_norms: list[str], sinks: str
+) -> None:
+    (query, key, value), form = node.input[:3], grouped_attributes(node, has_sinks=bool(sinks))
+    heads, kv_heads = form["num_heads"], form["kv_num_heads"]
     packed = not (key or value)
     reads, rotations = zip(
         *(_unrotated(found, name) for name in ([query] * 3 if packed else [query, key, value])), strict=True

@@ -119,6 +119,12 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: bytes = 
     return result
 
 
+def _cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Any:
+    flipped = axis.item() if reverse else ()
+    sums = np.flip(np.cumsum(np.flip(x, flipped), axis.item(), x.dtype), flipped)
+    return sums - x if exclusive else sums
+
+
 def _tile_shape(x: Array, repeats: Array) -> list[int]:
     return [size * count for size, count in zip(x.shape, _list(repeats), strict=True)]
 
@@ -239,7 +245,7 @@ OPERATORS: dict[str, Operator] = {
     **MOVES,
     **{name: _broadcasting(function) for name, function in _ELEMENTWISE.items()},
     "Clip": lambda x, low=None, high=None: np.clip(x, low, high),
-    "CumSum": lambda x, axis: np.cumsum(x, axis.item(), x.dtype),
+    "CumSum": _cumulative_sum,
     "DequantizeLinear": _dequantise,
     "Einsum": _einsum,
     "GatherND": _gather_nd,

@@ -22,8 +22,8 @@ from ortgen.tuning.tracing.walk import term, walk
 
 ATTENTION_NODES = ("Attention", "MultiHeadAttention", "QAttention", "Softmax")
 
-_PROBES = (Probe(3, 7), Probe(2, 4), Probe(1, 1))
 _LONGEST_CHECKED = 4096
+_PROBES = (Probe(3, 7), Probe(2, 4), Probe(1, 1), Probe(1, _LONGEST_CHECKED))
 _PRODUCTS = ("Attention", "DynamicQuantizeMatMul", "MatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits")
 _KEEPS_RANK = (
     *("Add", "Sub", "Mul", "Div", "Erf", "Gelu", "Cast", "DequantizeLinear", "Dropout", "Identity", "Transpose"),

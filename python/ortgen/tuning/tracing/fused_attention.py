@@ -7,6 +7,7 @@ import numpy as np
 
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.tuning.nodes import Unsupported, attributes
+from ortgen.tuning.operations.attention import grouped_attributes
 from ortgen.tuning.tracing.attention import Scores, attend
 from ortgen.tuning.tracing.expressions import Expr
 from ortgen.tuning.tracing.masks import HIDDEN, causal_bias
@@ -99,20 +100,29 @@ def _packed(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | No
         return None
     unused = dict.fromkeys(("do_rotary", "past_present_share_buffer", "rotary_embedding_dim", "unidirectional"), 0)
     form = attributes(node, num_heads=0, scale=0.0, qkv_hidden_sizes=[], mask_filter_value=-10000.0, **unused)
-    if any(form[name] for name in unused) or len({*form["qkv_hidden_sizes"]}) > 1 or form["mask_filter_value"] > HIDDEN:
+    if any(form[name] for name in unused) or len({*form["qkv_hidden_sizes"]}) > 1:
         raise Unsupported("is not plain attention over a whole text")
-    pool, count = trace.pool, form["num_heads"]
+    count = form["num_heads"]
     if not (packed := multiply(trace, source, weights)):
         return None
     packed = _split_heads(trace, combine(trace, packed, bias) if bias else packed, 3 * count)
     heads = [trace.move(packed, "Split", [count] * 3, axis=1, part=part, parts=3) for part in range(3)]
-    if mask:
-        if trace.shape(mask) == (trace.probe.batch,):  # Each row's length.
-            mask = pool.apply("Greater", pool.apply("Unsqueeze", mask, axes=1), trace.positions())
-        elif trace.shape(mask) != (trace.probe.batch, trace.probe.new):
-            raise Unsupported("has a padding mask of an unknown form")
-        mask = _hiding(trace, pool.apply("Unsqueeze", pool.apply("Greater", mask, pool.array(0)), axes=(1, 2)))
-    return [_join_heads(trace, _attention(trace, heads, [None, None], [mask], form)[0])]
+    padding = mask and _padding_bias(trace, mask, form)
+    return [_join_heads(trace, _attention(trace, heads, [None, None], [padding], form)[0])]
+
+
+def _padding_bias(trace: Trace, mask: Expr, form: dict[str, Any]) -> Expr:
+    """What the padding mask of a com.microsoft operator adds to the scores, as [batch, 1, new or 1, total]."""
+    pool, (batch, new, _), total = trace.pool, trace.probe, trace.probe.total
+    shape = trace.shape(mask)
+    if shape not in ((batch,), (batch, total), (batch, new, total)) or form["mask_filter_value"] > HIDDEN:
+        raise Unsupported("has a padding mask of an unknown form")
+    if len(shape) == 1:  # Each row's length.
+        columns = pool.given("columns", lambda probe: np.arange(probe.total))
+        seen = pool.apply("Greater", pool.apply("Unsqueeze", mask, axes=1), columns)
+    else:
+        seen = pool.apply("Greater", mask, pool.array(0))
+    return _hiding(trace, pool.apply("Unsqueeze", seen, axes=1 if len(shape) == 3 else (1, 2)))
 
 
 def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
@@ -126,11 +136,7 @@ def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] 
         widths = pool.array([trace.shape(view.expr)[-1] for view in views])
         parts = [pool.apply("Split", bias, widths, part=part, parts=3) for part in range(3)]
         views = [combine(trace, view, part) for view, part in zip(views, parts, strict=True)]
-    if padding:
-        if len(trace.shape(padding)) < 2 or form["mask_filter_value"] > HIDDEN:
-            raise Unsupported("has a padding mask of an unknown form")
-        seen = pool.apply("Greater", padding, pool.array(0))
-        padding = _hiding(trace, pool.apply("Unsqueeze", seen, axes=1))
+    padding = padding and _padding_bias(trace, padding, form)
     causal = form["unidirectional"] and causal_bias(trace, after_past=bool(pasts[0]))
     heads = [_split_heads(trace, view, form["num_heads"]) for view in views]
     result, *presents = _attention(trace, heads, pasts, [padding, added, causal], form)
@@ -141,11 +147,8 @@ def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | N
     inputs = inputs[: max(index for index, item in enumerate(inputs) if item) + 1]
     if not of_kinds(inputs, View, _VIEW, _VIEW, _VIEW, _VIEW, Expr, Expr, _EXPR, _EXPR, _EXPR, _EXPR):
         raise Unsupported("is not plain causal attention")
-    switches = {"do_rotary": 0, "rotary_interleaved": 0, "smooth_softmax": 0, "local_window_size": -1}
-    form = attributes(node, num_heads=0, kv_num_heads=0, scale=0.0, softcap=0.0, qk_norm_epsilon=0.0, **switches)
+    form = grouped_attributes(node)
     *views, past_keys, past_values, last, total, cos, sin, positions, added = padded(inputs, 11)
-    if form["smooth_softmax"] == 1 or form["local_window_size"] == 0 or form["do_rotary"] not in (0, 1):
-        raise Unsupported("is not plain causal attention")
     for probe in trace.pool.probes:
         if (last.at(probe) != probe.total - 1).any() or (total.at(probe) != probe.total).any():
             raise Unsupported("is not given the length of each sequence")

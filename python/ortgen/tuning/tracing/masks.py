@@ -1,5 +1,6 @@
 """Finding out which positions a mask lets each token see, by evaluating it from the first token to the last."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,4 +93,6 @@ def _square_probe(trace: Trace, exprs: list[Expr], known_window: int) -> Probe:
         lengths += proto.dims
         if proto.data_type in (TensorProto.INT32, TensorProto.INT64):
             lengths += map(abs, item.at(trace.probe).ravel().tolist())
+        elif math.prod(proto.dims) == 1 and (size := abs(item.at(trace.probe).item())) < -HIDDEN:
+            lengths.append(math.ceil(size))
     return Probe(1, min(context, 3 + max([_SHORTEST_SQUARE, *(length for length in lengths if length < context)])))

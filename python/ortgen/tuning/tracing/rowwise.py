@@ -141,7 +141,17 @@ def _move(trace: Trace, node: NodeProto, inputs: list[Any]) -> Any:
         return concatenated(trace, inputs, attributes(node, axis=0)["axis"]) if views else None
     if not isinstance(first, View | Ids) or any(isinstance(item, Term) for item in others):
         return None
-    return [replace(first, expr=expr) for expr in applied(trace, node, [first.expr, *others])]
+    results = applied(trace, node, [first.expr, *others])
+    if node.op_type in ("Gather", "Slice", "Split") and not _picks_alike(trace, node, first.expr, others, results[0]):
+        raise Unsupported("picks activations by the length of the text")
+    return [replace(first, expr=expr) for expr in results]
+
+
+def _picks_alike(trace: Trace, node: NodeProto, source: Expr, operands: list[Expr | None], result: Expr) -> bool:
+    """Long probes show only shapes, so what a node picks may not vary with the probe, unless that is everything."""
+    varying = [index for index, item in enumerate(operands) if item and trace.pool.fixed(item) is None]
+    has_varying_bounds = node.op_type == "Slice" and {*varying} <= {0, 1}
+    return not varying or (has_varying_bounds and trace.pool.shapes(result) == trace.pool.shapes(source))
 
 
 def applied(trace: Trace, node: NodeProto, inputs: list[Expr | None]) -> list[Expr]:
