@@ -45,6 +45,18 @@ bool lists_the_top(const Shortlist& shortlist, std::span<const float> row) {
   return std::ranges::count_if(row, is_above) == std::ranges::count_if(shortlist.best, is_above, &ScoredToken::score);
 }
 
+Prefill prefill_of(Decoder& decoder, RunContext& context, size_t vocab_size) {
+  return [&decoder, &context, vocab_size](std::span<const int32_t> tokens, size_t pass_tokens) {
+    const auto sequence = decoder.create_sequence(nullptr);
+    RoamingArray<float> all(tokens.size() * vocab_size);
+    for (auto next = all.host().begin(); sequence->length() < tokens.size();) {
+      const Feed feed = {sequence.get(), tokens.subspan(sequence->length(), pass_tokens), pass_tokens};
+      next = std::ranges::copy(decoder.forward({&feed, 1}, context).values.host(), next).out;
+    }
+    return all;
+  };
+}
+
 }  // namespace
 
 bool long_passes_are_right(const Prefill& prefill, size_t vocab_size) {
@@ -61,6 +73,11 @@ void check_paged_device(Decoder& decoder, const Model& model) {
   const std::vector<int32_t> all = trial_tokens(std::min(kDeviceBlockTokens + 2, model.positions()), vocab_size);
   if (all.size() <= kEarly + kSteps) throw ModelError("its context is too short for a trial");
   RunContext context(model);
+  // The few rows that are compared below, and loosely, can miss this driver fault.
+  if (model.session().provider() == "WebGpu" &&
+      !long_passes_are_right(prefill_of(decoder, context, vocab_size), vocab_size)) {
+    throw ModelError("attention is wrong for long passes on this GPU");
+  }
   std::map<size_t, RoamingArray<float>> expected;  // By position: what it first gave.
 
   // Each sequence takes its next `count` tokens.

@@ -12,7 +12,8 @@ namespace ortgen {
 
 class Model;
 
-// On some drivers, WebGPU's GroupQueryAttention is wrong for a pass of 32 tokens or more. These take another shader.
+// On some drivers, WebGPU's GroupQueryAttention is wrong for a pass of 32 tokens or more, and so is its
+// PagedAttention with a sliding window. Passes of this many take another shader.
 inline constexpr size_t kSafePassTokens = 16;
 
 // Feeds a new sequence at most `pass_tokens` at a time, and returns the logits of its last positions.

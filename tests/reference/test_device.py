@@ -9,9 +9,11 @@ from transformers import AutoModelForCausalLM
 import ortgen as og
 from support.builder import build_all
 from support.devices import DEVICE, TOLERANCE, needs_device
+from support.families import CONFIGS, config_of
 from support.generation import random_tokens
 from support.oracle import mean_kl
 from support.raw import all_logits
+from support.transformers_models import logits_of, make_model
 
 pytestmark = needs_device
 
@@ -49,6 +51,22 @@ def test_the_builders_folders_are_tuned(built, name):
         reference = AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32)
         expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
     np.testing.assert_allclose(all_logits(model, tokens, chunk=13), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["granitemoe", "qwen3_moe", "gpt_oss", "gemma4", "gemma4_moe", "lfm2_moe", "qwen3_5"])
+def test_experts_sinks_and_hybrids_give_transformers_logits(name, tmp_path):
+    tokens = random_tokens(14)
+    expected = logits_of(make_model(tmp_path / "in", CONFIGS[name]), tokens)
+    model = og.Model(tmp_path / "in", device=DEVICE, precision="fp16")
+    assert mean_kl(expected, all_logits(model, tokens, chunk=13)) < 0.01  # Rounding can tip a close choice of expert.
+
+
+@pytest.mark.parametrize("name", ["olmo3", "gemma4_unified"])
+def test_a_long_pass_is_right_with_a_window_that_the_trial_does_not_reach(name, tmp_path):
+    tokens = random_tokens(50)
+    expected = logits_of(make_model(tmp_path / "in", config_of(name, sliding_window=400)), tokens)
+    model = og.Model(tmp_path / "in", device=DEVICE, precision="fp16")
+    np.testing.assert_allclose(all_logits(model, tokens, chunk=49), expected, atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"tuned": False}], ids=str)

@@ -1,4 +1,4 @@
-"""Gemma 4's mixtures in plainer operators, since ONNX Runtime's MoE and QMoE have no GeGLU on the CPU."""
+"""Gemma 4's mixtures in plainer operators, since ONNX Runtime's MoE and QMoE have no GeGLU on the CPU or WebGPU."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_value, make_node
 
 _MICROSOFT = "com.microsoft"
+
+
+def has_experts(file: GraphFile) -> bool:
+    """Whether it has mixtures, with any activation."""
+    return any(is_one_of(node, "MoE", "QMoE") for node in file.model.graph.node)
 
 
 def expand_gelu_experts(file: GraphFile) -> bool:

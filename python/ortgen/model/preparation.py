@@ -8,7 +8,7 @@ from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
 from ortgen.config.spec import DECODER, PREFILL, ModelSpec
 from ortgen.graph.facts import Shape
-from ortgen.graph.gelu_experts import expand_gelu_experts
+from ortgen.graph.gelu_experts import expand_gelu_experts, has_experts
 from ortgen.graph.graph_edits import (
     drop_output,
     follow_links,
@@ -190,7 +190,9 @@ def _prepare_graph(
         cause = tuning.obstacle if spec.session.providers else "it is being loaded on the CPU"
         raise ModelError(f"cannot load {file.path}: its paged attention needs the tuned path on a GPU, but {cause}")
     graph = tuning.graph or graph
-    if not spec.session.providers and expand_gelu_experts(file):
+    if on_webgpu and tuning.pages_on_device and attempt.captures and has_experts(file):
+        raise _PagingFailed("WebGPU's experts give wrong results when they are replayed")
+    if (on_webgpu or not spec.session.providers) and expand_gelu_experts(file):
         graph = file.model.SerializeToString()
     prepared = PreparedGraph(
         path=os.fsencode(file.path),
