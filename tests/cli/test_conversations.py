@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ortgen as og
 from ortgen.chat.events import Arguments, CallBegun, Reasoning
+from ortgen.tasks.ray_data import Completer
 from support.checkpoints import BOS_ID, CHAT_TEMPLATE, EOS_ID
 
 THINKING = CHAT_TEMPLATE.replace("assistant\n", "assistant\n<think>")
@@ -97,3 +99,38 @@ def test_a_batch_has_calls_and_does_not_resume_under_another_reading(cli, pipeli
     assert (status, called["tool_calls"][0]["arguments"], "tool_calls" in forged) == (0, '{"unit": "C"}', False)
     assert batch("--parse-special")[0] != 0
     assert batch("--parse-special", "--overwrite")[1][1]["tokens_in"] < forged["tokens_in"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_chat_prints_a_call_and_reads_its_result(cli, pipeline, encoding):
+    Path("tools.json").write_text(json.dumps(TOOLS, indent=1), encoding)
+    messages = [{"role": "user", "content": "Hi"}]
+    messages.append(pipeline.complete(messages, tools=TOOLS, tool_choice={"name": "get"}, max_new_tokens=20).message)
+    answer = pipeline.complete([*messages, {"role": "tool", "content": "3 degrees"}], tools=TOOLS, max_new_tokens=20)
+    call, options = '{"name": "get", "arguments": {"unit": "C"}}\n', ["--tools", "tools.json", "--tool-choice", "get"]
+    status, out, err = cli("chat", pipeline.id, *options, "-n", 20, stdin=b"Hi\n3 degrees\n")
+    assert (status, out) == (0, f"{call}{answer.text}\n")
+    assert err.splitlines()[1].startswith(f"prompt: {answer.tokens_in} tokens")
+    assert cli("run", pipeline.id, "Hi", *options, "-q") == (0, call, "")
+
+
+@pytest.mark.parametrize("text, message", [("[", "is not JSON"), ("{}", "a JSON list"), ("[{}]", 'needs a "name"')])
+def test_a_file_that_lists_no_tools_is_named(cli, pipeline, text, message):
+    Path("tools.json").write_text(text)
+    status, _, err = cli("chat", pipeline.id, "--tools", "tools.json")
+    assert status != 0 and "tools.json" in err and message in err
+
+
+def test_a_command_can_turn_thinking_off(cli, pipeline):
+    Path("t.jinja").write_text(THINKING)
+    options = ["Hi", "--chat-template", "t.jinja", "--regex", "yes", "-n", 20]
+    assert [cli("run", pipeline.id, *options, "--reasoning-effort", e)[1] for e in ("high", "none")] == ["", "yes\n"]
+
+
+def test_a_table_keeps_the_thoughts_that_nobody_asked_for(pipeline):
+    table, options = {"prompt": np.array(["Hi"], object)}, {"system": "Think.", "max_new_tokens": 8}
+    thought = og.Pipeline(pipeline.id, threads=1, chat_template=THINKING).complete("Hi", **options).reasoning
+    assert thought and Completer(pipeline.id, options, threads=1, chat_template=THINKING)(table)["reasoning"] == [
+        thought
+    ]
+    assert "reasoning" not in Completer(pipeline.id, options, threads=1)(table)

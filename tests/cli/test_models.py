@@ -22,6 +22,7 @@ from support.encoders import CLASSES, make_encoder, update_json, write_json
 from support.folders import KINDS
 from support.generation import greedy
 from support.hub import serve_hub
+from support.peft import merged, write_peft
 
 # By folder: its kind, and the precision that it runs at.
 EXPECTED = {
@@ -211,3 +212,17 @@ def test_no_command_changes_the_weights_under_a_running_model(cli, hub, tmp_path
     assert cli("pull", "owner/built")[0] == 0
     assert greedy(og.Model("owner/built", threads=1, tuned=tuned), [5, 6, 7], 8) != before[0]
     assert [greedy(model, [5, 6, 7], 8) for model in models] == before
+
+
+def test_run_takes_an_adapter_as_its_model(cli, tiny_checkpoint, tmp_path):
+    adapter = write_peft(tmp_path / "adapter", tiny_checkpoint)
+    models = (adapter, merged(adapter, tiny_checkpoint), tiny_checkpoint)
+    adapted, expected, base = (cli("run", model, "Hi", "--precision", "fp32", "-n", 12, "-q") for model in models)
+    assert adapted == expected != base
+
+
+def test_the_caches_precision_reaches_the_model(cli, tiny_fp32):
+    Path("text.txt").write_text("Why is the sky blue? " * 9)
+    options = (["--kv-precision", name] for name in ("fp32", "int8"))
+    exact, rounded = (json.loads(cli("score", tiny_fp32, "text.txt", "--json", *given)[1]) for given in options)
+    assert rounded["perplexity"] != exact["perplexity"] == pytest.approx(rounded["perplexity"], rel=0.1)

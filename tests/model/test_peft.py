@@ -18,6 +18,7 @@ from ortgen.graph.modules import find_modules
 from ortgen.loading.locate import find_adapter
 from ortgen.sources.folder import ModelFolder
 from ortgen.tasks.batch.fingerprint import fingerprint
+from ortgen.tasks.ray_data import Completer
 from support.checkpoints import EOS_ID, WIDE, make_checkpoint
 from support.generation import continuation, random_tokens, run, start
 from support.hooks import new_sequence, raw_forward
@@ -284,3 +285,10 @@ def test_damaged_and_missing_files_are_named(tiny_checkpoint, tiny_fp32, tmp_pat
     refused("adapter_config.json must hold a JSON object")
     (folder / CONFIG).unlink()
     refused("is not a PEFT adapter")
+
+
+def test_each_row_of_a_table_may_name_an_adapter(folders, tiny_checkpoint):
+    names, pipeline = [None, "a", "b"], og.Pipeline(tiny_checkpoint, adapters=folders, **FP32)
+    completer = Completer(tiny_checkpoint, UNBROKEN, option_columns=["adapter"], adapters=folders, **FP32)
+    texts = completer({"prompt": np.array(["Hi"] * 3, object), "adapter": np.array(names, object)})["text"].tolist()
+    assert len(set(texts)) == 3 and texts == [pipeline.complete("Hi", adapter=n, **UNBROKEN).text for n in names]

@@ -135,3 +135,10 @@ def test_each_request_is_logged_without_its_text(small):
     ]
     log = wait_until(lambda: "404" in (text := small.log.read_text()[before:]) and "%1B" in text and text)
     assert all(re.search(f"{ending}$", log, re.M) for ending in endings) and "private" not in log
+
+
+def test_the_access_log_can_be_turned_off(served_model):
+    with serve(served_model, "--no-access-log") as quiet, quiet.log.open() as log:
+        assert quiet.fetch("GET", "/v1/models")[0] == 200
+        quiet.process.terminate()  # It writes every waiting line before it ends.
+        assert (quiet.process.wait(60), log.read()) == (0, "")

@@ -1,6 +1,7 @@
 """A model that thinks, by way of --chat-template, in each protocol's own form."""
 
 import json
+import re
 
 import pytest
 from anthropic.types import Message
@@ -70,3 +71,11 @@ def test_messages(thinker, expected):
     tokens = client.count_tokens(model="any", messages=echoed, **thinking).input_tokens
     assert (thought.thinking, answer.text, tokens) == expected and thought.signature
     assert [block.type for block in client.create(**options).content] == ["text"]
+
+
+def test_generate_streams_a_thought_as_text(thinker):
+    messages = [{"role": "system", "content": "Think."}, USER]
+    thought = chat_reply(thinker, messages, max_tokens=8).choices[0].message.reasoning_content
+    body = {"system": "Think.", "prompt": USER["content"], "max_tokens": 8, **GREEDY}
+    pieces = re.findall(r'^data: (\{"text".*)$', thinker.fetch("POST", "/generate", body)[1], re.M)
+    assert thought and "".join(json.loads(piece)["text"] for piece in pieces).strip() == thought.strip()

@@ -86,6 +86,11 @@ class Prompter:
         self._grammars = ReplyGrammars(compile_grammar)
         self._templates = [ChatTemplate(tokenizer, with_tools=with_tools) for with_tools in (False, True)]
 
+    @property
+    def reasons(self) -> bool:
+        """Whether a reply may have a thought."""
+        return any(template.reasoning for template in self._templates)
+
     def render(self, request: ChatRequest) -> str:
         """The text that the reply continues, with no turn dropped."""
         conversation = self._read(request)

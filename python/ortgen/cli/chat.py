@@ -4,6 +4,7 @@ import argparse
 import bisect
 import contextlib
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ from ortgen.chat.request import ChatRequest
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import piped_lines
 from ortgen.tasks.text.pipeline import Pipeline, batcher_of
-from ortgen.tasks.text.prompts import as_messages
+from ortgen.tasks.text.prompts import CHAT_OPTIONS, as_messages
 
-Conversation = list[dict[str, str]]
+Conversation = list[dict[str, Any]]
 
 _HELP = (
     "/clear  forget the conversation",
@@ -52,12 +53,27 @@ def main(args: argparse.Namespace) -> None:
             terminal.note(f"{line} is not a command; /help lists them")
         elif line:
             try:
-                conversation = _fit(pipeline, [*conversation, {"role": "user", "content": line}], settings)
-                _reply(pipeline, conversation, settings, quiet=args.quiet)
+                conversation = _fit(pipeline, [*conversation, _message(conversation, line)], settings)
+                if not _unanswered(conversation):
+                    _reply(pipeline, conversation, settings, quiet=args.quiet)
+                if is_interactive and (calls := _unanswered(conversation)):
+                    terminal.note(f"Type the result of {calls[0]['function']['name']}.", dim=True)
             except (KeyboardInterrupt, ArgumentError) as error:
                 if not is_interactive:
                     raise
                 terminal.note(f"ortgen: error: {error}" if isinstance(error, ArgumentError) else "(stopped)")
+
+
+def _unanswered(conversation: Conversation) -> list[dict[str, Any]]:
+    """The calls that wait for a result."""
+    results = len(list(itertools.takewhile(lambda message: message["role"] == "tool", reversed(conversation))))
+    return list(conversation[-1 - results].get("tool_calls", []))[results:] if conversation else []
+
+
+def _message(conversation: Conversation, line: str) -> dict[str, Any]:
+    if calls := _unanswered(conversation):
+        return {"role": "tool", "tool_call_id": calls[0]["id"], "content": line}
+    return {"role": "user", "content": line}
 
 
 def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any], *, quiet: bool) -> None:
@@ -69,11 +85,18 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
             pieces.append(piece)
             yield piece
 
+    if conversation[-1]["role"] == "tool":  # A call that was forced every time would leave no turn for the answer.
+        settings = settings | {"tool_choice": None}
+    calling = None
     try:
         with pipeline.stream(conversation, **settings) as stream:
             terminal.write_text(remember(terminal.show_reasoning(stream.events(), quiet=quiet)))
+        terminal.write_calls(stream.completion)
+        calling = stream.completion.message if stream.completion.finish_reason == "tool_calls" else None
     finally:
-        if pieces:
+        if calling:
+            conversation.append(calling)
+        elif pieces:
             conversation.append({"role": "assistant", "content": "".join(pieces)})
         else:
             conversation.pop()
@@ -88,24 +111,25 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
     """
     limit = batcher_of(pipeline).max_tokens
     room = limit - min(settings["max_new_tokens"], limit // 4)
+    starts = [at for at, message in enumerate(conversation) if message["role"] == "user"]  # of the exchanges
+    shaping = {name: settings[name] for name in CHAT_OPTIONS if name in settings}
 
     @functools.cache
-    def length_from(start: int) -> int:
-        messages = as_messages(conversation[start:], settings.get("system")) or []
-        efforts: dict[str, Any] = {name: settings.get(name) for name in ("reasoning_effort", "reasoning_budget")}
-        return batcher_of(pipeline).chat.count(ChatRequest(messages, **efforts))
+    def length_from(exchange: int) -> int:
+        messages = as_messages(conversation[starts[exchange] :], settings.get("system")) or []
+        return batcher_of(pipeline).chat.count(ChatRequest(messages, **shaping))
 
     def first_within(length: int) -> int:
-        return 2 * bisect.bisect_left(range(0, newest, 2), True, key=lambda at: length_from(at) <= length)
+        return bisect.bisect_left(range(newest), True, key=lambda exchange: length_from(exchange) <= length)
 
-    start, newest = 0, len(conversation) - 1
+    first, newest = 0, len(starts) - 1
     if length_from(0) > room:
         halfway = (length_from(newest) + room) // 2
         # The last exchange stays if it can, since the new message is likely to refer to it.
-        start = max(first_within(room), min(first_within(halfway), newest - 2))
-    if (length := length_from(start)) >= limit:
+        first = max(first_within(room), min(first_within(halfway), newest - 1))
+    if (length := length_from(first)) >= limit:
         raise ArgumentError(f"that message makes a prompt of {length} tokens; with its reply it must fit in {limit}")
-    if start:
+    if start := starts[first]:
         terminal.note(f"ortgen: warning: the context is full, so the oldest {start} messages are forgotten")
     return conversation[start:]
 

@@ -10,7 +10,8 @@ from typing import Any
 from ortgen._errors import ArgumentError
 from ortgen.api.handle import wrap
 from ortgen.api.model import Model
-from ortgen.chat.request import EFFORTS
+from ortgen.chat.request import EFFORTS, ChatRequest
+from ortgen.chat.tools import read_tools
 from ortgen.cli.inputs import read_input
 from ortgen.loading import GENERATIVE, Kind
 from ortgen.model.loaded import KV_BITS, LoadedModel
@@ -121,6 +122,8 @@ def add_generation_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-beams", type=whole_number(1), metavar="N", help="use beam search")
     add("--json-schema", metavar="SCHEMA", help="make the reply fit a JSON schema: a file, or the JSON itself")
     add("--regex", metavar="PATTERN", help="make the reply match a regular expression")
+    add("--tools", metavar="FILE", help="a JSON list of the tools that the model may call")
+    add("--tool-choice", metavar="CHOICE", help="auto (the default), none, required, or a tool's name")
     add("--reasoning-effort", choices=EFFORTS, help="how much a model that reasons is to think")
     add("--reasoning-budget", type=whole_number(0), metavar="N", help="the most tokens that it may think for")
 
@@ -175,18 +178,35 @@ def generation_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: value for name in _GENERATION_OPTIONS if (value := getattr(args, name)) is not None}
     if args.json_schema is not None:
         options["json_schema"] = _read_schema(args.json_schema)
+    if args.tools is not None:
+        options["tools"] = _read_tools(args.tools)
+    if (choice := args.tool_choice) is not None:
+        options["tool_choice"] = choice if choice in ("auto", "none", "required") else {"name": choice}
     return options
 
 
 def _read_schema(given: str) -> dict[str, Any]:
     source, text = ("--json-schema", given) if given.lstrip().startswith("{") else (given, read_input(given))
-    try:
-        schema = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ArgumentError(f"{source} is not JSON: {error}") from None
-    if not isinstance(schema, dict):
+    if not isinstance(schema := _parse_json(source, text), dict):
         raise ArgumentError(f"{source} must hold a JSON object, not {text.strip():.40}")
     return schema
+
+
+def _read_tools(name: str) -> list[Any]:
+    if not isinstance(tools := _parse_json(name, text := read_input(name)), list):
+        raise ArgumentError(f"{name} must hold a JSON list of tools, not {text.strip():.40}")
+    try:
+        read_tools(ChatRequest([], tools=tools))
+    except ArgumentError as error:
+        raise ArgumentError(f"{name}: {error}") from None
+    return tools
+
+
+def _parse_json(source: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{source} is not JSON: {error}") from None
 
 
 def require_extra(extra: str, *modules: str) -> None:

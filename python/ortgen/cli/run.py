@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    for name in ("system", "chat_template", "reasoning_effort", "reasoning_budget"):
+    for name in ("system", "chat_template", "tools", "tool_choice", "reasoning_effort", "reasoning_budget"):
         if args.raw and getattr(args, name) is not None:
             raise ArgumentError(f"--{name.replace('_', '-')} needs the chat template, which --raw turns off")
     if not args.prompt and sys.stdin.isatty():
@@ -44,6 +44,7 @@ def main(args: argparse.Namespace) -> None:
     text = check_text("\n\n".join(filter(None, [" ".join(words), piped])), "the prompt")
     with pipeline.stream([{"role": "user", "content": text}] if is_chat else text, **settings) as stream:
         terminal.write_text(terminal.show_reasoning(stream.events(), quiet=args.quiet))
+    terminal.write_calls(stream.completion)
     if not args.quiet:
         terminal.report(stream.completion)
 

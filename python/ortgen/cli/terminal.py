@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import re
 import sys
@@ -56,13 +57,20 @@ def write_text(pieces: Iterable[str]) -> None:
             print(flush=True)
 
 
+def write_calls(completion: Completion) -> None:
+    """Write each of a reply's whole tool calls as a line of JSON."""
+    if completion.finish_reason == "tool_calls":
+        for call in completion.tool_calls:
+            write_text([json.dumps({"name": call.name, "arguments": json.loads(call.arguments)}, ensure_ascii=False)])
+
+
 def show_reasoning(events: Iterable[Event], *, quiet: bool) -> Iterator[str]:
     """The pieces of the answer. The reasoning before them goes to stderr."""
     for kind, run in itertools.groupby(events, type):
         pieces = (event.text for event in run if isinstance(event, Text | Reasoning))
         if kind is Text:
             yield from pieces
-        elif not quiet:
+        elif kind is Reasoning and not quiet:
             style = "\x1b[2m{}\x1b[0m" if sys.stderr.isatty() else "{}"
             try:
                 for piece in pieces:

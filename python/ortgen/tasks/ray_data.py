@@ -29,7 +29,7 @@ class Completer:
     It reads each row's "prompt" or, if that is empty, its "messages", and adds "text", "finish_reason", "tokens_in",
     "tokens_out" and "error", which is empty unless the row failed. `options` are keywords of `Pipeline.stream`, for
     every row; `option_columns` names the columns that override them for one row. The other keywords are `Pipeline`'s.
-    With "tools" among the options it also adds "tool_calls", as JSON, and with a reasoning option "reasoning".
+    With "tools" among the options it also adds "tool_calls", as JSON, and for a model that reasons, "reasoning".
     """
 
     def __init__(
@@ -60,9 +60,8 @@ class Completer:
             if "tool_calls" in result:
                 result["tool_calls"] = json.dumps(result["tool_calls"], ensure_ascii=False)
         # A column that no row can fill would only be in the way.
-        given = {*self._options, *self._option_columns}
-        extras = {"tool_calls": ""} if "tools" in given else {}
-        extras |= {"reasoning": ""} if given & {"reasoning_effort", "reasoning_budget"} else {}
+        extras = {"tool_calls": ""} if "tools" in (*self._options, *self._option_columns) else {}
+        extras |= {"reasoning": ""} if batcher_of(self._pipeline).chat.reasons else {}
         return batch | {
             name: np.array([result.get(name, empty) for result in results], object if empty == "" else np.int64)
             for name, empty in (_EMPTY_RESULT | extras).items()

@@ -9,7 +9,6 @@ from pydantic import AliasChoices, Field
 from ortgen.chat.request import ChatRequest
 from ortgen.server import sse
 from ortgen.server.bodies import read_body
-from ortgen.server.conversation import ReplyRequest, prepare_replies
 from ortgen.server.fields import Constraints, Sampling
 from ortgen.server.service import TextService
 from ortgen.tasks.text.job import Job, Update
@@ -33,29 +32,26 @@ def create_router(service: TextService) -> APIRouter:
     @router.post("/generate")
     async def generate(request: Request) -> Response:
         body = await read_body(request, GenerateBody)
-        start = _continue_text if body.system is None else _answer
-        return sse.EventStream(_events(await start(service, body)))
+        share, search = service.new_share(1), body.search(body.max_tokens)
+        if not body.model_fields_set:
+            search["min_new_tokens"] = body.max_tokens  # a chat model would often end at once
+        job = Job(await _prompt(service, body), search, body.stop, body.guidance())
+        prepared = await service.prepare(job, service.resolve(body.model))
+        return sse.EventStream(_events(service.generate(prepared, share)))
 
     return router
 
 
-async def _continue_text(service: TextService, body: GenerateBody) -> AsyncGenerator[Update, None]:
-    share, search = service.new_share(1), body.search(body.max_tokens)
-    if body.prompt is None:
-        bos = service.tokenizer.bos_token_id
-        prompt = Prompt([service.model.spec.tokens.eos[0] if bos is None else bos])
-    else:
-        prompt = await service.raw_prompt(body.prompt)
-    if not body.model_fields_set:
-        search["min_new_tokens"] = body.max_tokens  # a chat model would often end at once
-    job = Job(prompt, search, body.stop, body.guidance())
-    return service.generate(await service.prepare(job, service.resolve(body.model)), share)
-
-
-async def _answer(service: TextService, body: GenerateBody) -> AsyncGenerator[Update, None]:
-    messages = [{"role": "system", "content": body.system or ""}, {"role": "user", "content": body.prompt or ""}]
-    chat = ChatRequest(messages, guidance=body.guidance(), max_new_tokens=body.max_tokens)
-    return (await prepare_replies(service, ReplyRequest(body.model, chat, body, body.stop))).choices[0]
+async def _prompt(service: TextService, body: GenerateBody) -> Prompt:
+    """Of a conversation, only the tokens: this route has no form for a thought, so the reply is not parsed."""
+    if body.system is not None:
+        messages = [{"role": "system", "content": body.system}, {"role": "user", "content": body.prompt or ""}]
+        chat = await service.offload(service.chat.prepare, ChatRequest(messages))
+        return Prompt(chat.tokens, is_chat=chat.has_template)
+    if body.prompt is not None:
+        return await service.raw_prompt(body.prompt)
+    bos = service.tokenizer.bos_token_id
+    return Prompt([service.model.spec.tokens.eos[0] if bos is None else bos])
 
 
 async def _events(updates: AsyncGenerator[Update, None]) -> AsyncGenerator[str, None]:

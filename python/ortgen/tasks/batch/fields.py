@@ -16,7 +16,7 @@ from ortgen.text.grammar import KINDS
 Request = str | Mapping[str, Any]
 """A "prompt" or "messages" with any keywords of `Pipeline.stream`; as a dict, or as JSON."""
 
-_TEXT_FIELDS = ("prompt", "system", "stop", "reasoning_effort", *KINDS)
+_TEXT_FIELDS = ("prompt", "system", "stop", "adapter", "reasoning_effort", *KINDS)
 _NESTED_FIELDS = ("messages", "logit_bias", "tools", "tool_choice", "template_arguments")
 _OTHER_NAMES = {"seed": "random_seed"}  # As the command line and the server call it.
 

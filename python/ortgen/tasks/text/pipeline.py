@@ -145,8 +145,8 @@ class Pipeline:
     ) -> CompletionStream:
         """Like `complete`, but yields the text in pieces. Beam search has only one piece, at the end."""
         batcher = self._load()
-        job = make_job(batcher, prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options)
-        return CompletionStream(follow(batcher, batcher.prepare(dataclasses.replace(job, adapter=adapter))))
+        options |= {"system": system, "max_new_tokens": max_new_tokens, "stop": stop, "adapter": adapter}
+        return CompletionStream(follow(batcher, batcher.prepare(make_job(batcher, prompt, **options))))
 
     def score(
         self, texts: Iterable[str | Tokens], *, batch_size: int = 8, adapter: str | None = None
@@ -195,6 +195,7 @@ def make_job(
     *,
     system: str | None = None,
     stop: str | Sequence[str] | None = None,
+    adapter: str | None = None,
     **options: Any,
 ) -> Job:
     """The job for the arguments of `Pipeline.stream`."""
@@ -211,9 +212,9 @@ def make_job(
         search.setdefault("top_p", 1.0)  # Left at 0, it would make top_k=0 greedy.
     stop = () if stop is None else stop
     if (messages := as_messages(prompt, system, chat)) is None:
-        return Job(make_prompt(batcher.tokenizer, prompt), search, stop, guidance)
+        return Job(make_prompt(batcher.tokenizer, prompt), search, stop, guidance, adapter=adapter)
     request = ChatRequest(messages, guidance=guidance, max_new_tokens=search.get("max_new_tokens"), **chat)
-    return chat_job(batcher.chat.prepare(request), search, stop)
+    return dataclasses.replace(chat_job(batcher.chat.prepare(request), search, stop), adapter=adapter)
 
 
 def _tokens_of(batcher: Batcher, text: str | Messages | Tokens) -> list[int]:
