@@ -49,7 +49,7 @@ def shards(layers: int) -> Iterator[dict[str, tuple[int, ...]]]:
 
 def write_checkpoint(folder: Path, layers: int) -> int:
     """Returns the count of weights. Each tensor repeats a short random run, which costs no more than copying."""
-    random, files, count = np.random.default_rng(0), {}, 0
+    random, files, count = np.random.default_rng(0), dict[str, str](), 0
     for index, shapes in enumerate(shards(layers)):
         tensors = {
             f"{name}.weight": np.resize(random.normal(0, 0.02, 100_003).astype(ml_dtypes.bfloat16), shape)

@@ -36,7 +36,9 @@ def main(folder: str, threads: str, *cases: str) -> None:
     scheduler = openvino_genai.SchedulerConfig()
     scheduler.enable_prefix_caching, scheduler.max_num_batched_tokens = False, 1 << 16
     started = time.perf_counter()
-    pipeline = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", {"INFERENCE_NUM_THREADS": int(threads)})
+    pipeline = openvino_genai.ContinuousBatchingPipeline(
+        folder, scheduler, "CPU", {"INFERENCE_NUM_THREADS": int(threads)}
+    )
     figures = {"load_s": time.perf_counter() - started}
 
     random = np.random.default_rng(0)

@@ -128,13 +128,13 @@ def join_nibbles(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """4-bit codes [..., n] as bytes [..., ceil(n / 2)]."""
     if codes.shape[-1] % 2:
         codes = np.concatenate([codes, np.zeros_like(codes[..., :1])], axis=-1)
-    pairs = np.ascontiguousarray(codes).view("<u2")
+    pairs: NDArray[np.uint16] = np.ascontiguousarray(codes).view("<u2")
     return (pairs | pairs >> 4).astype(np.uint8)
 
 
 def split_nibbles(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The inverse of `join_nibbles`."""
-    pairs = packed.astype("<u2", order="C")
+    pairs: NDArray[np.uint16] = packed.astype("<u2", order="C")
     return ((pairs | pairs << 4) & 0x0F0F).view(np.uint8)
 
 

@@ -76,7 +76,7 @@ class Tensors(Protocol):
 def read_array(path: Path, offset: int, dtype: DTypeLike, shape: tuple[int, ...], index: Index = ()) -> NDArray[Any]:
     """A copy of a tensor, or of a part. The pages of a file that stayed mapped would pile up in memory."""
     try:
-        if index != () and math.prod(shape):
+        if index != () and all(shape):
             return np.array(np.memmap(path, dtype, "r", offset, shape)[index])
         array = np.empty(shape, dtype)
         with path.open("rb") as file:

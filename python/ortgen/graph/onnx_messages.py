@@ -34,7 +34,8 @@ def numpy_type(data_type: int) -> np.dtype[Any]:
     if data_type == TensorProto.BFLOAT16:
         import ml_dtypes  # Few graphs need it, and it takes time to import.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     return np.dtype(_TYPES[data_type][0])
 
 

@@ -23,7 +23,7 @@ _SECRET = secrets.token_hex(12)
 def any_of(spellings: Iterable[str]) -> str:
     """A regex for the longest of these strings. It is a trie, since a vocabulary may have thousands."""
     words = sorted(set(spellings))
-    branches = [
+    branches: list[str] = [
         re.escape(first) + any_of(word[1:] for word in group)
         for first, group in itertools.groupby(filter(None, words), lambda word: word[0])
     ]

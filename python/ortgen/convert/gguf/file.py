@@ -65,7 +65,7 @@ class _Reader(gguf.GGUFReader):
     def _get(self, offset: int, dtype: DTypeLike, count: int = 1, override_order: Any = None) -> NDArray[Any]:
         if self.byte_order != "I":
             raise ValueError("it is big-endian")
-        return np.ndarray(int(count), dtype, self.data.base, int(offset))  # type: ignore[arg-type]
+        return np.ndarray(int(count), dtype, self.data.base, int(offset))
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if int(raw_type) == gguf.GGUFValueType.ARRAY and self._get(orig_offs + 4, np.uint64)[0] > _LONGEST_ARRAY:

@@ -92,7 +92,7 @@ def restore_delta_net(layer: Layer, config: Config) -> None:
     _split(layer, "attn_qkv_gate.weight", ["attn_qkv.weight", "attn_gate.weight"], sizes)
     _split(layer, "ssm_beta_alpha.weight", ["ssm_beta.weight", "ssm_alpha.weight"], [values, values])
     orders = dict.fromkeys(("ssm_a", "ssm_dt.bias", "ssm_alpha.weight", "ssm_beta.weight"), heads)
-    orders |= dict.fromkeys(("attn_qkv.weight", "ssm_conv1d.weight"), np.r_[:before, before + channels])
+    orders["attn_qkv.weight"] = orders["ssm_conv1d.weight"] = np.r_[:before, before + channels]
     for name, order in (orders | {"attn_gate.weight": channels}).items():
         layer[name] = _sized(layer, name, len(order))[order]
     layer["ssm_out.weight"] = replace(_sized(layer, "ssm_out.weight", len(channels), -1), columns=channels)

@@ -22,7 +22,9 @@ class Splitter:
     nfc: bool = False
 
     def pre_tokenizer(self) -> pre_tokenizers.PreTokenizer:
-        steps = [pre_tokenizers.Digits(individual_digits=True)] if self.single_digits else []
+        steps: list[pre_tokenizers.PreTokenizer] = []
+        if self.single_digits:
+            steps.append(pre_tokenizers.Digits(individual_digits=True))
         if self.pattern:
             steps.append(pre_tokenizers.Split(Regex(self.pattern), "isolated"))
         bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not self.pattern)

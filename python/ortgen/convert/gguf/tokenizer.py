@@ -52,7 +52,7 @@ class _Vocabulary:
         last = max((number for number, kind in enumerate(self._types) if kind != TokenType.UNUSED), default=-1)
         for number, token in enumerate(self._tokens[: last + 1]):
             self._ids[f"[PAD{number}]" if token in self._ids or not token else token] = number
-        self.roles = {ours: token for role, ours in _ROLES.items() if (token := self._named(role))}
+        self.roles = {ours: named for role, ours in _ROLES.items() if (named := self._named(role))}
 
     def tokenizer(self) -> Tokenizer:
         kind = self._keys.word("model", "")
@@ -94,7 +94,7 @@ class _Vocabulary:
         merges = self._scored_merges() if kind == "llama" else self._listed_merges()
         unknown = self.roles.get("unk")
         tokenizer = Tokenizer(models.BPE(self._ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True))
-        encoding = [normalizers.Replace(" ", _SPACE_MARK)]
+        encoding: list[normalizers.Normalizer] = [normalizers.Replace(" ", _SPACE_MARK)]
         decoding = [decoders.Replace(_SPACE_MARK, " "), decoders.ByteFallback(), decoders.Fuse()]
         if self._flag("add_space_prefix", kind == "llama"):
             encoding.insert(0, normalizers.Prepend(_SPACE_MARK))
