@@ -37,4 +37,5 @@ def set_log_callback(callback: Callable[[str], object] | None) -> None:
 
 
 def _forget_callback() -> None:
-    _core.set_log_options({"enabled": False}, "")
+    # Another thread may be halfway through an entry, which must not reach stderr.
+    _core.set_log_options({"enabled": False}, os.fsencode(os.devnull))
