@@ -34,6 +34,10 @@ class Figure(NamedTuple):
     beside: float
     bar: float
 
+    @property
+    def ratio(self) -> float:
+        return self.beside / self.alone
+
 
 def prompt(length: int) -> list[int]:
     return _random.choices(range(100, 20_000), k=length)
@@ -95,10 +99,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--prompt-tokens", type=int, default=8000)
-    parser.add_argument("--runs", type=int, default=5, help="short requests beside each large one")
+    parser.add_argument("--runs", type=int, default=5, help="of each case; a long prompt's median is shown")
     arguments, serve_options = parser.parse_known_args()
     with serving(arguments.model, ["--no-lookup", *serve_options]) as port:
-        figures = short_requests(port, arguments.runs) + long_prompt(port, arguments.prompt_tokens)
+        figures = short_requests(port, arguments.runs)
+        rounds = [long_prompt(port, arguments.prompt_tokens) for _ in range(arguments.runs)]
+    figures += [sorted(runs, key=lambda figure: figure.ratio)[len(runs) // 2] for runs in zip(*rounds, strict=True)]
     print("| | Alone | Together | Ratio | Bar |\n|---|---|---|---|---|")
     for name, alone, beside, bar in figures:
         print(f"| {name} | {1000 * alone:,.1f} ms | {1000 * beside:,.1f} ms | {beside / alone:.2f}x | {bar}x |")

@@ -17,7 +17,7 @@ constexpr double kDecodedTokenCost = 2;
 // A pass that nobody waits on may cost this many budgets. A limit remains, because new turns wait for its end.
 constexpr double kUncontendedBudgets = 16;
 // However deep a prompt is, it gets this share of the budget in tokens, or passes would do little but read its cache.
-constexpr size_t kLeastChunkDivisor = 3;
+constexpr size_t kLeastChunkDivisor = 2;
 
 // The cost of feeding a row is `fixed + tokens * per_token`.
 struct RowCost {
