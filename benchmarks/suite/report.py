@@ -58,14 +58,14 @@ def tables(results: list[Result]) -> str:
 def draw_chart(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    colours = {"ortgen": "#d95f02", "onnxruntime-genai": "#7570b3", "llama.cpp": "#1b9e77"}
+    colours = {"ortgen": "#d95f02", "onnxruntime-genai": "#7570b3", "llama.cpp": "#1b9e77", "OpenVINO GenAI": "#666666"}
     shown = ["decode", "prefill"]
-    figure = Figure(figsize=(9, 1.2 + 0.55 * len(results)), layout="constrained")
+    figure = Figure(figsize=(9, 1.2 + 0.7 * len(results)), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(shown), sharey=True), shown, strict=True):
         for place, (contender, colour) in enumerate(colours.items()):
             rates = [result.median(contender, name) or 0 for result in results]
-            rows = [-row - 0.28 * (place - 1) for row in range(len(results))]
-            bars = axes.barh(rows, rates, 0.26, color=colour, label=contender if name == shown[0] else None)
+            rows = [-row - 0.22 * (place - 1.5) for row in range(len(results))]
+            bars = axes.barh(rows, rates, 0.2, color=colour, label=contender if name == shown[0] else None)
             axes.bar_label(bars, [f"{rate:,.0f}" if rate else "" for rate in rates], fontsize=8, padding=2)
         axes.set_title(f"{CASES[name].title}, tokens/s", fontsize=10)
         axes.set_yticks([-row for row in range(len(results))], [result.model for result in results])
