@@ -106,9 +106,10 @@ def main() -> None:
         rounds = [long_prompt(port, arguments.prompt_tokens) for _ in range(arguments.runs)]
     figures += [sorted(runs, key=lambda figure: figure.ratio)[len(runs) // 2] for runs in zip(*rounds, strict=True)]
     print("| | Alone | Together | Ratio | Bar |\n|---|---|---|---|---|")
-    for name, alone, beside, bar in figures:
-        print(f"| {name} | {1000 * alone:,.1f} ms | {1000 * beside:,.1f} ms | {beside / alone:.2f}x | {bar}x |")
-    raise SystemExit(0 if all(beside <= bar * alone for _, alone, beside, bar in figures) else 1)
+    for figure in figures:
+        name, alone, beside, bar = figure
+        print(f"| {name} | {1000 * alone:,.1f} ms | {1000 * beside:,.1f} ms | {figure.ratio:.2f}x | {bar}x |")
+    raise SystemExit(0 if all(figure.ratio <= figure.bar for figure in figures) else 1)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from ortgen.chat.request import ChatError, ChatRequest
 from ortgen.chat.schemas import unknown_types
 from ortgen.text.chat_template import read_records
 
+CHOICES = ("auto", "none", "required")  # Any other choice names a tool.
 _NAME = re.compile(r"[\w.:/-]{1,128}")  # Some formats write a name bare.
 
 
@@ -40,7 +41,7 @@ def read_tools(request: ChatRequest) -> tuple[list[Tool], list[Tool]]:
         if not (chosen := [tool for tool in tools if tool.name == function.get("name")]):
             raise ChatError(f"tool_choice names {function.get('name')!s:.128}, which is not in tools", "tool_choice")
         return tools, chosen
-    if choice not in ("auto", "none", "required"):
+    if choice not in CHOICES:
         expected = '"auto", "none", "required" or {"name": ...}'
         raise ChatError(f"tool_choice must be {expected}, not {choice!r:.80}", "tool_choice")
     if choice == "required" and not tools:

@@ -11,7 +11,7 @@ from ortgen._errors import ArgumentError
 from ortgen.api.handle import wrap
 from ortgen.api.model import Model
 from ortgen.chat.request import EFFORTS, ChatRequest
-from ortgen.chat.tools import read_tools
+from ortgen.chat.tools import CHOICES, read_tools
 from ortgen.cli.inputs import read_input
 from ortgen.loading import GENERATIVE, Kind
 from ortgen.model.loaded import KV_BITS, LoadedModel
@@ -181,7 +181,7 @@ def generation_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.tools is not None:
         options["tools"] = _read_tools(args.tools)
     if (choice := args.tool_choice) is not None:
-        options["tool_choice"] = choice if choice in ("auto", "none", "required") else {"name": choice}
+        options["tool_choice"] = choice if choice in CHOICES else {"name": choice}
     return options
 
 

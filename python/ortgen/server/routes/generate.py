@@ -12,7 +12,7 @@ from ortgen.server.bodies import read_body
 from ortgen.server.fields import Constraints, Sampling
 from ortgen.server.service import TextService
 from ortgen.tasks.text.job import Job, Update
-from ortgen.tasks.text.prompts import Prompt
+from ortgen.tasks.text.prompts import Prompt, as_messages
 
 
 class GenerateBody(Sampling, Constraints):
@@ -44,8 +44,7 @@ def create_router(service: TextService) -> APIRouter:
 
 async def _prompt(service: TextService, body: GenerateBody) -> Prompt:
     """Of a conversation, only the tokens: this route has no form for a thought, so the reply is not parsed."""
-    if body.system is not None:
-        messages = [{"role": "system", "content": body.system}, {"role": "user", "content": body.prompt or ""}]
+    if messages := as_messages(body.prompt or "", body.system):
         chat = await service.offload(service.chat.prepare, ChatRequest(messages))
         return Prompt(chat.tokens, is_chat=chat.has_template)
     if body.prompt is not None:
