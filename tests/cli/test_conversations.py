@@ -134,3 +134,16 @@ def test_a_table_keeps_the_thoughts_that_nobody_asked_for(pipeline):
         thought
     ]
     assert "reasoning" not in Completer(pipeline.id, options, threads=1)(table)
+
+
+def test_an_empty_answer_does_not_ask_for_the_result_again(cli, pipeline):
+    Path("tools.json").write_text(json.dumps(TOOLS))
+    messages = [{"role": "user", "content": "Hi"}]
+    messages.append(pipeline.complete(messages, tools=TOOLS, tool_choice={"name": "get"}, max_new_tokens=20).message)
+    messages.append({"role": "tool", "content": "3 degrees"})
+    stop = pipeline.complete(messages, tools=TOOLS, max_new_tokens=20).text[0]
+    messages += [{"role": "assistant", "content": ""}, {"role": "user", "content": "Hello"}]
+    expected = pipeline.complete(messages, tools=TOOLS, max_new_tokens=1).tokens_in
+    options = ["--tools", "tools.json", "--tool-choice", "get", "-n", 20, f"--stop={stop}"]
+    _, _, err = cli("chat", pipeline.id, *options, stdin=b"Hi\n3 degrees\nHello\n")
+    assert err.splitlines()[-1].startswith(f"prompt: {expected} tokens")

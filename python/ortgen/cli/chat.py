@@ -85,7 +85,8 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
             pieces.append(piece)
             yield piece
 
-    if conversation[-1]["role"] == "tool":  # A call that was forced every time would leave no turn for the answer.
+    follows_results = conversation[-1]["role"] == "tool"
+    if follows_results:  # A call that was forced every time would leave no turn for the answer.
         settings = settings | {"tool_choice": None}
     calling = None
     try:
@@ -96,7 +97,7 @@ def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, A
     finally:
         if calling:
             conversation.append(calling)
-        elif pieces:
+        elif pieces or follows_results:  # Without its result, a call would take the next line for one.
             conversation.append({"role": "assistant", "content": "".join(pieces)})
         else:
             conversation.pop()
