@@ -154,7 +154,7 @@ class Batcher:
         if prepared.cancelled:
             return
         job = prepared.reply.job
-        request = self.engine.open_request(0, self.adapter(job.adapter))
+        request = self.engine.open_request(0, job.prompt.conditioning or self.adapter(job.adapter))
         self._active[request] = prepared
         try:
             self.engine.begin_turn(

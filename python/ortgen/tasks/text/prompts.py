@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ortgen import _core
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
 from ortgen.chat.request import Messages
@@ -33,6 +34,7 @@ class Prompt:
 
     tokens: list[int]
     is_chat: bool = False  # the reply is a text of its own, not the rest of the prompt's sentence
+    conditioning: _core.Conditioning | None = None  # what the model reads besides the tokens
 
 
 def as_messages(
