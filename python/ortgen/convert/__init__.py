@@ -23,12 +23,9 @@ CHECKPOINT_PATTERNS = (
 
 def check_architecture(source: Path) -> None:
     """Raise ModelError unless `source/config.json` describes a model that converts. Needs no weights."""
-    from ortgen.convert.architecture import read_architecture
-    from ortgen.convert.whisper_weights import read_whisper_shape
+    from ortgen.convert.kinds import find_writer
 
-    folder = ModelFolder(Path(source))
-    if read_whisper_shape(folder) is None:
-        read_architecture(folder)
+    find_writer(ModelFolder(Path(source)))
 
 
 def convert(

@@ -90,8 +90,7 @@ def _read_config(config: Settings) -> tuple[Family, Settings]:
     if model_type in WRAPPERS:
         model_type, config = _unwrap(model_type, config)
     if model_type not in FAMILIES:
-        known = ", ".join(sorted([*FAMILIES, *WRAPPERS, "whisper"]))
-        config.refuse(f"cannot convert model_type {config.get('model_type')!r}; the known architectures are {known}")
+        config.refuse(f"model_type {config.get('model_type')!r} is not that of a decoder that converts")
     read_quantization(config)
     family = FAMILIES[model_type]
     config = _in_common_keys(family, config)

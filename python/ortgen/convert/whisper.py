@@ -1,23 +1,21 @@
 """The conversion of a Whisper checkpoint, into the folder that onnxruntime-genai's builder would write."""
 
-from pathlib import Path
 from typing import Any
-
-from rich.progress import Progress
 
 from ortgen._errors import ArgumentError
 from ortgen.convert.companions import CONFIG_FILE, write_json
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
+from ortgen.convert.job import Job, Record
 from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
 from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
-from ortgen.sources.folder import ModelFolder
 
 _PRECISIONS = ("fp32", "fp16", "int8")
 
 
-def write_whisper(source: ModelFolder, folder: Path, shape: WhisperShape, form: Format, progress: Progress) -> None:
-    """Write all but the tokenizer into `folder`."""
+def write_whisper(job: Job, shape: WhisperShape) -> Record:
+    """Write both graphs and their configs."""
+    source, folder, form, progress = job.source, job.folder, job.form, job.progress
     if form.precision not in _PRECISIONS:
         raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {form.precision}")
     weights = WhisperWeights(source, shape)
@@ -29,6 +27,7 @@ def write_whisper(source: ModelFolder, folder: Path, shape: WhisperShape, form: 
     for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
         with GraphWriter(folder / f"{name}.onnx") as graph:
             write(WhisperBuilder(graph, shape, weights, form, lambda: progress.advance(task)))
+    return {}
 
 
 def _genai_config(shape: WhisperShape, form: Format) -> dict[str, Any]:

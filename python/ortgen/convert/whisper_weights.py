@@ -42,11 +42,9 @@ class WhisperShape:
         return self.width // self.decoder.heads
 
 
-def read_whisper_shape(folder: ModelFolder) -> WhisperShape | None:
-    """None if `folder/config.json` describes something else. Raises ModelError for a Whisper that cannot convert."""
+def read_whisper_shape(folder: ModelFolder) -> WhisperShape:
+    """Read `folder/config.json`. Raises ModelError for a Whisper that cannot convert."""
     config = Settings.read(folder, "config.json")
-    if config.get("model_type") != "whisper":
-        return None
     for key, only in (("activation_function", "gelu"), ("max_source_positions", POSITIONS), ("scale_embedding", False)):
         if config.get(key) not in (None, only):
             config.refuse(f"{key} must be {only!r}, as in OpenAI's models, not {config.get(key)!r}")
