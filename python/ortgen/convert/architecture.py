@@ -6,18 +6,10 @@ from ortgen.config.settings import Settings
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.families.family import SPECIFIC_KEYS, Family
 from ortgen.convert.layers import Attention, Layer, read_layers
+from ortgen.convert.operators import ACTIVATIONS
 from ortgen.convert.quantization_config import read_quantization
 from ortgen.sources.folder import ModelFolder
 
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_fast": "gelu_tanh",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu2": "relu2",
-    "silu": "silu",
-    "swish": "silu",
-}
 _WRAPPER_KEYS = ("architectures", "is_causal", "quantization_config")
 _COMMON_SIZES = ("hidden_size", "max_position_embeddings", "num_attention_heads", "num_hidden_layers")
 # Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
@@ -36,7 +28,7 @@ class Architecture:
     layer_input_size: int  # of the embedding that each layer has of its own; 0 for none
     context_length: int
     norm_epsilon: float
-    activation: str  # silu, gelu, gelu_tanh or relu2
+    activation: str  # a value of ACTIVATIONS
     attention_softcap: float  # 0 for none
     logit_softcap: float  # 0 for none
     embedding_scale: float
@@ -142,7 +134,7 @@ def _in_common_keys(family: Family, config: Settings) -> Settings:
 
 def _activation(config: Settings, layers: tuple[Layer, ...]) -> str:
     name = str(config.get("hidden_act") or "silu")
-    known = _ACTIVATIONS
+    known = ACTIVATIONS
     if any(layer.mixture for layer in layers):  # ONNX Runtime's experts have only these.
         known = {key: value for key, value in known.items() if value in ("silu", "gelu_tanh")}
     if name not in known:

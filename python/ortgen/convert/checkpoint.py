@@ -36,6 +36,12 @@ class Checkpoint:
         """A tensor of finite floats, in the type that it is stored in. A quantised one is expanded to float32."""
         return self._tensors.floats(self._required(name), index)
 
+    def read_shaped(self, name: str, /, *shape: int) -> NDArray[Any]:
+        """`read`, as float32, for a tensor to which the config gives this shape."""
+        if (tensor := self.read(name)).shape != shape:
+            self.refuse_shapes(shape, {name: tensor.shape})
+        return tensor.astype(np.float32, copy=False)
+
     def read_quantized(self, name: str) -> Quantized | None:
         """A quantised tensor, repacked or else rounded to 8 bits, with its leading axes as rows. None for floats."""
         return self._tensors.quantized(self._required(name))

@@ -1,4 +1,4 @@
-"""The operators that hold a matrix, in their float and their quantised forms."""
+"""The operators that hold a matrix, in their float and their quantised forms, and the activations."""
 
 from typing import Any
 
@@ -12,6 +12,27 @@ from ortgen.convert.quantize import BLOCK, Quantized, join_nibbles
 Matrix = NDArray[Any] | Quantized  # [out, in]
 
 _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level
+
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_fast": "gelu_tanh",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "relu2": "relu2",
+    "silu": "silu",
+    "swish": "silu",
+}
+"""From transformers' names to those that `activate` takes."""
+
+
+def activate(graph: GraphWriter, name: str, x: ir.Value, activation: str) -> ir.Value:
+    if activation == "silu":
+        return graph.node("Mul", name, x, graph.node("Sigmoid", name, x))
+    if activation in ("relu", "relu2"):
+        rectified = graph.node("Relu", name, x)
+        return rectified if activation == "relu" else graph.node("Mul", name, rectified, rectified)
+    return graph.node("Gelu" if activation == "gelu" else "FastGelu", name, x, domain=MICROSOFT)
 
 
 def multiply(graph: GraphWriter, name: str, x: ir.Value, matrix: Matrix, dtype: DTypeLike) -> ir.Value:

@@ -1,10 +1,6 @@
 """A Whisper checkpoint: its sizes, and its tensors checked against them."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ortgen.config.settings import Settings
 from ortgen.convert.checkpoint import Checkpoint
@@ -77,10 +73,4 @@ class WhisperWeights:
         for stack in (shape.encoder, shape.decoder):
             self._checkpoint.check_last_layer(stack.layers, stack.name + ".layers.{}.fc1.weight")
         self.tied = shape.config.get("tie_word_embeddings") is not False or "proj_out.weight" not in self._checkpoint
-
-    def read(self, name: str, *shape: int) -> NDArray[Any]:
-        """The tensor of this name, less the "model." in front, as float32."""
-        tensor = self._checkpoint.read(name)
-        if tensor.shape != shape:
-            self._checkpoint.refuse_shapes(shape, {name: tensor.shape})
-        return tensor.astype(np.float32, copy=False)
+        self.read = self._checkpoint.read_shaped

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.format import Format
-from ortgen.convert.graph import MICROSOFT, GraphWriter
-from ortgen.convert.operators import Matrix, Table, multiply
+from ortgen.convert.graph import GraphWriter
+from ortgen.convert.operators import Matrix, Table, activate, multiply
 from ortgen.convert.quantize import BLOCK, Quantized
 from ortgen.convert.weights import Weights
 from ortgen.graph.modules import MODULES_KEY, describe_rows
@@ -92,12 +92,7 @@ class Parts:
         return self.project(f"{kind}_out", layer, hidden)
 
     def activate(self, name: str, x: ir.Value) -> ir.Value:
-        graph, activation = self.graph, self.model.activation
-        if activation == "silu":
-            return graph.node("Mul", name, x, graph.node("Sigmoid", name, x))
-        if activation == "relu2":
-            return graph.node("Mul", name, *[graph.node("Relu", name, x)] * 2)
-        return graph.node("Gelu" if activation == "gelu" else "FastGelu", name, x, domain=MICROSOFT)
+        return activate(self.graph, name, x, self.model.activation)
 
     def norm(self, role: str, layer: int | None, x: ir.Value, dtype: DTypeLike) -> ir.Value:
         """x, normalised if the family has this norm."""
