@@ -9,6 +9,21 @@
 #include "runtime/ort.h"
 
 namespace ortgen {
+namespace {
+
+void check_source(std::span<const int32_t> source, const ModelSpec& spec) {
+  if (source.empty()) throw ArgumentError("the source must have at least one token, of type int32");
+  if (source.size() > spec.conditioning->source_limit) {
+    throw ArgumentError("the source has ", source.size(), " tokens, but this model reads at most ",
+                        spec.conditioning->source_limit);
+  }
+  for (const int32_t token : source) {
+    if (token < 0 || static_cast<size_t>(token) >= spec.vocab_size)
+      throw ArgumentError("the source has the token id ", token, ", outside the vocabulary of ", spec.vocab_size);
+  }
+}
+
+}  // namespace
 
 Conditioning::Conditioning(std::shared_ptr<const Model> model, HostTensor features)
     : model_(std::move(model)),
@@ -16,7 +31,11 @@ Conditioning::Conditioning(std::shared_ptr<const Model> model, HostTensor featur
       hash_(std::hash<std::string_view>()(
           {reinterpret_cast<const char*>(features_.bytes.data()), features_.bytes.size()})) {
   if (!model_->spec().conditioning) throw ArgumentError("this model takes nothing but tokens");
-  if (features_.type != ElementType::kFloat32) throw ArgumentError("features must be float32");
+  if (model_->spec().conditioning->source_limit) {
+    check_source(source(), model_->spec());
+  } else if (features_.type != ElementType::kFloat32) {
+    throw ArgumentError("features must be float32");
+  }
 }
 
 Conditioning::Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter)
@@ -24,6 +43,11 @@ Conditioning::Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<c
   const TunedProgram* program = model_->main_graph().program();
   if (model_->spec().conditioning || !program || !program->paged())
     throw ArgumentError("only a text model that is tuned whole can choose among adapters");
+}
+
+std::span<const int32_t> Conditioning::source() const {
+  if (features_.type != ElementType::kInt32) return {};
+  return {reinterpret_cast<const int32_t*>(features_.bytes.data()), features_.bytes.size() / sizeof(int32_t)};
 }
 
 std::shared_ptr<const Conditioning::Tensors> Conditioning::derived(const std::function<Tensors()>& encode) const {
@@ -42,6 +66,11 @@ void Conditioning::derive_cross_pages(const std::function<std::shared_ptr<const 
   if (for_operations_.cross_pages) return;
   for_operations_.cross_pages = derive();
   derived_bytes_ = for_operations_.cross_pages->memory.size();
+}
+
+bool Conditioning::has_cross_pages() const {
+  const std::scoped_lock lock(mutex_);
+  return for_operations_.cross_pages != nullptr;
 }
 
 void Conditioning::merge(Tensors tensors) const {

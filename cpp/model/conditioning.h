@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "ops/segment_conditioning.h"
@@ -26,13 +27,16 @@ class Conditioning {
   // By the name of the input that takes each.
   using Tensors = std::map<std::string, std::shared_ptr<const Ort::Value>>;
 
-  // `features` are float32, for a batch of one. Throws ArgumentError if the model takes no conditioning.
+  // `features` are for a batch of one: float32, or the int32 tokens of a source text. Throws ArgumentError if the model
+  // takes no such conditioning, or the source is not one that it can read.
   Conditioning(std::shared_ptr<const Model> model, HostTensor features);
   // Throws ArgumentError unless the model takes nothing but tokens, and runs whole on our kernels.
   Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter);
 
   const Model& model() const { return *model_; }
   const HostTensor& features() const { return features_; }
+  // The features of a model that reads a source text; otherwise empty.
+  std::span<const int32_t> source() const;
   // The memory that it holds, derived tensors included.
   size_t bytes() const { return features_.bytes.size() + derived_bytes_; }
 
@@ -43,6 +47,7 @@ class Conditioning {
 
   // For a decoder that reads pages in place of those tensors. The first call runs `derive`, while others wait.
   void derive_cross_pages(const std::function<std::shared_ptr<const CrossPages>()>& derive) const;
+  bool has_cross_pages() const;
   // For a batch plan, after that.
   const SegmentConditioning& for_operations() const { return for_operations_; }
 

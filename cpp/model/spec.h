@@ -41,6 +41,8 @@ struct ConditioningSpec {
   std::string remedy;  // How to give one.
   std::string input;   // The graph input that the caller's features go to.
   std::vector<TensorLink> links;
+  size_t source_limit = 0;  // If not 0, the features are a source text's tokens, and it may have this many.
+  std::string source_mask;  // The decoder's input that marks the positions of such a source.
 };
 
 struct ModelSpec {

@@ -69,6 +69,11 @@ class ConditioningSpec:
     """The graph input that the caller's features go to."""
     links: Sequence[tuple[str, str]]
     """Each tensor that one graph derives from them and another takes, as (output, input)."""
+    source_limit: int = 0
+    """If not 0, the features are the tokens of a source text, which may have this many. The encoder takes them under
+    the decoder's names for tokens and their mask, and `input` is empty."""
+    source_mask: str = ""
+    """The decoder's input that marks the positions of such a source."""
 
 
 @dataclass(frozen=True)
