@@ -81,6 +81,8 @@ struct AttendArgs {
   const float* queries;   // [count, format.width()], rotated, scaled and prepared
   size_t count;
   const Range* visible;  // The positions each query attends to; both ends rise with the query.
+  // Optional: for each query, the kSpanTokens numbers to add to its scores in the span at hand, after any cap.
+  const float* const* biases = nullptr;
 };
 
 // In recurrence.h.

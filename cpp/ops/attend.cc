@@ -114,6 +114,7 @@ class AttentionCall {
     }
     alignas(64) float queries[kTileFloats];
     kernels::Range seen[kTileQueries];
+    const float* biases[kTileQueries];
     for (size_t i = 0, size = format_.head_size; i < tile.count; ++i) {
       const size_t query = tile.first + i, index = query / group_;
       const float* head = queries_.data + (run.first_row + index) * queries_.stride + head_of(kv_head, query) * size;
@@ -128,8 +129,13 @@ class AttentionCall {
                                    .softcap = form_.softcap,
                                    .queries = queries,
                                    .count = tile.count,
-                                   .visible = seen};
-    for (size_t span = spans.begin; span < spans.end; ++span) frame_.kernels.attend(args, span, totals);
+                                   .visible = seen,
+                                   .biases = form_.bias ? biases : nullptr};
+    for (size_t span = spans.begin; span < spans.end; ++span) {
+      for (size_t i = 0, query = tile.first; form_.bias && i < tile.count; ++i, ++query)
+        biases[i] = form_.bias->of_span(head_of(kv_head, query), position_of(run, query / group_), span);
+      frame_.kernels.attend(args, span, totals);
+    }
   }
 
   void finish(size_t kv_head, const Tile& tile, const float* totals) const {

@@ -1,9 +1,11 @@
 // Attention over pages, wherever they lie: in the paged cache, in scratch memory, or with a conditioning.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "ops/region.h"
+#include "ops/relative_bias.h"
 
 namespace ortgen {
 
@@ -22,6 +24,7 @@ struct AttentionForm {
   float softcap = 0;             // 0 for none.
   size_t window = 0;             // How many positions a causal query sees, its own included; 0 for all.
   std::span<const float> sinks;  // Optional: each head's score for a position whose value is zeros.
+  std::optional<RelativeBias> bias;
 };
 
 // The heads of row r lie side by side from data + r * stride.

@@ -111,6 +111,10 @@ Operation build_attention(const OperationSpec& spec) {
                 .window = fields.at("window"),
                 .sinks = spec.weights.floats(fields.at("sinks"))}};
   if (op.form.sinks.data()) expect_size("attention sinks", op.form.sinks.size(), heads);
+  if (const std::span<const float> table = spec.weights.floats(fields.at("relative_bias")); table.data()) {
+    expect_size("numbers in a relative position bias", table.size(), heads * (table.size() / heads | 1));
+    op.form.bias.emplace(table, heads);
+  }
   const bool shares = op.form.causal && !fields.at("cache_of").is_null();
   if (spec.reads.at(0).selected && !shares) throw ModelError("Attention needs every token's row");
   const char* const names[] = {"queries", "keys", "values"};

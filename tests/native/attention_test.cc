@@ -56,13 +56,14 @@ struct Cache {
     check(nearest, "a page rounds to the nearest level at " + std::to_string(format.bits) + " bits");
   }
 
-  std::vector<double> reference(const float* query, Range visible, double softcap) const {
+  std::vector<double> reference(const float* query, Range visible, double softcap, const float* bias) const {
     const size_t size = format.head_size;
     std::vector<double> output(size);
     double total = 0;
     for (size_t position = visible.begin; position < visible.end; ++position) {
       const double score = std::inner_product(query, query + size, &keys[position * size], 0.0);
-      const double weight = std::exp(softcap ? softcap * std::tanh(score / softcap) : score);
+      const double weight =
+          std::exp((softcap ? softcap * std::tanh(score / softcap) : score) + (bias ? bias[position] : 0));
       total += weight;
       for (size_t i = 0; i < size; ++i) output[i] += weight * values[position * size + i];
     }
@@ -77,8 +78,12 @@ struct Cache {
   std::vector<std::byte> pages;
 };
 
-// Each span is merged into the totals by the kernel, or if `apart` is summed alone and merged afterwards.
-std::vector<float> attend(const Kernels& kernels, const AttendArgs& args, bool apart) {
+// Each span is merged into the totals by the kernel, or if `apart` is summed alone and merged afterwards. The biases
+// are given for all the positions.
+std::vector<float> attend(const Kernels& kernels, AttendArgs args, bool apart) {
+  const float* const* const whole_biases = args.biases;
+  std::vector<const float*> biases(args.count);
+  if (whole_biases) args.biases = biases.data();
   const size_t stride = args.format.partial_floats(), size = args.format.head_size;
   std::vector<float> empty(args.count * stride), output(args.count * size);
   for (size_t i = 0; i < args.count; ++i) empty[i * stride + args.format.width()] = kNoScore;
@@ -86,6 +91,7 @@ std::vector<float> attend(const Kernels& kernels, const AttendArgs& args, bool a
   for (size_t span = args.visible[0].begin / kSpanTokens; span * kSpanTokens < args.visible[args.count - 1].end;
        ++span) {
     std::vector<float> partials = empty;
+    for (size_t i = 0; whole_biases && i < args.count; ++i) biases[i] = whole_biases[i] + span * kSpanTokens;
     kernels.attend(args, span, (apart ? partials : totals).data());
     for (size_t i = 0; apart && i < args.count; ++i)
       kernels.merge(args.format, &partials[i * stride], &totals[i * stride]);
@@ -96,22 +102,33 @@ std::vector<float> attend(const Kernels& kernels, const AttendArgs& args, bool a
 
 // The last positions ask.
 void test_queries(const Kernels& kernels, const Cache& cache, const std::vector<float>& queries, size_t window,
-                  float softcap) {
+                  float softcap, bool biased = false) {
   const size_t size = cache.format.head_size, width = cache.format.width(), count = queries.size() / size;
   std::vector<float> prepared(count * width, NAN), alone;
   std::vector<Range> visible(count);
-  const AttendArgs args{
-      cache.format, cache.pages.data(), cache.format.bytes(), cache.blocks.data(), softcap, prepared.data(),
-      count,        visible.data()};
+  const std::vector<float> by_distance = random_floats(cache.length + count + kSpanTokens);
+  std::vector<const float*> biases(count);
+  const AttendArgs args{cache.format,
+                        cache.pages.data(),
+                        cache.format.bytes(),
+                        cache.blocks.data(),
+                        softcap,
+                        prepared.data(),
+                        count,
+                        visible.data(),
+                        biased ? biases.data() : nullptr};
   std::vector<double> expected;
   for (size_t i = 0; i < count; ++i) {
     const size_t end = cache.length - count + i + 1;
     visible[i] = {end - std::min(end, window), end};
+    if (biased) biases[i] = &by_distance[count - i];
     std::copy_n(&queries[i * size], size, &prepared[i * width]);
     kernels.prepare_query(cache.format, &prepared[i * width]);
-    std::ranges::copy(cache.reference(&queries[i * size], visible[i], softcap), std::back_inserter(expected));
+    std::ranges::copy(cache.reference(&queries[i * size], visible[i], softcap, biases[i]),
+                      std::back_inserter(expected));
     AttendArgs single = args;
     single.queries = &prepared[i * width], single.count = 1, single.visible = &visible[i];
+    if (biased) single.biases = &biases[i];
     std::ranges::copy(attend(kernels, single, true), std::back_inserter(alone));
   }
   const std::string what = std::to_string(count) + " queries of " + std::to_string(size) + " on " +
@@ -149,6 +166,7 @@ void test_attention(const Kernels& kernels) {
       for (size_t count = 1; count <= std::min<size_t>(length, 19); count += count < 8 ? 1 : 11) {
         test_queries(kernels, cache, random_floats(count * size), length, 0);
         test_queries(kernels, cache, random_floats(count * size), count % 2 ? 1 : 41, 2);
+        test_queries(kernels, cache, random_floats(count * size), length, count % 2 * 2.0f, true);
       }
     }
   }

@@ -10,7 +10,7 @@ from ortgen.tuning.tracing.arrays import OPERATORS, SHAPES_ONLY, SMOOTH, blank
 
 X = np.random.default_rng(0).uniform(0.5, 2, (2, 3, 4)).astype(np.float32)
 ROW, SIGNED, FLAGS = X[1, 1], np.array([-7, 7, -1, 6]), np.array([True, False, True, False])
-UNARY = ("Abs", "Cos", "Erf", "Exp", "Floor", "Neg", "Reciprocal", "Sigmoid", "Sin", "Size", "Sqrt", "Tanh")
+UNARY = ("Abs", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Sigmoid", "Sin", "Size", "Sqrt", "Tanh")
 BINARY = ("Add", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Pow", "Sub")
 CASES = [
     *((op, [X], {}) for op in UNARY),

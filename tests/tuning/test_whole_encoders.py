@@ -104,6 +104,17 @@ class Editor:
             square = self.add("Slice", table.astype(np.float32), [0, 0], size, before=node)
             node.input[1] = self.add("Add", node.input[1], square, before=node)
 
+    def add_by_distance(self, table):
+        """table[head, key - query], with distance 0 in the middle and the ends repeated, in every layer."""
+        first, reach = self.maskings[0], np.int64(table.shape[1] // 2)
+        length = self.add("Gather", self.add("Shape", "input_ids", before=first), np.int64(1), before=first)
+        keys = self.add("Range", np.int64(0), length, np.int64(1), before=first)
+        distance = self.add("Sub", keys, self.add("Unsqueeze", keys, [1], before=first), before=first)
+        column = self.add("Add", self.add("Clip", distance, -reach, reach, before=first), reach, before=first)
+        bias = self.add("Gather", table[None].astype(np.float32), column, axis=2, before=first)
+        for node in self.maskings:
+            node.input[1] = self.add("Add", node.input[1], bias, before=node)
+
 
 DISTANCES = np.subtract.outer(np.arange(80), np.arange(80))
 
@@ -169,6 +180,14 @@ def no_layer_masked(edit):
 def gives_attention_weights(edit):
     edit.graph.node.append(helper.make_node("Identity", edit.softmaxes[0].output, ["attentions.0"]))
     edit.graph.output.append(helper.make_tensor_value_info("attentions.0", TensorProto.FLOAT, ["b", 2, "s", "s"]))
+
+
+@pytest.mark.parametrize("reach", [1, 9, 300])
+def test_a_bias_by_relative_position_runs_whole(reach, tmp_path, monkeypatch):
+    edit = Editor()
+    edit.add_by_distance(np.random.default_rng(0).standard_normal((2, 2 * reach + 1)))
+    # The longest table still changes where the probes end, so how it goes on is not known.
+    assert is_whole(beside_stock(save(tmp_path, edit.model), monkeypatch)) == (reach < 300)
 
 
 NEAR_MISSES = [causal, local_window, relative_positions, one_layer_unmasked, masked_queries, softmax_over_queries]

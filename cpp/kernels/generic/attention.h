@@ -24,12 +24,14 @@ void finish(PageFormat format, const float* total, float* output) {
     store_up_to(load(total + i) * scale, output + i, format.head_size - i);
 }
 
-// Caps the scores, hides those outside `visible`, and returns the largest.
-ORTGEN_INLINE float mask_scores(float* scores, Range computed, Range visible, float softcap) {
+// Caps the scores, adds any bias, hides those outside `visible`, and returns the largest.
+ORTGEN_INLINE float mask_scores(float* scores, Range computed, Range visible, float softcap, const float* bias) {
   if (softcap > 0) {
     for (size_t i = computed.begin; i < computed.end; i += kPanel)
       store(tanh(load(scores + i) * splat(1 / softcap)) * splat(softcap), scores + i);
   }
+  for (size_t i = computed.begin; bias && i < computed.end; i += kPanel)
+    store(load(scores + i) + load(bias + i), scores + i);
   for (size_t i = computed.begin; i < smaller(visible.begin, computed.end); ++i) scores[i] = -kInfinity;
   for (size_t i = larger(visible.end, computed.begin); i < computed.end; ++i) scores[i] = -kInfinity;
 
@@ -115,7 +117,7 @@ class SpanAttention {
       if (seen_.begin >= seen_.end) continue;
       pages_ = {seen_.begin / kPageTokens, ceil_div(seen_.end, kPageTokens)};
       with_constant<kFloatRows>(count, [&]<size_t kRows>() { score<kRows>(args_.queries + first * format_.width()); });
-      softmax(args_.visible + first, count);
+      softmax(first, count);
       with_constant<kFloatRows>(count, [&]<size_t kRows>() { mix<kRows>(); });
       for (size_t r = 0; r < count; ++r) merge(format_, partial(r), totals + (first + r) * format_.partial_floats());
     }
@@ -165,12 +167,13 @@ class SpanAttention {
   }
 
   // Each stage is done for all the rows before the next, so that one row's reductions overlap another's loop.
-  [[gnu::noinline]] void softmax(const Range* visible, size_t rows) {
+  [[gnu::noinline]] void softmax(size_t first, size_t rows) {
     const Range computed{pages_.begin * kPageTokens, pages_.end * kPageTokens};
     const size_t width = format_.width();
     for (size_t r = 0; r < rows; ++r) {
-      partial(r)[width] =
-          mask_scores(weights_[r], computed, {relative(visible[r].begin), relative(visible[r].end)}, args_.softcap);
+      const Range visible = args_.visible[first + r];
+      partial(r)[width] = mask_scores(weights_[r], computed, {relative(visible.begin), relative(visible.end)},
+                                      args_.softcap, args_.biases ? args_.biases[first + r] : nullptr);
     }
     for (size_t r = 0; r < rows; ++r) {
       const float largest = partial(r)[width];

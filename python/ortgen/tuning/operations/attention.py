@@ -39,6 +39,9 @@ class Attention(Operation):
     """It is not causal, and sees only the rows that the attention mask marks."""
     sinks: ConstantRow | None = None
     """Each head's score for a position whose value is zeros."""
+    relative_bias: Constant | None = None
+    """Added to the scores. It is [heads, 2 * reach + 1], by the key's position less the query's, from -reach. Its ends
+    hold for keys that are further away."""
     cache_of: int | None = None
     """It reads only queries, and the cache of this layer, counted among those that have their own."""
     cache_bits: int = 32

@@ -232,6 +232,8 @@ _ELEMENTWISE: dict[str, Operator] = {
     "GreaterOrEqual": lambda x, y: x >= y,
     "Less": lambda x, y: x < y,
     "LessOrEqual": lambda x, y: x <= y,
+    # Rounded once, since a relative position's bucket may hang on the last bit.
+    "Log": lambda x: np.log(x, dtype=np.float64).astype(x.dtype),
     "Max": lambda *operands: reduce(np.maximum, operands),
     "Min": lambda *operands: reduce(np.minimum, operands),
     "Mod": lambda x, y, *, fmod=0: np.fmod(x, y) if fmod else x % y,

@@ -54,6 +54,8 @@ def attend(trace: Trace, scores: Scores, values: View, like: Expr, window: int =
     if q.past or (k.count, k.size, q.size) != (v.count, v.size, v.size) or q.count % k.count:
         raise Unsupported("has queries, keys and values whose heads do not match")
     mask = identify_mask(trace, scores.gain, scores.bias, window)
+    if mask.relative_bias and mask.relative_bias.proto.dims[0] != q.count:
+        raise Unsupported("has a bias on its attention scores that is not one for each head")
     operation = Attention(
         q.count * q.size,
         (q.value, k.value, v.value),
@@ -67,6 +69,7 @@ def attend(trace: Trace, scores: Scores, values: View, like: Expr, window: int =
         interleaved=bool(q.rotation and q.rotation.interleaved),
         causal=trace.causal,
         skips_padding=mask.hides_padding,
+        relative_bias=mask.relative_bias,
     )
     if not operation.scale > 0:
         raise Unsupported("does not scale its attention scores by a positive number")

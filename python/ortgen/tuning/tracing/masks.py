@@ -8,7 +8,8 @@ import numpy as np
 from ortgen.graph.onnx_messages import TensorProto
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.tracing.arrays import Array, check_size
-from ortgen.tuning.tracing.expressions import Expr, Probe
+from ortgen.tuning.tracing.expressions import Computed, Expr, Probe
+from ortgen.tuning.tracing.relative_bias import fits_table, tabulate_bias
 from ortgen.tuning.tracing.trace import Trace
 
 HIDDEN = -9900  # Old exports hide a position by adding -10,000, which bfloat16 rounds up a little.
@@ -22,6 +23,8 @@ class Mask:
     window: int
     """How many positions a token sees, counting its own; 0 for all."""
     hides_padding: bool = False
+    relative_bias: Computed | None = None
+    """As `Attention` takes it."""
 
 
 def padding_mask(probe: Probe) -> Array:
@@ -55,17 +58,20 @@ def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
     if not any(probe.past for probe in probes):
         probes = [probe for probe in probes if probe.is_sampled] + [_square_probe(trace, [gain, bias], known_window)]
     found: Mask | None = None
-    kinds = {False, True}
+    kinds, context_length = {False, True}, trace.found.interface.context_length
     for probe in sorted(probes, key=lambda probe: -probe.total):
         added = bias.at(probe).astype(np.float32, copy=False)
         shape = np.broadcast_shapes(added.shape, gain.at(probe).shape, (probe.new, probe.total))
-        if not ((added == 0) | (added <= HIDDEN)).all():
-            raise Unsupported("has a bias on its attention scores")
-        seen = np.broadcast_to(added == 0, shape)
+        shown = ~(added <= HIDDEN)
+        seen = np.broadcast_to(shown, shape)
         scales = np.broadcast_to(gain.at(probe), shape)[seen]
         if found is None:
             count = int(seen[..., -1, :].reshape(-1, probe.total)[0].sum())
             found = Mask(float(scales.max(initial=0)), 0 if count == probe.total else count)
+            if added[shown].any():
+                found = replace(found, relative_bias=tabulate_bias(added, shown, probe, context_length))
+        if not fits_table(added, shown, probe, found.relative_bias):
+            raise Unsupported("has a bias on its attention scores")
         if not trace.causal:
             kinds &= _encoder_masks(seen, probe)
         if not ((seen == _causal(probe, found.window, probe.past)).all() if trace.causal else kinds):
