@@ -41,6 +41,18 @@ py::array_t<float> logits_of_positions(const Model& model, py::handle text, Mayb
   return move_to_numpy(std::move(logits), {tokens.size(), model.spec().vocab_size});
 }
 
+py::array_t<float> weights_of_heads(const Model& model, py::handle text, std::shared_ptr<Conditioning> conditioning,
+                                    const std::vector<std::pair<size_t, size_t>>& heads, size_t positions) {
+  const std::vector<int32_t> tokens = to_tokens(text, "tokens");
+  std::vector<float> weights;
+  {
+    const std::scoped_lock in_use(model.fork_guard());
+    const WithoutGil released;
+    weights = cross_attention_weights(model, tokens, conditioning, heads, positions);
+  }
+  return move_to_numpy(std::move(weights), {heads.size(), tokens.size(), positions});
+}
+
 }  // namespace
 
 void bind_scoring(py::module_& module) {
@@ -48,6 +60,8 @@ void bind_scoring(py::module_& module) {
              "The core of `ortgen.score`, for one batch.");
   module.def("position_logits", &logits_of_positions, "model"_a, "tokens"_a, "conditioning"_a = py::none(),
              "The core of `ortgen.position_logits`.");
+  module.def("cross_attention_weights", &weights_of_heads, "model"_a, "tokens"_a, "conditioning"_a, "heads"_a,
+             "positions"_a, "[heads, tokens, positions], for pairs of a layer and a head. Needs the tuned path.");
 }
 
 }  // namespace ortgen::bindings

@@ -5,6 +5,8 @@
 #include "model/graph_contract.h"
 #include "model/model.h"
 #include "model/run_context.h"
+#include "ops/cross_weights.h"
+#include "ops/tuned_program.h"
 #include "runtime/errors.h"
 #include "runtime/session.h"
 #include "search/logprobs.h"
@@ -79,6 +81,28 @@ std::vector<float> position_logits(const Model& model, std::span<const int32_t> 
                   }};
   feed_until_logits(model, context, {&work, 1}, visiting_chunk_size(model), check_interrupt);
   return all;
+}
+
+std::vector<float> cross_attention_weights(const Model& model, std::span<const int32_t> tokens,
+                                           const SharedConditioning& conditioning,
+                                           std::vector<std::pair<size_t, size_t>> heads, size_t positions) {
+  check_text(model, tokens);
+  const TunedProgram* program = model.main_graph().program();
+  for (const auto& [layer, head] : heads) {
+    if (!program || layer >= program->cache().cross_layers.size() ||
+        head >= program->cache().cross_layers[layer].cache.kv_heads) {
+      throw ArgumentError("no head ", head, " of cross-attention in layer ", layer, " runs on ortgen's kernels");
+    }
+  }
+  if (positions == 0) throw ArgumentError("positions must be at least 1");
+  CrossWeights weights{std::move(heads), tokens.size(), positions, {}};
+  weights.values.resize(weights.heads.size() * tokens.size() * positions);
+  RunContext context(model);
+  context.record_cross_weights(&weights);
+  Row row(tokens, conditioning);
+  const Feed feed = {&row.cache_to_feed(model), tokens, 0};
+  model.decoder().forward({&feed, 1}, context);
+  return std::move(weights.values);
 }
 
 }  // namespace ortgen

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "generation/step.h"
@@ -17,5 +18,11 @@ std::vector<std::vector<float>> score(const Model& model, std::span<const std::v
 // The logits after every token: [tokens, vocabulary].
 std::vector<float> position_logits(const Model& model, std::span<const int32_t> tokens,
                                    const SharedConditioning& conditioning, const InterruptCheck& check_interrupt);
+
+// The weights that each token gives the conditioning's first `positions`, in some heads of cross-attention, each named
+// by its layer and its number: [heads, tokens, positions]. Throws ArgumentError unless those run on our kernels.
+std::vector<float> cross_attention_weights(const Model& model, std::span<const int32_t> tokens,
+                                           const SharedConditioning& conditioning,
+                                           std::vector<std::pair<size_t, size_t>> heads, size_t positions);
 
 }  // namespace ortgen

@@ -21,6 +21,7 @@ class Adapters;
 class Conditioning;
 class Model;
 struct Adapter;
+struct CrossWeights;
 
 // Used by one thread at a time, but for set_terminated and terminated. It must not outlive its model.
 class RunContext {
@@ -51,6 +52,10 @@ class RunContext {
   void use_graph_capture(size_t max_batch_size) { capture_batch_size_ = max_batch_size; }
   size_t capture_batch_size() const { return capture_batch_size_; }
 
+  // Has passes of one sequence fill in `weights`, which must outlive them. Only our kernels' cross-attention does.
+  void record_cross_weights(CrossWeights* weights) { cross_weights_ = weights; }
+  CrossWeights* cross_weights() const { return cross_weights_; }
+
   // For decoders.
   Ort::RunOptions& run_options() { return *run_options_; }
   void clear_outputs() { outputs_.clear(); }
@@ -64,6 +69,7 @@ class RunContext {
   std::unique_ptr<Ort::RunOptions> run_options_;
   std::atomic<bool> terminated_ = false;
   size_t capture_batch_size_ = 0;
+  CrossWeights* cross_weights_ = nullptr;
   std::map<std::string, HostTensor> inputs_;
   std::map<std::string, std::map<size_t, std::vector<HostTensor>>> outputs_;  // By name, then feed.
 };

@@ -11,6 +11,7 @@
 
 namespace ortgen {
 
+struct CrossWeights;         // ops/cross_weights.h
 struct SegmentConditioning;  // ops/segment_conditioning.h
 struct SegmentState;         // ops/segment_state.h
 
@@ -47,6 +48,7 @@ class BatchPlan {
     std::span<const BlockTable> tables;                 // By cache group, with room for the new positions.
     const SegmentState* state = nullptr;                // Null unless the model has recurrent layers.
     const SegmentConditioning* conditioning = nullptr;  // May be null.
+    CrossWeights* cross_weights = nullptr;              // Null unless they are wanted.
     size_t first_row = 0;                               // In the flat list of all segments' rows; set by `add`.
   };
 

@@ -8,7 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ortgen as og
-from support.whisper import END, PROMPT, logged_inputs, start
+from ortgen.model.loaded import LoadedModel
+from support.whisper import END, PROMPT, logged_inputs, random_features, start
 
 pytestmark = pytest.mark.skipif(og._core.instruction_sets() == ["portable"], reason="this CPU has no tuned path")
 
@@ -34,6 +35,30 @@ def test_logits_depend_only_on_the_clip_and_the_tokens(whisper, precision):
         for index, token in enumerate(PROMPT[1:]):
             np.testing.assert_array_equal(alone.get_logits()[0, 0], together[row, index])
             alone.append_tokens([token])
+
+
+def cross_weights(folder, heads, positions, **options):
+    model = LoadedModel(folder, **{"threads": 1} | options)
+    clip = og._core.Conditioning(model.core, random_features(0)[None])
+    return og._core.cross_attention_weights(model.core, PROMPT, clip, heads, positions)
+
+
+@pytest.mark.parametrize("layout", ["builder", "early", "split", "merged"])
+def test_the_weights_of_cross_attention_are_the_oracles(whisper_layouts, layout):
+    folder, reference = whisper_layouts[layout]
+    reference.oracle.logits(reference.encoded[0], PROMPT, expected := [])
+    expected = np.stack(expected)[[3, 0, 2], :, :777]
+    found = cross_weights(folder, [(1, 1), (0, 0), (1, 0)], 777)
+    np.testing.assert_allclose(found, expected / expected.sum(axis=2, keepdims=True), rtol=1e-3)
+    assert (found == cross_weights(folder, [(1, 1), (0, 0), (1, 0)], 777, threads=2)).all()
+
+
+@pytest.mark.parametrize(
+    ("head", "positions", "tuned"), [((2, 0), 9, True), ((0, 2), 9, True), ((0, 0), 1501, True), ((0, 0), 9, False)]
+)
+def test_weights_that_are_not_there(whisper_fp32, head, positions, tuned):
+    with pytest.raises(RuntimeError, match=r"no head|1500 positions"):
+        cross_weights(whisper_fp32, [head], positions, tuned=tuned)
 
 
 def insert(graph, node, index, op_type, *constants):

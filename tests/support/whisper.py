@@ -89,13 +89,13 @@ class NumpyWhisper:
         x = self._mlp("encoder.layers.0", self._attend("encoder.layers.0.self_attn", x))
         return self._norm("encoder.layer_norm", x)
 
-    def logits(self, encoded, tokens):
-        """[len(tokens), vocabulary]"""
+    def logits(self, encoded, tokens, cross_weights=None):
+        """[len(tokens), vocabulary]. Each head of cross-attention adds its weights to the list `cross_weights`."""
         table = self._weights["decoder.embed_tokens.weight"]
         x = table[list(tokens)] + self._weights["decoder.embed_positions.weight"][: len(tokens)]
         for layer in ("decoder.layers.0", "decoder.layers.1"):
             x = self._attend(f"{layer}.self_attn", x, causal=True)
-            x = self._mlp(layer, self._attend(f"{layer}.encoder_attn", x, encoded))
+            x = self._mlp(layer, self._attend(f"{layer}.encoder_attn", x, encoded, record=cross_weights))
         return self._norm("decoder.layer_norm", x) @ table.T
 
     def greedy(self, encoded, prompt, length, rules=lambda logits, generated: logits):
@@ -113,7 +113,7 @@ class NumpyWhisper:
         taps = sum(padded[tap : tap + len(x)] @ kernel[:, :, tap].T for tap in range(3))
         return _gelu(taps + self._weights[f"{name}.bias"])
 
-    def _attend(self, name, x, source=None, causal=False):
+    def _attend(self, name, x, source=None, causal=False, record=None):
         normed = self._norm(f"{name}_layer_norm", x)
         source = normed if source is None else source
         parts = [self._linear(f"{name}.{part}_proj", normed if part == "q" else source) for part in "qkv"]
@@ -122,6 +122,8 @@ class NumpyWhisper:
             scores = q @ k.T / math.sqrt(q.shape[1])
             weights = np.exp(scores - scores.max(axis=1, keepdims=True))
             weights = np.tril(weights) if causal else weights
+            if record is not None:
+                record.append(weights / weights.sum(axis=1, keepdims=True))
             heads.append(weights @ v / weights.sum(axis=1, keepdims=True))
         return x + self._linear(f"{name}.out_proj", np.hstack(heads))
 

@@ -5,6 +5,7 @@
 #include "kernels/half.h"
 #include "model/conditioning.h"
 #include "model/graph_call.h"
+#include "model/run_context.h"
 #include "ops/batch_plan.h"
 #include "ops/mapped_memory.h"
 #include "ops/segment_state.h"
@@ -101,7 +102,8 @@ class HostBackend final : public PagedBackend {
                 .tokens = feed.tokens,
                 .tables = blocks[row].tables,
                 .state = layout_.state_bytes > 0 ? &states.emplace_back(addresses(blocks[row].state)) : nullptr,
-                .conditioning = conditioning ? &conditioning->for_operations() : nullptr});
+                .conditioning = conditioning ? &conditioning->for_operations() : nullptr,
+                .cross_weights = context.cross_weights()});
       ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
       for (size_t i = 0; i < feed.tokens.size(); ++i) positions.push_back(static_cast<int64_t>(past + i));
     }
