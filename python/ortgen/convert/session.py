@@ -8,20 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen.runtime.python_session import cpu_session
+
 
 class Session:
     """A graph on the CPU. Its caches are empty, and its states zero, unless they are fed."""
 
     def __init__(self, path: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.intra_op_num_threads = _thread_count()
-        # NumPy's own threads work between the runs.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._session = cpu_session(path, _thread_count())
 
     def run(self, tokens: NDArray[np.int64], start: int, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """Every output, for `tokens` [batch, count] that follow `start` cached ones."""

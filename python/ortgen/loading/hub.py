@@ -29,6 +29,7 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json")
 _TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.
 _CONFIGURED_TOKENIZER = "tokenizer-config"  # Likewise, for one that was fetched with its model's configs.
 _ADAPTER = "adapter"  # Likewise, for a PEFT adapter.
+_PLAIN_GRAPH = "graph"  # Likewise, for a graph that needs no other file.
 _EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
 
 
@@ -96,6 +97,22 @@ def fetch_adapter(name: HubName) -> Path:
         return found
     with open_repository(name) as repository:
         return _fetch_adapter(repository)
+
+
+def cached_plain_graph(name: HubName) -> Path | None:
+    """What `fetch_plain_graph` returned before, if it is still there."""
+    found = _find_remembered(name, _PLAIN_GRAPH)
+    return found[0] / str(found[1]) if found else None
+
+
+def fetch_plain_graph(name: HubName) -> Path:
+    """The repository's float32 graph, and no other file."""
+    if found := cached_plain_graph(name):
+        return found
+    with open_repository(name) as repository:
+        if not (graph := layouts.find_graph(repository.files, "fp32")):
+            raise repository.explain(ModelError(f"{name.text} has no ONNX graph on the hub"))
+        return _remember(repository, [graph], _PLAIN_GRAPH, graph) / graph
 
 
 def fetch_tokenizer(name: HubName) -> Path:

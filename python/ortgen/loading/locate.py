@@ -153,6 +153,18 @@ def find_tokenizer(spec: ModelSource) -> Path | None:
     return path if path.suffix == ".json" and os.path.lexists(path) else None
 
 
+def find_plain_graph(spec: ModelSource) -> Path:
+    """The ONNX file of a model that has no config and no tokenizer, downloaded if it is on the hub."""
+    text = _text(spec, "model")
+    if name := _hub_name(text):
+        return hub.fetch_plain_graph(name)
+    if (path := _path(text)).is_dir():
+        path /= layouts.find_graph(layouts.list_files(path), None) or "model.onnx"
+    if not path.is_file():
+        raise ModelError(f"{text} was not found: expected an .onnx file, a folder with one, or a hub name")
+    return path
+
+
 def has_own_config(spec: ModelSource) -> bool:
     """Whether a model is a local folder with a genai_config.json, which loads with no download or conversion."""
     return os.path.lexists(_path(_text(spec, "model")) / layouts.GENAI_CONFIG)

@@ -1,4 +1,4 @@
-"""The bridge between the event loop and a model that answers whole requests, one at a time."""
+"""The bridge between the event loop and a model that answers whole requests."""
 
 import asyncio
 import threading
@@ -18,10 +18,10 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180
 
 
 class Worker:
-    """A queue, and a thread of its own that works through it. `kind`, such as "embedding", names its metrics."""
+    """A queue, and threads of its own that work through it. `kind`, such as "embedding", names its metrics."""
 
-    def __init__(self, kind: str, registry: CollectorRegistry, max_requests: int) -> None:
-        self._thread = ThreadPoolExecutor(1, f"ortgen-{kind}")
+    def __init__(self, kind: str, registry: CollectorRegistry, max_requests: int, threads: int = 1) -> None:
+        self._threads = ThreadPoolExecutor(threads, f"ortgen-{kind}")
         self._max_requests = max_requests
         self._unfinished = 0
         self._stopped = False
@@ -55,7 +55,7 @@ class Worker:
         outcome = "failed"
         try:
             with self._latency.time():
-                result = await asyncio.wrap_future(self._thread.submit(start))
+                result = await asyncio.wrap_future(self._threads.submit(start))
             outcome = "done"
             return result
         except asyncio.CancelledError:
@@ -72,7 +72,7 @@ class Worker:
 
     def join(self) -> None:
         """Wait, after `stop`, for the step under way."""
-        self._thread.shutdown()
+        self._threads.shutdown()
 
     def _check_room(self) -> None:
         if self._unfinished >= self._max_requests:
