@@ -25,7 +25,7 @@ import onnxruntime
 import tokenizers
 
 import ortgen
-from ortgen.loading.locate import find_export
+from ortgen.loading.locate import find_encoder
 from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.encoder import runner_of
 
@@ -71,7 +71,7 @@ def main() -> None:
 
     texts = make_texts(args.texts)
     encoder = ortgen.Encoder(args.model, threads=args.threads)
-    folder, graph = find_export(args.model, None, ["tokenizer.json"])
+    folder, graph = find_encoder(args.model, None, ["tokenizer.json"])
     sides: dict[str, Embed] = {
         "plain loop": plain_loop(folder.path, folder.file(graph), args.threads, encoder.max_length),
         "ortgen": encoder.embed,

@@ -10,17 +10,19 @@
 namespace ortgen::bindings {
 namespace {
 
+using Rows = std::vector<std::vector<int32_t>>;
+
 std::unique_ptr<TextEncoder> make_encoder(std::shared_ptr<Model> model, int32_t first_position) {
   const WithoutGil released;
   return std::make_unique<TextEncoder>(std::move(model), first_position);
 }
 
-py::array_t<float> encode_rows(const TextEncoder& encoder, const std::vector<std::vector<int32_t>>& rows) {
+py::array_t<float> encode_rows(const TextEncoder& encoder, const Rows& rows, const Rows& types) {
   TextEncoder::Output output;
   {
     const std::scoped_lock in_use(encoder.model().fork_guard());
     const WithoutGil released;
-    output = encoder.forward(rows);
+    output = encoder.forward(rows, types);
   }
   return move_to_numpy(std::move(output.values), output.shape);
 }
@@ -40,7 +42,8 @@ void bind_text_encoder(py::module_& module) {
       .def(py::init(&make_encoder), py::arg("model").none(false), py::arg("first_position"))
       .def_property_readonly(
           "shape", [](const TextEncoder& self) { return self.shape(); }, "What the graph declares.")
-      .def("forward", &encode_rows, py::arg("rows"), "The graph's output for one batch, padded on the right.");
+      .def("forward", &encode_rows, py::arg("rows"), py::arg("types"),
+           "The graph's output for one batch, padded on the right. `types` has any rows' token types.");
 }
 
 }  // namespace ortgen::bindings

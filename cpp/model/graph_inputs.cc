@@ -82,10 +82,12 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   }
   const size_t count = rows.size();
   std::vector<int64_t> ids(count * width, padding.token), positions(ids.size()), mask(count * mask_width);
+  std::vector<int64_t> types(contract.token_type_ids ? ids.size() : 0);
   size_t keep = 1;
   for (size_t r = 0; r < count; ++r) {
     const InputRow& row = rows[r];
     std::ranges::copy(row.tokens, ids.data() + r * width);
+    if (!types.empty()) std::ranges::copy(row.types, types.data() + r * width);
     int64_t* first = positions.data() + r * width;
     std::iota(first, first + width, padding.first_position + static_cast<int64_t>(row.position));
     std::fill_n(mask.data() + r * mask_width + row.first_column, row.position + row.tokens.size(), 1);
@@ -97,8 +99,7 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   if (c.input_ids) tensors.push_back(grid(*c.input_ids, count, ids));
   if (c.attention_mask) tensors.push_back(grid(*c.attention_mask, count, mask));
   if (c.position_ids) tensors.push_back(position_grid(*c.position_ids, count, positions));
-  // A lone text is all of type 0.
-  if (c.token_type_ids) tensors.push_back(grid(*c.token_type_ids, count, std::vector<int64_t>(ids.size())));
+  if (c.token_type_ids) tensors.push_back(grid(*c.token_type_ids, count, types));
   if (c.cache_position) tensors.push_back(list(*c.cache_position, std::span(positions).first(width)));
   if (c.use_cache_branch) tensors.push_back(scalar(*c.use_cache_branch, rows.front().position > 0));
   if (c.logits_to_keep) tensors.push_back(scalar(*c.logits_to_keep, static_cast<int64_t>(keep)));

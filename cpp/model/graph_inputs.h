@@ -17,9 +17,10 @@ struct NamedTensor {
 // The new tokens of one row of a batch.
 struct InputRow {
   std::span<const int32_t> tokens;
-  size_t logit_rows = 0;    // Logits are wanted after this many of the last tokens.
-  size_t position = 0;      // Of the first token.
-  size_t first_column = 0;  // Where the row starts in the mask; before it are pads.
+  size_t logit_rows = 0;           // Logits are wanted after this many of the last tokens.
+  size_t position = 0;             // Of the first token.
+  size_t first_column = 0;         // Where the row starts in the mask; before it are pads.
+  std::span<const int32_t> types;  // Of the tokens, for a pair of texts. None means that all are 0.
 };
 
 // Rows are padded on the right, to the longest or to these widths.

@@ -53,7 +53,7 @@ TextEncoder::TextEncoder(std::shared_ptr<const Model> model, int32_t first_posit
   Shape shape = output.shape;
   if (shape.empty() || shape.back() <= 0) {  // Left open by the exporter, so a run must tell.
     const std::vector<int32_t> row = {model_->spec().pad_token_id};
-    const std::vector<size_t> found = run({&row, 1}).shape;
+    const std::vector<size_t> found = run({&row, 1}, {}).shape;
     shape.assign(found.begin(), found.end());
   }
   if ((shape.size() != 2 && shape.size() != 3) || shape.back() == 0) {
@@ -64,14 +64,14 @@ TextEncoder::TextEncoder(std::shared_ptr<const Model> model, int32_t first_posit
   shape_.width = static_cast<size_t>(shape.back());
 }
 
-TextEncoder::Output TextEncoder::forward(std::span<const std::vector<int32_t>> rows) const {
+TextEncoder::Output TextEncoder::forward(Rows rows, Rows types) const {
   if (rows.empty()) throw ArgumentError("an encoder needs at least one row");
   const size_t longest = std::ranges::max_element(rows, {}, &std::vector<int32_t>::size)->size();
   if ((shape_.fixed_rows && rows.size() > shape_.fixed_rows) ||
       (shape_.fixed_length && longest > shape_.fixed_length)) {
     throw ArgumentError(rows.size(), " rows of up to ", longest, " tokens do not fit the graph's fixed shape");
   }
-  Output output = run(rows);
+  Output output = run(rows, types);
   const std::vector<size_t>& shape = output.shape;
   if (shape.size() != (shape_.per_token ? 3u : 2u) || shape[0] < rows.size() || shape.back() != shape_.width ||
       (shape_.per_token && shape[1] < longest)) {
@@ -81,9 +81,13 @@ TextEncoder::Output TextEncoder::forward(std::span<const std::vector<int32_t>> r
   return output;
 }
 
-TextEncoder::Output TextEncoder::run(std::span<const std::vector<int32_t>> rows) const {
+TextEncoder::Output TextEncoder::run(Rows rows, Rows types) const {
   std::vector<InputRow> batch;
   for (const std::vector<int32_t>& tokens : rows) batch.push_back({tokens});
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (i >= rows.size() || types[i].size() > rows[i].size()) throw ArgumentError("there are more types than tokens");
+    batch[i].types = types[i];
+  }
   // A fixed batch is filled out with copies of the last row, since a row with nothing to attend to may give NaN.
   batch.resize(std::max(batch.size(), shape_.fixed_rows), InputRow{rows.back()});
   const Padding padding = {shape_.fixed_length, shape_.fixed_length, model_->spec().pad_token_id, first_position_};

@@ -26,6 +26,7 @@ struct EncoderShape {
 // Safe to share between threads.
 class TextEncoder {
  public:
+  using Rows = std::span<const std::vector<int32_t>>;
   struct Output {
     std::vector<size_t> shape;
     std::vector<float> values;
@@ -37,10 +38,11 @@ class TextEncoder {
   const Model& model() const { return *model_; }
   const EncoderShape& shape() const { return shape_; }
   // One run, with the rows padded on the right. A graph with fixed sizes may return more rows than it was given.
-  Output forward(std::span<const std::vector<int32_t>> rows) const;
+  // `types` has each row's token types, or nothing for a row whose types are all 0. It may be empty too.
+  Output forward(Rows rows, Rows types) const;
 
  private:
-  Output run(std::span<const std::vector<int32_t>> rows) const;
+  Output run(Rows rows, Rows types) const;
 
   std::shared_ptr<const Model> model_;
   GraphContract contract_;

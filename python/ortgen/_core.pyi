@@ -125,10 +125,12 @@ class TextEncoder(metaclass=_Pybind11Type):
     """
     def __init__(self, model: Model, first_position: typing.SupportsInt) -> None: ...
     def forward(
-        self, rows: collections.abc.Sequence[collections.abc.Sequence[typing.SupportsInt]]
+        self,
+        rows: collections.abc.Sequence[collections.abc.Sequence[typing.SupportsInt]],
+        types: collections.abc.Sequence[collections.abc.Sequence[typing.SupportsInt]],
     ) -> numpy.typing.NDArray[numpy.float32]:
         """
-        The graph's output for one batch, padded on the right.
+        The graph's output for one batch, padded on the right. `types` has any rows' token types.
         """
     @property
     def shape(self) -> EncoderShape:

@@ -9,9 +9,24 @@ from typing import Any, NoReturn
 
 from ortgen._startup import resume_interrupts
 from ortgen._version import __version__
-from ortgen.cli import batch, bench, cache, chat, convert, embed, info, pull, run, score, serve, terminal, transcribe
+from ortgen.cli import (
+    batch,
+    bench,
+    cache,
+    chat,
+    convert,
+    embed,
+    info,
+    pull,
+    rerank,
+    run,
+    score,
+    serve,
+    terminal,
+    transcribe,
+)
 
-_COMMANDS = (run, chat, serve, batch, score, transcribe, embed, pull, convert, info, bench, cache)
+_COMMANDS = (run, chat, serve, batch, score, transcribe, embed, rerank, pull, convert, info, bench, cache)
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141

@@ -9,30 +9,25 @@ from pathlib import Path
 import numpy as np
 
 from ortgen._errors import ArgumentError
-from ortgen.cli import options, terminal
-from ortgen.cli.inputs import read_lines
+from ortgen.cli import encoders, terminal
 from ortgen.cli.progress import progress_bar
 from ortgen.sources.outputs import replacing
-from ortgen.tasks.encoding.encoder import Encoder, runner_of
+from ortgen.tasks.encoding.encoder import runner_of
 from ortgen.tasks.encoding.pooling import Floats
 
-# Enough to find texts of like length, and few enough for steady progress.
-_TEXTS_AT_ONCE = 512
 _SUFFIXES = (".jsonl", ".npy")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an ONNX export of an embedding model: a hub name, a folder or an .onnx file")
-    add("texts", metavar="TEXT", nargs="*", help="default: each line of --file, or of standard input")
-    add("-f", "--file", metavar="FILE", help="a text on each line; blank lines are skipped")
+    add("model", metavar="MODEL", help="an embedding model: a hub name, a folder or an .onnx file")
+    encoders.add_arguments(parser, "text", "text")
     add(
         "-o", "--output", type=Path, metavar="FILE", help="a .npy array or a .jsonl file (default: JSON Lines, printed)"
     )
-    add("--max-length", type=options.whole_number(1), metavar="N", help="tokens read of a text (default: the model's)")
-    add("--precision", help="a variant of the export, such as int8")
-    add("--device", help=options.DEVICE_HELP)
-    add("--threads", type=options.whole_number(1), metavar="N", help="default: the physical cores available")
+    prompts = parser.add_mutually_exclusive_group()
+    prompts.add_argument("--prompt-name", metavar="NAME", help="put this one of the model's prompts before each text")
+    prompts.add_argument("--prompt", metavar="TEXT", help="put this before each text, such as 'query: '")
 
 
 def main(args: argparse.Namespace) -> None:
@@ -40,15 +35,15 @@ def main(args: argparse.Namespace) -> None:
         raise ArgumentError(f"--output must end in {' or '.join(_SUFFIXES)}, but is {args.output}")
     if args.output and not args.output.parent.is_dir():
         raise ArgumentError(f"cannot write {args.output}: there is no folder {args.output.parent}")
-    texts = _read_texts(args)
-    encoder = Encoder(
-        args.model, threads=args.threads, max_length=args.max_length, precision=args.precision, device=args.device
-    )
+    texts = encoders.read_texts(args, "embed")
+    if args.file and args.output and args.output.exists() and args.file != "-" and args.output.samefile(args.file):
+        raise ArgumentError(f"--output would overwrite {args.file}, which holds the texts")
+    encoder = encoders.load(args)
     vectors = np.empty((len(texts), runner_of(encoder).require_embeddings()), np.float32)
     with progress_bar("Embedding", len(texts)) as advance:
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = texts[start : start + _TEXTS_AT_ONCE]
-            vectors[start : start + len(some)] = encoder.embed(some)
+        for start in range(0, len(texts), encoders.TEXTS_AT_ONCE):
+            some = texts[start : start + encoders.TEXTS_AT_ONCE]
+            vectors[start : start + len(some)] = encoder.embed(some, prompt_name=args.prompt_name, prompt=args.prompt)
             advance(len(some))
 
     if broken := np.count_nonzero(~np.isfinite(vectors).all(axis=1)):
@@ -63,18 +58,6 @@ def main(args: argparse.Namespace) -> None:
         else:
             file.writelines(line.encode() for line in _json_lines(texts, vectors))
     terminal.note(f"Wrote {len(texts)} embeddings of {vectors.shape[1]} dimensions to {args.output}")
-
-
-def _read_texts(args: argparse.Namespace) -> list[str]:
-    if args.texts and args.file:
-        raise ArgumentError("give texts or --file, not both")
-    if args.texts and args.texts != ["-"]:
-        return list(args.texts)
-    if not args.texts and not args.file and sys.stdin.isatty():
-        raise ArgumentError("there is nothing to embed: give texts or --file, or pipe lines in")
-    if args.file and args.output and args.output.exists() and args.file != "-" and args.output.samefile(args.file):
-        raise ArgumentError(f"--output would overwrite {args.file}, which holds the texts")
-    return read_lines(args.file or "-")
 
 
 def _json_lines(texts: list[str], vectors: Floats) -> Iterator[str]:

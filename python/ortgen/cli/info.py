@@ -14,7 +14,7 @@ from ortgen.api.handle import unwrap
 from ortgen.cli import options, terminal
 from ortgen.config.settings import Settings
 from ortgen.config.spec import DECODER
-from ortgen.loading.locate import check_device, find_export, is_encoder
+from ortgen.loading.locate import check_device, find_encoder, is_encoder
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads
@@ -68,7 +68,7 @@ def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:
     if args.tokenizer:
         raise ArgumentError(f"{name} is an encoder, which comes with its own tokenizer")
     encoder = Encoder(name, threads=args.threads, precision=args.precision, device=args.device)
-    folder, graph = find_export(name, args.precision, COMPANIONS)
+    folder, graph = find_encoder(name, args.precision, COMPANIONS, args.device)
     return {
         "id": name,
         "kind": "classifier" if encoder.classes else "embedding",

@@ -4,7 +4,7 @@ import argparse
 
 from ortgen.cli import options, terminal
 from ortgen.config.whisper import other_graphs
-from ortgen.loading.locate import find_export, is_encoder, resolve
+from ortgen.loading.locate import find_encoder, is_encoder, resolve
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     if is_encoder(args.model, args.precision, COMPANIONS, args.device):
-        folder, graph = find_export(args.model, args.precision, COMPANIONS)
+        folder, graph = find_encoder(args.model, args.precision, COMPANIONS, args.device)
         graphs = [graph]
     else:
         files = resolve(args.model, precision=args.precision, device=args.device, tokenizer=args.tokenizer)

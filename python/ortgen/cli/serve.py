@@ -1,4 +1,4 @@
-"""Serve text, embedding and speech models over HTTP, with OpenAI's and Anthropic's APIs and a chat page."""
+"""Serve text, embedding, rerank and speech models over HTTP, with OpenAI's and Anthropic's APIs and a chat page."""
 
 import argparse
 import os
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="serve a PEFT adapter of MODEL to the requests whose model is NAME; may be repeated",
     )
     add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
+    add("--rerank-model", metavar="MODEL", help="serve /v1/rerank with a cross-encoder, likewise")
     add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions with a Whisper model, likewise")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
@@ -109,14 +110,16 @@ def main(args: argparse.Namespace) -> None:
 
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
-        pipeline = _text_model(args, alone=not (args.embedding_model or args.speech_model))
-        encoder = (
-            Encoder(args.embedding_model, threads=args.threads, device=args.device) if args.embedding_model else None
+        pipeline = _text_model(args, alone=not (args.embedding_model or args.rerank_model or args.speech_model))
+        encoder, reranker = (
+            Encoder(name, threads=args.threads, device=args.device) if name else None
+            for name in (args.embedding_model, args.rerank_model)
         )
         transcriber = Transcriber(args.speech_model, threads=args.threads) if args.speech_model else None
         application = Application(
             pipeline,
             encoder=encoder,
+            reranker=reranker,
             transcriber=transcriber,
             api_key=api_key,
             max_requests=args.max_requests,
@@ -140,7 +143,7 @@ def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ArgumentError(f"--adapter names {repeated[0]!r} twice")
         return Pipeline(args.model, adapters=dict(args.adapter or ()), **options.pipeline_options(args))
-    used = ["device"] if args.embedding_model else []
+    used = ["device"] if args.embedding_model or args.rerank_model else []
     if given := [name for name in _TEXT_OPTIONS if name not in used and getattr(args, name) is not None]:
         option = "no-lookup" if getattr(args, given[0]) is False else given[0].replace("_", "-")
         raise ArgumentError(f"--{option} applies to the text model, and none was given")

@@ -28,6 +28,7 @@ def run_conversion(
     *,
     fast: bool = False,
     show: bool = False,
+    as_encoder: bool | None = None,
     stage: Callable[[Path], AbstractContextManager[Path]] = nullcontext,
 ) -> None:
     """See `ortgen.convert.convert`. Writes into the empty folder that `stage` gives: by default, `target` itself."""
@@ -38,7 +39,7 @@ def run_conversion(
     source, calibrated = open_source(checkpoint), precision == "int4" and not fast
     if calibrated and not is_file_name(str(target.resolve())):
         raise ArgumentError(f"calibration needs a path that is valid UTF-8, and {str(target.resolve())!r} is not")
-    write, form = find_writer(source), Format(precision, providers)
+    write, form = find_writer(source, as_encoder), Format(precision, providers)
     progress = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False, disable=not show)
     with stage(target) as folder, progress if show else nullcontext():
         record: Record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": False}

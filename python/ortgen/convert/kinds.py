@@ -8,6 +8,9 @@ from typing import Any, Generic, TypeVar
 from ortgen.config.settings import Settings
 from ortgen.convert.architecture import read_architecture
 from ortgen.convert.decoder.writer import write_decoder
+from ortgen.convert.encoders.bert import BERT_FAMILIES, read_bert
+from ortgen.convert.encoders.modernbert import read_modernbert
+from ortgen.convert.encoders.writer import write_bert, write_modernbert
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.job import Job, Record
 from ortgen.convert.whisper import write_whisper
@@ -26,22 +29,30 @@ class CheckpointKind(Generic[Model]):
     read: Callable[[ModelFolder], Model | None]
     """Reads no weights. None leaves the folder to a later kind; ModelError says why it cannot convert."""
     write: Callable[[Job, Model], Record]
+    is_encoder: bool = False
+    """Whether the result embeds or classifies texts. If not, it generates."""
 
 
 KINDS: tuple[CheckpointKind[Any], ...] = (
     CheckpointKind(["whisper"], read_whisper_shape, write_whisper),
     CheckpointKind([*FAMILIES, *WRAPPERS], read_architecture, write_decoder),
+    CheckpointKind(BERT_FAMILIES, read_bert, write_bert, is_encoder=True),
+    CheckpointKind(["modernbert"], read_modernbert, write_modernbert, is_encoder=True),
 )
 
 
-def find_writer(source: ModelFolder) -> Callable[[Job], Record]:
-    """What converts `source`. Raises ModelError if its config describes nothing that converts."""
+def find_writer(source: ModelFolder, as_encoder: bool | None = None) -> Callable[[Job], Record]:
+    """What converts `source`. Raises ModelError if its config describes nothing that converts.
+
+    Unless `as_encoder` says, a decoder becomes an encoder only if it has sentence-transformers' modules.
+    """
     config = Settings.read(source, "config.json")
     model_type = config.get("model_type")
-    for kind in KINDS:
+    kinds = [kind for kind in KINDS if as_encoder in (None, kind.is_encoder)]
+    for kind in sorted(kinds, key=lambda kind: kind.is_encoder != source.has("modules.json")):
         if str(model_type) in kind.model_types and (model := kind.read(source)) is not None:
             return partial(_write, kind, model)
-    known = ", ".join(sorted({name for kind in KINDS for name in kind.model_types}))
+    known = ", ".join(sorted({name for kind in kinds for name in kind.model_types}))
     config.refuse(f"cannot convert model_type {model_type!r}; the known architectures are {known}")
 
 

@@ -99,7 +99,7 @@ def quantize_rows(read: Callable[[slice], NDArray[Any]], shape: tuple[int, int],
     scales = np.empty((shape[0], count), np.float32)
     for rows in strips(codes):
         blocks = to_blocks(read(rows))
-        scales[rows] = search_scales(blocks) if bits == 4 else _storable(_peaks(blocks) / -127)
+        scales[rows] = choose_scales(blocks, bits)
         codes[rows] = pack(nearest_levels(blocks / scales[rows, :, None], bits), bits)
     return Quantized(codes, scales, bits, shape[1])
 
@@ -136,6 +136,11 @@ def split_nibbles(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The inverse of `join_nibbles`."""
     pairs: NDArray[np.uint16] = packed.astype("<u2", order="C")
     return ((pairs | pairs << 4) & 0x0F0F).view(np.uint8)
+
+
+def choose_scales(blocks: Floats, bits: int, importance: Floats | None = None) -> Floats:
+    """One for each block. At 8 bits, a search would gain little."""
+    return search_scales(blocks, importance) if bits == 4 else _storable(_peaks(blocks) / -127)
 
 
 def search_scales(blocks: Floats, importance: Floats | None = None) -> Floats:

@@ -1,5 +1,6 @@
 """The folder that a conversion goes to: its record of what was written, so that no one else's files are replaced."""
 
+import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from ortgen.convert.companions import write_json
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import RECORD_FILE
 from ortgen.sources.staging import SCRATCH_PREFIX, locked, staged
+
+_OUR_FOLDERS = re.compile(rf"{Path(NAMED_TEMPLATES).parent}|\d_.*")  # The others are sentence-transformers' modules.
 
 
 @contextmanager
@@ -50,9 +53,9 @@ def _replaceable_files(target: Path) -> list[str]:
 
 def _contents(folder: Path) -> list[str]:
     paths = [path for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)]
-    templates = folder / Path(NAMED_TEMPLATES).parent
-    if templates.is_dir() and not templates.is_symlink():
-        paths += templates.iterdir()
+    for inner in [path for path in paths if _OUR_FOLDERS.fullmatch(path.name)]:
+        if inner.is_dir() and not inner.is_symlink():
+            paths += inner.iterdir()
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 

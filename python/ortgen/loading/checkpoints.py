@@ -4,10 +4,12 @@ import hashlib
 import math
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ortgen import convert
 from ortgen._errors import ArgumentError, ModelError
+from ortgen.config.encoder_files import RECIPE_FILES, WORD_PIECES
 from ortgen.convert.sizes import Size, checkpoint_size, gguf_size
 from ortgen.loading.room import Plan
 from ortgen.loading.variant import Variant
@@ -15,25 +17,32 @@ from ortgen.sources import cache
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.gguf_names import parts_of
 from ortgen.sources.hub_repository import Repository
+from ortgen.sources.layouts import ENCODER_PRECISIONS
 
 _INDEX = "model.safetensors.index.json"
+_ENCODER_FILES = (*RECIPE_FILES, WORD_PIECES)
 
 
 def converted(path: Path, variant: Variant, *, source: str = "", revision: str = "") -> Path:
     """The model folder made from a checkpoint's folder or a GGUF file. One from the hub gives its name and commit."""
     variant = variant.for_checkpoint()
-    if variant.precision not in convert.PRECISIONS:
-        raise ArgumentError(f"{source or path} converts to {', '.join(convert.PRECISIONS)}, not {variant.precision}")
-    key = cache.Key(
-        source or str(path.resolve()), variant.label, revision or _fingerprint(path), convert.CONVERTER_VERSION
-    )
+    require_precision(source or path, variant)
+    revision = revision or _fingerprint(path, _ENCODER_FILES if variant.encoder else ())
+    key = cache.Key(source or str(path.resolve()), variant.label, revision, convert.CONVERTER_VERSION)
 
     def build(target: Path) -> None:
         if not source:  # The hub's were checked before they were downloaded.
-            Plan(variant).require_room(path, _local_size(path))
+            Plan(variant).require_room(path, _local_size(path, variant))
         _convert(path, target, variant)
 
     return cache.obtain(key, build)
+
+
+def require_precision(model: object, variant: Variant) -> None:
+    """Raise ArgumentError unless a checkpoint converts to the variant's precision."""
+    precisions = ENCODER_PRECISIONS if variant.encoder else convert.PRECISIONS
+    if variant.precision not in (None, *precisions):
+        raise ArgumentError(f"{model} converts to {', '.join(precisions)}, not {variant.precision}")
 
 
 def find_converted(source: str, variant: Variant, *, older: bool = False) -> Path | None:
@@ -59,21 +68,30 @@ def download_checkpoint(repository: Repository, plan: Plan | None = None) -> Pat
     return repository.download([*files, *weights])
 
 
-def why_not_convertible(folder: Path) -> ModelError | None:
-    """The converter's objection to the architecture in `folder`/config.json, if it has one."""
+def download_encoder_files(repository: Repository) -> Path:
+    """The local folder, with config.json and any files that only an encoder's conversion reads."""
+    patterns = RECIPE_FILES if "tokenizer.json" in repository.files else _ENCODER_FILES
+    return repository.download(["config.json", *repository.matching(*patterns)])
+
+
+def why_not_convertible(folder: Path, as_encoder: bool | None = False) -> ModelError | None:
+    """The converter's objection to the architecture in `folder`/config.json, if it has one. See `find_writer`."""
+    from ortgen.convert.kinds import find_writer  # Slow to import.
+
     try:
-        convert.check_architecture(folder)
+        find_writer(ModelFolder(folder), as_encoder)
     except ModelError as error:
         return error
     return None
 
 
-def _local_size(path: Path) -> Size:
+def _local_size(path: Path, variant: Variant) -> Size:
     from ortgen.convert.safetensors_files import SafetensorsFiles  # Slow to import.
 
     if not path.is_dir():
         return gguf_size(path.name, sum(part.stat().st_size for part in _files(path) if part.exists()))
-    convert.check_architecture(path)
+    if objection := why_not_convertible(path, bool(variant.encoder)):
+        raise objection
     entries = SafetensorsFiles(folder := ModelFolder(path)).entries.values()
     file_bytes = sum(file.stat().st_size for file in {entry.path for entry in entries})
     return checkpoint_size(folder, file_bytes, sum(math.prod(entry.shape) for entry in entries))
@@ -82,7 +100,8 @@ def _local_size(path: Path) -> Size:
 def _convert(folder: Path, target: Path, variant: Variant) -> None:
     from ortgen.convert.conversion import run_conversion  # Slow to import.
 
-    run_conversion(folder, target, variant.precision, variant.gpu, show=sys.stderr is not None and sys.stderr.isatty())
+    show = sys.stderr is not None and sys.stderr.isatty()
+    run_conversion(folder, target, variant.precision, variant.gpu, show=show, as_encoder=bool(variant.encoder))
 
 
 def _files(path: Path) -> list[Path]:
@@ -93,8 +112,10 @@ def _files(path: Path) -> list[Path]:
     return sorted(path / name for name in ModelFolder(path).matching(*patterns))
 
 
-def _fingerprint(checkpoint: Path) -> str:
-    """Changes when a file does, without reading the weights."""
-    stats = {path.name: path.stat() if path.exists() else path.lstat() for path in _files(checkpoint)}
+def _fingerprint(checkpoint: Path, patterns: Sequence[str]) -> str:
+    """Changes when a file does, or one that matches `patterns`, without reading the weights."""
+    paths = {path.name: path for path in _files(checkpoint)}
+    paths |= {name: checkpoint / name for name in ModelFolder(checkpoint).matching(*patterns)}
+    stats = {name: path.stat() if path.exists() else path.lstat() for name, path in paths.items()}
     facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

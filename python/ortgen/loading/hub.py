@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ortgen._errors import ModelError
@@ -15,7 +16,7 @@ from ortgen.loading import checkpoints
 from ortgen.loading.gguf_files import download_gguf, is_gguf_repository
 from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence, require_text
 from ortgen.loading.room import Plan, require_room_as_is
-from ortgen.loading.variant import Variant
+from ortgen.loading.variant import BESIDE_EXPORT, ENCODER, Variant
 from ortgen.runtime.providers import GPU_DEVICES
 from ortgen.sources import cache, hub_cache, layouts
 from ortgen.sources.folder import ModelFolder
@@ -76,7 +77,9 @@ def fetch_checkpoint(name: HubName, plan: Plan) -> Path:
             return path
         if "config.json" not in repository.files:
             raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no config.json"))
-        if objection := checkpoints.why_not_convertible(repository.download(["config.json"])):
+        if _evidence(repository).likeliest_kind() == "encoder":
+            checkpoints.download_encoder_files(repository)
+        if objection := checkpoints.why_not_convertible(repository.download(["config.json"]), None):
             raise objection
         if not layouts.is_checkpoint(repository.files, None):
             raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no safetensors weights"))
@@ -147,20 +150,23 @@ def fetch_configured_tokenizer(name: HubName) -> Path:
         raise
 
 
-def fetch_export(name: HubName, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
-    """A local folder with an encoder's graph and the files that match `companions`, and that graph."""
-    if found := _find_remembered(name, _export_label(precision)):
-        return found[0], str(found[1])
+def fetch_encoder(name: HubName, variant: Variant, companions: Iterable[str]) -> tuple[Path, str | None]:
+    """A local folder with an encoder's export and the files that match `companions`, and that graph.
+
+    A repository with no export is converted, and then no graph is named.
+    """
+    if found := _find_encoder(name, variant):
+        return found
     with open_repository(name) as repository:
         _require_kind(repository, ["encoder"])
-        return _fetch_export(repository, precision, companions)
+        return _fetch_encoder(repository, variant, companions)
 
 
 def fetch_any(name: HubName, variant: Variant, companions: Iterable[str]) -> bool:
-    """`fetch_export` or `fetch_model`, whichever suits the model. True if it was the first."""
-    export = _find_remembered(name, _export_label(variant.precision))
+    """`fetch_encoder` or `fetch_model`, whichever suits the model. True if it was the first."""
+    encoder = _find_encoder(name, variant)
     model = _find_model(name, variant) or _find_substitute(name, variant)
-    if export and _is_encoder(*export):
+    if encoder and _is_encoder(*encoder):
         return True
     if model and not _is_encoder(*model):
         return False
@@ -168,7 +174,7 @@ def fetch_any(name: HubName, variant: Variant, companions: Iterable[str]) -> boo
         # A config may leave the kind open, and then the graph tells.
         is_encoder = _evidence(repository).likeliest_kind() == "encoder"
         if is_encoder := is_encoder or _is_encoder(*_fetch_model(repository, variant)):
-            _fetch_export(repository, variant.precision, companions)
+            _fetch_encoder(repository, variant, companions)
         return is_encoder
 
 
@@ -218,13 +224,19 @@ def _fetch_adapter(repository: Repository) -> Path:
     return _remember(repository, repository.matching(*layouts.ADAPTER_FILES, *TOKENIZER_PATTERNS), _ADAPTER, None)
 
 
-def _fetch_export(repository: Repository, precision: str | None, companions: Iterable[str]) -> tuple[Path, str]:
-    try:
-        graph = layouts.require_export(repository.name.text, repository.files, precision)
-    except ModelError as lack:
-        raise repository.explain(lack) from None
-    wanted = _with_weights(repository, companions, [graph])
-    return _remember(repository, wanted, _export_label(precision), graph), graph
+def _fetch_encoder(repository: Repository, variant: Variant, companions: Iterable[str]) -> tuple[Path, str | None]:
+    """An export always comes first, so that a name goes on giving the vectors that indexes were built from."""
+    name, precision, objection = repository.name.text, variant.precision, None
+    if graph := layouts.find_graph(repository.files, precision):
+        wanted = _with_weights(repository, companions, [graph])
+        return _remember(repository, wanted, _export_label(precision), graph), graph
+    if layouts.is_checkpoint(repository.files, None) and not layouts.find_graph(repository.known_files, precision):
+        objection = checkpoints.why_not_convertible(checkpoints.download_encoder_files(repository), as_encoder=True)
+        if not objection:
+            variant = replace(variant, encoder=BESIDE_EXPORT if layouts.find_graph(repository.files, None) else ENCODER)
+            checkpoints.require_precision(name, variant)
+            return _convert(repository, variant, checkpoints.download_checkpoint(repository, Plan(variant))), None
+    raise repository.explain(layouts.no_encoder_error(name, repository.files, precision, objection))
 
 
 def _converts(repository: Repository, precision: str | None) -> bool:
@@ -255,6 +267,15 @@ def _graphs(repository: Repository, variant: Variant) -> tuple[str | None, list[
 
 def _export_label(precision: str | None) -> str:
     return f"{_EXPORT}-{precision}" if precision else _EXPORT
+
+
+def _find_encoder(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
+    if found := _find_remembered(name, _export_label(variant.precision)):
+        return found
+    for encoder in (ENCODER, BESIDE_EXPORT) if variant.precision else (ENCODER,):
+        if folder := checkpoints.find_converted(name.text, replace(variant, encoder=encoder)):
+            return folder, None
+    return None
 
 
 def _find_model(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:

@@ -20,8 +20,8 @@ _ADVICE = {
     "`ortgen chat` or `ortgen serve`",
     "speech": "a speech model, which needs audio: use ortgen.Transcriber, `ortgen transcribe` or "
     "`ortgen serve --speech-model`",
-    "encoder": "an encoder, which embeds or classifies texts: use ortgen.Encoder, `ortgen embed` or "
-    "`ortgen serve --embedding-model`",
+    "encoder": "an encoder, which embeds, classifies or reranks texts: use ortgen.Encoder, `ortgen embed`, "
+    "`ortgen rerank` or `ortgen serve --embedding-model`",
 }
 _GENERATING_HEADS = ("ForCausalLM", "LMHeadModel")
 _ENCODER_HEADS = ("ForSequenceClassification", "ForMaskedLM", "ForTokenClassification")

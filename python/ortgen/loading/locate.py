@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
@@ -15,7 +16,7 @@ from ortgen.loading.adapters import base_of, check_adapter, with_adapter
 from ortgen.loading.gguf_files import holds_only_gguf, local_gguf
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence, require_text
 from ortgen.loading.room import Plan
-from ortgen.loading.variant import Variant
+from ortgen.loading.variant import ENCODER, Variant
 from ortgen.runtime.providers import choose_providers
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
@@ -27,6 +28,7 @@ ModelSource = str | os.PathLike[str]
 """What names a model: a folder, an ONNX or GGUF file, a URL or a name on the hub."""
 
 _LARGEST_GRAPH_PROBED = 16 << 20
+_CONVERTED_GRAPH = "model.onnx"
 
 
 def resolve(
@@ -176,22 +178,36 @@ def check_device(spec: ModelSource, device: str | None) -> None:
         choose_providers([], device)
 
 
-def find_export(spec: ModelSource, precision: str | None, companions: Collection[str]) -> tuple[ModelFolder, str]:
-    """The folder and the graph of an encoder, which runs as exported. The hub also gives the files in `companions`."""
-    text = _text(spec, "model")
-    layouts.check_precision(precision)
+def find_encoder(
+    spec: ModelSource, precision: str | None, companions: Collection[str], device: str | None = None
+) -> tuple[ModelFolder, str]:
+    """The folder and the graph of an encoder: its export if it has one, and else its checkpoint, converted.
+
+    With an export, the hub also gives the files in `companions`.
+    """
+    text, variant = _text(spec, "model"), Variant.parse(precision, device)
     name = _hub_name(text)
     if not name and local_gguf(_path(text), precision):
         require_text(text, ["encoder"])
-    path, graph = hub.fetch_export(name, precision, companions) if name else _locate_export(text, precision)
+    path, graph = hub.fetch_encoder(name, variant, companions) if name else _locate_export(text, precision)
     local_evidence(ModelFolder(path), graph).require(text, ["encoder"])
-    return ModelFolder(path), graph or layouts.require_export(path, layouts.list_files(path), precision)
+    if graph is None and not name:
+        path = _converted_encoder(path, variant)
+    return ModelFolder(path), graph or _CONVERTED_GRAPH
+
+
+def _converted_encoder(folder: Path, variant: Variant) -> Path:
+    """For a folder with no graph at the variant's precision."""
+    files, objection = layouts.list_files(folder), None
+    if layouts.is_checkpoint(files, None) and not (objection := checkpoints.why_not_convertible(folder, True)):
+        return checkpoints.converted(folder, replace(variant, encoder=ENCODER))
+    raise layouts.no_encoder_error(folder, files, variant.precision, objection)
 
 
 def is_encoder(
     spec: ModelSource, precision: str | None, companions: Collection[str], device: str | None = None
 ) -> bool:
-    """Whether a model is for `find_export`, and not `resolve`. It is fetched meanwhile, to ask the hub only once."""
+    """Whether a model is for `find_encoder`, and not `resolve`. It is fetched meanwhile, to ask the hub only once."""
     text = _text(spec, "model")
     variant = Variant.parse(precision, device)
     if name := _hub_name(text):
@@ -205,7 +221,10 @@ def is_encoder(
 def _locate_export(text: str, precision: str | None) -> tuple[Path, str | None]:
     """`_locate` for what is not on the hub. Converts nothing, so there may be no graph."""
     if (path := _path(text)).is_dir():
-        return path, layouts.find_graph(layouts.list_files(path), precision)
+        if {RECORD_FILE, "config.json", _CONVERTED_GRAPH} <= (files := layouts.list_files(path)):
+            _check_fixed_precision(ModelFolder(path), precision)
+            return path, _CONVERTED_GRAPH
+        return path, layouts.find_graph(files, precision)
     return _locate(text, Variant(precision), ANY_KIND)
 
 

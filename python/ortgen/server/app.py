@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastapi import FastAPI
-from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
@@ -16,10 +16,11 @@ from ortgen.server.guards import RequireApiKey, WatchClient
 from ortgen.server.messages import route as messages
 from ortgen.server.responses import route as responses
 from ortgen.server.responses.store import ResponseStore
-from ortgen.server.routes import absent, embeddings, generate, models, page, status, tokens, transcriptions
+from ortgen.server.routes import absent, embeddings, generate, models, page, rerank, status, tokens, transcriptions
 from ortgen.server.service import TextService
 from ortgen.server.worker import Worker
 from ortgen.tasks.encoding.encoder import Encoder, runner_of
+from ortgen.tasks.encoding.shared_passes import SharedPasses
 from ortgen.tasks.speech.transcriber import Transcriber
 from ortgen.tasks.text.pipeline import Pipeline
 
@@ -32,6 +33,7 @@ class Application:
         pipeline: Pipeline | None = None,
         *,
         encoder: Encoder | None = None,
+        reranker: Encoder | None = None,
         transcriber: Transcriber | None = None,
         api_key: str | None = None,
         max_requests: int = limits.DEFAULT_MAX_REQUESTS,
@@ -58,11 +60,8 @@ class Application:
             self._serve_text(text, ResponseStore(store_mib << 20))
         else:
             include(absent.create_router("text"))
-        if encoder:
-            runner = runner_of(encoder)
-            include(embeddings.create_router(runner, self._add_worker("embedding", encoder.id, runner.max_length)))
-        else:
-            include(absent.create_router("embedding"))
+        for kind, model, route in (("embedding", encoder, embeddings), ("rerank", reranker, rerank)):
+            include(route.create_router(*self._add_encoder(kind, model)) if model else absent.create_router(kind))
         if transcriber:
             include(transcriptions.create_router(transcriber, self._add_worker("speech", transcriber.id)))
         else:
@@ -95,8 +94,13 @@ class Application:
         stored = Gauge("ortgen_stored_responses_bytes", "Kept for previous_response_id", registry=self._registry)
         stored.set_function(lambda: store.used_bytes)
 
-    def _add_worker(self, kind: str, model_id: str, context_length: int | None = None) -> Worker:
-        worker = Worker(kind, self._registry, self._max_requests)
+    def _add_encoder(self, kind: str, encoder: Encoder) -> tuple[SharedPasses, Worker]:
+        passes = Counter(f"ortgen_{kind}_passes", "Batches run, which requests share", registry=self._registry)
+        worker = self._add_worker(kind, encoder.id, encoder.max_length, threads=limits.ENCODER_REQUESTS_AT_ONCE)
+        return SharedPasses(runner_of(encoder), passes.inc), worker
+
+    def _add_worker(self, kind: str, model_id: str, context_length: int | None = None, threads: int = 1) -> Worker:
+        worker = Worker(kind, self._registry, self._max_requests, threads)
         self._services.append(worker)
         self.models[model_id] = context_length
         return worker

@@ -46,6 +46,11 @@ class Repository(ABC):
         self.name, self.commit, self.files, self._sizes = name, commit, set(sizes), sizes
         self.folder = hub_cache.snapshot(name, commit)
 
+    @property
+    def known_files(self) -> set[str]:
+        """`files`, and any others that the hub is known to have."""
+        return self.files
+
     def matching(self, *patterns: str) -> list[str]:
         """The files to fetch for these glob patterns, none of which a model must have."""
         return _matching(self.files, patterns)
@@ -124,10 +129,14 @@ class CachedRepository(Repository):
         self._failure, self._listed = failure, hub_cache.listing(name, commit)
         self._doubted: list[str] = []
 
+    @property
+    def known_files(self) -> set[str]:
+        return self.files.union(self._listed or ())
+
     def matching(self, *patterns: str) -> list[str]:
         if self._listed is None:
             self._doubt([file for file in (*_USUAL, *_OCCASIONAL) if file in patterns])
-        files = _matching(self.files.union(self._listed or ()), patterns)
+        files = _matching(self.known_files, patterns)
         return [file for file in files if file in self.files or _SUPERSEDED.get(file) not in self.files]
 
     def named(self, names: Iterable[str]) -> list[str]:

@@ -13,6 +13,7 @@ RECORD_FILE = "ortgen_conversion.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
 """What a checkpoint converts to."""
+ENCODER_PRECISIONS = ("fp32", "fp16", "int8")
 
 # The file name endings that stand for each precision, best first. The order of the keys picks the default.
 _SUFFIXES = {
@@ -72,13 +73,14 @@ def find_graph(files: Collection[str], precision: str | None, gpu: str | None = 
     return graphs[0] if len(graphs) == 1 and not precision else None
 
 
-def require_export(where: object, files: Collection[str], precision: str | None) -> str:
-    """`find_graph`, for a kind of model that ortgen does not convert. Raises ModelError if there is none."""
-    if graph := find_graph(files, precision):
-        return graph
-    if any(name.endswith(".onnx") for name in files):
-        raise no_model_error(where, [name for name in files if name.endswith(".onnx")], precision)
-    raise ModelError(f"{where} has no model.onnx: make one with `optimum-cli export onnx --model {where} FOLDER`")
+def no_encoder_error(
+    where: object, files: Collection[str], precision: str | None, objection: ModelError | None
+) -> ModelError:
+    """For files with no graph at this precision. `objection` is the converter's, if they are a checkpoint."""
+    if graphs := [name for name in files if name.endswith(".onnx")]:
+        return no_model_error(where, graphs, precision)
+    advice = f"export it with `optimum-cli export onnx --model {where} FOLDER`"
+    return ModelError(f"{objection or no_model_error(where, files, None)}. To run it as a graph, {advice}")
 
 
 def no_model_error(where: object, files: Collection[str], precision: str | None) -> ModelError:

@@ -35,6 +35,8 @@ class Tuning:
     products: int = 0
     attends: bool = False
     """The program runs the graph's attention: it is paged, or an encoder that is tuned whole."""
+    skips_padding: bool = False
+    """It is such an encoder, and its layers leave out the rows that the attention mask hides."""
     selects_logit_rows: bool = False
     shares_cross_cache: bool = False
     pages_on_device: bool = False
@@ -57,7 +59,9 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
     left_over = ""
     if interface.is_encoder and has_attention(file.graph):
         try:
-            return _emit(file, encoder_regions(file, interface), interface, Tuning(attends=True))
+            regions = encoder_regions(file, interface)
+            skips = any(layer.skips_padding for region in regions for layer in region.attention)
+            return _emit(file, regions, interface, Tuning(attends=True, skips_padding=skips))
         except Unsupported as error:
             left_over = str(error)
     interface = replace(interface, is_encoder=False)

@@ -1,7 +1,8 @@
-"""From the name of a BERT-class export to a loaded graph, its tokenizer and what its output means."""
+"""From the name of an encoder to a loaded graph, its tokenizer and what its output means."""
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,17 +11,20 @@ import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
+from ortgen.config.encoder_files import RECIPE_FILES
 from ortgen.config.settings import Settings
 from ortgen.config.spec import ENCODER, ModelSpec, ProviderSpec, SessionSpec, TensorNames, TokenIds
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.loading.locate import ModelSource, find_export
+from ortgen.loading.locate import ModelSource, find_encoder
 from ortgen.model.encoders.classes import Classes, read_classes
-from ortgen.model.encoders.recipe import RECIPE_FILES, Recipe, read_recipe
+from ortgen.model.encoders.prompts import Prompts, read_prompts
+from ortgen.model.encoders.recipe import Recipe, read_recipe
 from ortgen.model.encoders.tokenizer import EncoderTokenizer
 from ortgen.model.preparation import load_graphs
 from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import choose_providers
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import RECORD_FILE
 
 COMPANIONS = (
     "config.json",
@@ -45,17 +49,20 @@ class LoadedEncoder:
     tokenizer: EncoderTokenizer
     head: Recipe | Classes
     """What becomes of the graph's output: an embedding, or probabilities."""
+    prompts: Prompts
     default_length: int
     """The tokens that the model is meant to read."""
     length_limit: int | None
     """The most that it can read, if its files tell."""
     is_tuned: bool
     tuning_reason: str
+    skips_padding: bool
+    """Whether its layers spend no work on a batch's padding."""
 
-    def forward(self, rows: list[list[int]]) -> npt.NDArray[np.float32]:
-        """The graph's output for a batch of token ids."""
+    def forward(self, rows: list[list[int]], types: Sequence[Sequence[int]] = ()) -> npt.NDArray[np.float32]:
+        """The graph's output for a batch of token ids, and any of their types."""
         try:
-            return self.graph.forward(rows)
+            return self.graph.forward(rows, types)
         except OrtException as error:
             if not _PAST_A_TABLE.search(str(error)):
                 raise
@@ -72,13 +79,15 @@ def load_encoder(
     """Fetch a model if need be, check its files and make its session."""
     load_runtime()
     providers = [ProviderSpec(name, entry[name], {}) for entry in choose_providers([], device) for name in entry]
-    folder, filename = find_export(spec, precision, COMPANIONS)
+    folder, filename = find_encoder(spec, precision, COMPANIONS, device)
     path = folder.file(filename)
     config = Settings.read(folder, "config.json", optional=True)
-    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename))
+    tokenizer = EncoderTokenizer(_tokenizer_folder(folder, filename), is_export=not folder.has(RECORD_FILE))
     first_position = 2 if config.get("model_type") in _OFFSET_FAMILIES else 0
     session = SessionSpec(threads, _session_options(spin), providers)
-    model_spec = ModelSpec({ENCODER: filename}, session, _TENSOR_NAMES, TokenIds(pad=tokenizer.pad_id))
+    positions = max((config.limit("max_position_embeddings") or 0) - first_position, 0)
+    tokens = TokenIds(pad=tokenizer.pad_id)
+    model_spec = ModelSpec({ENCODER: filename}, session, _TENSOR_NAMES, tokens, context_length=positions)
     loaded = load_graphs(os.fspath(spec), folder, model_spec, {}, None)
     try:
         graph = _core.TextEncoder(loaded.core, first_position)
@@ -86,15 +95,25 @@ def load_encoder(
         raise type(error)(f"cannot load {path}: {error}") from None
 
     head = _read_head(folder, config, graph.shape)
-    positions = config.limit("max_position_embeddings") or 0
-    limit = _least(positions - first_position, graph.shape.fixed_length)
+    limit = _least(positions, graph.shape.fixed_length)
     meant = head.max_length if isinstance(head, Recipe) else None
     length = _least(meant or tokenizer.max_length, limit) or _USUAL_LENGTH
     if length <= len(tokenizer.frame):
         file = "config.json" if length == limit else "sentence_bert_config.json" if meant else "tokenizer_config.json"
         raise ModelError(f"{file} in {folder} limits a text to {length} tokens, which its special tokens fill")
-    device_type, is_tuned = loaded.core.device_type, loaded.tuning.program is not None
-    return LoadedEncoder(graph, device_type, path, tokenizer, head, length, limit, is_tuned, loaded.tuning_reason)
+    return LoadedEncoder(
+        graph=graph,
+        device_type=loaded.core.device_type,
+        path=path,
+        tokenizer=tokenizer,
+        head=head,
+        prompts=read_prompts(folder),
+        default_length=length,
+        length_limit=limit,
+        is_tuned=loaded.tuning.program is not None,
+        tuning_reason=loaded.tuning_reason,
+        skips_padding=loaded.tuning.skips_padding,
+    )
 
 
 def _tokenizer_folder(folder: ModelFolder, graph: str) -> ModelFolder:

@@ -9,17 +9,11 @@ import numpy.typing as npt
 
 from ortgen import _core
 from ortgen._errors import ModelError
+from ortgen.config.encoder_files import POOLING_FILE
 from ortgen.config.settings import Settings
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 
-RECIPE_FILES = (
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "[0-9]_*/config.json",
-    "[0-9]_Dense/model.safetensors",
-)
 # Each mode and its flag in the older files, in the order in which several are joined.
 _POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
@@ -54,32 +48,29 @@ class Recipe:
     pooling: tuple[str, ...]
     """Modes whose results are joined. Empty if the graph pools."""
     layers: tuple[Dense | Normalize, ...]
-    prompt: str = ""
-    """Goes before every text."""
+    pools_prompt: bool = True
     lower_case: bool = False
     max_length: int | None = None
 
 
 def read_recipe(folder: ModelFolder, shape: _core.EncoderShape) -> Recipe:
     """The folder's recipe. Without one, it is the mean at unit length."""
-    prompt = _default_prompt(folder)
     if shape.output == "sentence_embedding":  # The modules are in the graph.
         recipe = Recipe(shape.width, (), ())
     elif shape.per_token and folder.has("modules.json"):
-        recipe = _read_modules(folder, shape.width, prompt)
+        recipe = _read_modules(folder, shape.width)
     elif shape.per_token and (dense := folder.matching("[0-9]_Dense")):
         raise ModelError(f"{folder.path / 'modules.json'} is missing, and without it {dense[0]} cannot be applied")
+    elif shape.per_token and folder.has(POOLING_FILE):
+        recipe = replace(_read_pooling(folder.subfolder(Path(POOLING_FILE).parent), shape.width), layers=(Normalize(),))
     else:
-        pooling: tuple[str, ...] = ("mean",) if shape.per_token else ()
-        if pooling and folder.has("1_Pooling/config.json"):
-            pooling = _pooling_modes(folder.subfolder("1_Pooling"), prompt)
-        recipe = Recipe(shape.width * max(len(pooling), 1), pooling, (Normalize(),))
+        recipe = Recipe(shape.width, ("mean",) if shape.per_token else (), (Normalize(),))
     settings = Settings.read(folder, "sentence_bert_config.json", optional=True)
     lower_case, max_length = bool(settings.get("do_lower_case")), settings.limit("max_seq_length")
-    return replace(recipe, prompt=prompt, lower_case=lower_case, max_length=max_length)
+    return replace(recipe, lower_case=lower_case, max_length=max_length)
 
 
-def _read_modules(folder: ModelFolder, width: int, prompt: str) -> Recipe:
+def _read_modules(folder: ModelFolder, width: int) -> Recipe:
     listing = folder.path / "modules.json"
     modules = [_describe_module(folder, entry, listing) for entry in folder.read_json_list(listing.name)]
     kinds = [kind for kind, _ in modules]
@@ -87,13 +78,13 @@ def _read_modules(folder: ModelFolder, width: int, prompt: str) -> Recipe:
         raise ModelError(
             f"{listing} lists {', '.join(kinds)}; ortgen runs Transformer, Pooling, then any of Dense and Normalize"
         )
-    pooling = _pooling_modes(modules[1][1], prompt)
-    width *= len(pooling)
+    pooled = _read_pooling(modules[1][1], width)
+    width = pooled.width
     layers: list[Dense | Normalize] = []
     for kind, module in modules[2:]:
         layers.append(layer := _read_dense(module, width) if kind == "Dense" else Normalize())
         width = len(layer.bias) if isinstance(layer, Dense) else width
-    return Recipe(width, pooling, tuple(layers))
+    return replace(pooled, width=width, layers=tuple(layers))
 
 
 def _describe_module(folder: ModelFolder, entry: Any, listing: Path) -> tuple[str, ModelFolder]:
@@ -108,15 +99,13 @@ def _describe_module(folder: ModelFolder, entry: Any, listing: Path) -> tuple[st
     return kind, module
 
 
-def _pooling_modes(folder: ModelFolder, prompt: str) -> tuple[str, ...]:
+def _read_pooling(folder: ModelFolder, width: int) -> Recipe:
     config, path = folder.read_json("config.json"), folder.path / "config.json"
     modes = config.get("pooling_mode") or [mode for mode, flag in _POOLING_FLAGS.items() if config.get(flag)]
     names = tuple(map(str, modes if isinstance(modes, list) else [modes]))
     if not names or not set(names) <= _POOLING_FLAGS.keys():
         raise ModelError(f"{path} must choose among the pooling modes {', '.join(_POOLING_FLAGS)}, not {modes!r:.200}")
-    if prompt and config.get("include_prompt") is False:
-        raise ModelError(f"{path} leaves the model's default prompt out of the pooling, which ortgen does not do")
-    return names
+    return Recipe(width * len(names), names, (), pools_prompt=config.get("include_prompt") is not False)
 
 
 def _read_dense(folder: ModelFolder, inputs: int) -> Dense:
@@ -134,14 +123,3 @@ def _read_dense(folder: ModelFolder, inputs: int) -> Dense:
             f"{folder}/model.safetensors must hold only linear.weight, with {inputs} columns, and perhaps linear.bias"
         )
     return Dense(weight, bias, tanh=activation == "Tanh")
-
-
-def _default_prompt(folder: ModelFolder) -> str:
-    config = Settings.read(folder, "config_sentence_transformers.json", optional=True)
-    name, prompts = config.get("default_prompt_name"), config.get("prompts")
-    if name is None:
-        return ""
-    prompt = prompts.get(str(name)) if isinstance(prompts, dict) else None
-    if not isinstance(prompt, str):
-        raise ModelError(f"{config.path} makes {name!r} the default prompt, but has no prompt of that name")
-    return prompt

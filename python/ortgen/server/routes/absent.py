@@ -11,6 +11,7 @@ _TEXT_PATHS = (
 _KINDS = {
     "text": ("MODEL", _TEXT_PATHS),
     "embedding": ("--embedding-model MODEL", ("/v1/embeddings",)),
+    "rerank": ("--rerank-model MODEL", ("/v1/rerank", "/v2/rerank")),
     "speech": ("--speech-model MODEL", ("/v1/audio/transcriptions",)),
 }
 

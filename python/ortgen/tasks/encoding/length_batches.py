@@ -22,3 +22,20 @@ def length_batches(
         batch.append(index)
     if batch:
         yield batch
+
+
+def packed_batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
+    """The same, for a model whose layers skip the padding: only real tokens count towards `max_tokens`.
+
+    Padding still takes memory, so it may only multiply that limit by a few.
+    """
+    batch: list[int] = []
+    tokens = 0
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        if batch and (tokens + lengths[index] > max_tokens or len(batch) * lengths[batch[0]] > 4 * max_tokens):
+            yield batch
+            batch, tokens = [], 0
+        batch.append(index)
+        tokens += lengths[index]
+    if batch:
+        yield batch

@@ -7,26 +7,26 @@ import numpy.typing as npt
 
 from ortgen.model.encoders.classes import Classes
 from ortgen.model.encoders.recipe import Dense, Recipe
+from ortgen.model.encoders.tokenizer import Row
 
 Floats = npt.NDArray[np.float32]
 
-# Each takes one text's vectors, [tokens, width], without the padding.
-_POOLING: dict[str, Callable[[Floats], npt.ArrayLike]] = {
-    "cls": lambda tokens: tokens[0],
-    "max": lambda tokens: tokens.max(axis=0),
-    "mean": lambda tokens: tokens.mean(axis=0),
-    "mean_sqrt_len_tokens": lambda tokens: tokens.sum(axis=0) / np.sqrt(len(tokens)),
-    "weightedmean": lambda tokens: np.average(tokens, axis=0, weights=np.arange(1, len(tokens) + 1)),
-    "lasttoken": lambda tokens: tokens[-1],
+# Each takes the vectors that are pooled, [tokens, width], and the position of the first.
+_POOLING: dict[str, Callable[[Floats, int], npt.ArrayLike]] = {
+    "cls": lambda tokens, _: tokens[0],
+    "max": lambda tokens, _: tokens.max(axis=0),
+    "mean": lambda tokens, _: tokens.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda tokens, _: tokens.sum(axis=0) / np.sqrt(len(tokens)),
+    "weightedmean": lambda tokens, first: np.average(tokens, axis=0, weights=first + np.arange(1, len(tokens) + 1)),
+    "lasttoken": lambda tokens, _: tokens[-1],
 }
 
 
-def to_embeddings(output: Floats, lengths: Sequence[int], recipe: Recipe) -> Floats:
-    """One vector for each row of a batch, whose rows have `lengths` real tokens."""
+def to_embeddings(output: Floats, rows: Sequence[Row], recipe: Recipe) -> Floats:
+    """One vector for each row of a batch."""
     vectors = output
     if recipe.pooling:
-        texts = (row[:length] for row, length in zip(output, lengths, strict=True))
-        vectors = np.array([np.hstack([_POOLING[mode](text) for mode in recipe.pooling]) for text in texts], np.float32)
+        vectors = np.array([_pool(*pair, recipe.pooling) for pair in zip(output, rows, strict=True)], np.float32)
     for layer in recipe.layers:
         if isinstance(layer, Dense):
             vectors = dot_products(vectors, layer.weight) + layer.bias
@@ -34,6 +34,11 @@ def to_embeddings(output: Floats, lengths: Sequence[int], recipe: Recipe) -> Flo
         else:
             vectors = unit_length(vectors)
     return vectors
+
+
+def _pool(padded: Floats, row: Row, modes: Sequence[str]) -> npt.ArrayLike:
+    tokens = padded[row.unpooled : len(row.tokens)]
+    return np.hstack([_POOLING[mode](tokens, row.unpooled) for mode in modes])
 
 
 def to_probabilities(logits: Floats, classes: Classes) -> Floats:

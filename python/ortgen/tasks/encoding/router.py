@@ -70,6 +70,8 @@ class Router:
             raise ArgumentError(f"{encoder.id} is an embedding model, so it needs routes={{name: [example, ...]}}")
         if examples is not None and encoder.classes:
             raise ArgumentError(f"{encoder.id} is a classifier, whose classes are its routes: leave out routes=")
+        if examples is None:
+            encoder.require_classes()
         self._names = encoder.classes if examples is None else tuple(examples)
         self._examples: Floats | None = None
         if examples is not None:

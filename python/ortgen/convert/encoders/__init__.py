@@ -1,0 +1,1 @@
+"""Checkpoints that embed, classify or rerank texts, each to one graph."""

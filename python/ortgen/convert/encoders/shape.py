@@ -1,0 +1,76 @@
+"""What config.json says of a BERT-class model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ortgen.config.encoder_files import POOLING_FILE
+from ortgen.config.settings import Settings
+from ortgen.convert.operators import ACTIVATIONS
+from ortgen.sources.folder import ModelFolder
+
+_OTHER_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
+# Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
+_MOST_LAYERS = 1024
+_MOST_POSITIONS = 1 << 20
+
+
+@dataclass(frozen=True)
+class EncoderShape:
+    """The sizes that every family has."""
+
+    config: Settings
+    vocab_size: int
+    positions: int
+    width: int
+    layers: int
+    heads: int
+    mlp_size: int
+    epsilon: float
+    activation: str
+    classifies: bool
+    """Whether it ends in a head for whole texts. If not, it gives a vector for each token."""
+
+
+def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> EncoderShape:
+    """`keys` has the family's names for BERT's, where they differ. Raises ModelError for what cannot convert."""
+    config = Settings.read(folder, "config.json")
+
+    def key(name: str) -> str:
+        return keys.get(name, name)
+
+    if config.get("quantization_config"):
+        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+    for feature in filter(config.get, ("is_decoder", "add_cross_attention", "pruned_heads")):
+        config.refuse(f"{feature} is not supported in an encoder")
+    width, heads = config.count(key("hidden_size")), config.count(key("num_attention_heads"))
+    if width % heads:
+        config.refuse(f"{key('hidden_size')} ({width}) must be a multiple of {key('num_attention_heads')} ({heads})")
+    return EncoderShape(
+        config=config,
+        vocab_size=config.count("vocab_size"),
+        positions=config.count("max_position_embeddings", most=_MOST_POSITIONS),
+        width=width,
+        layers=config.count(key("num_hidden_layers"), most=_MOST_LAYERS),
+        heads=heads,
+        mlp_size=config.count(key("intermediate_size")),
+        epsilon=config.number(key("layer_norm_eps"), epsilon),
+        activation=read_activation(config, key("hidden_act")),
+        classifies=_classifies(folder, config),
+    )
+
+
+def read_activation(config: Settings, key: str) -> str:
+    """As `operators.activate` takes it."""
+    if (name := config.word(key, "gelu")) not in ACTIVATIONS:
+        config.refuse(f"the activation {name!r} is not supported; these are: {', '.join(ACTIVATIONS)}")
+    return ACTIVATIONS[name]
+
+
+def _classifies(folder: ModelFolder, config: Settings) -> bool:
+    if folder.has(POOLING_FILE):  # An embedding model may keep the config of the classifier that it was trained from.
+        return False
+    listed = config.get("architectures")
+    classes = [str(name) for name in listed] if isinstance(listed, list) else []
+    for name in (name for name in classes if name.endswith(_OTHER_HEADS)):
+        config.refuse(f"{name} is not supported: an encoder must embed or classify whole texts")
+    return any(name.endswith("ForSequenceClassification") for name in classes)
