@@ -2,9 +2,10 @@
 
     python benchmarks/encoders.py
 
-The plain loop takes batches of 32 in the order given, each padded to its longest text. Both sides run the same graph on
-the same number of threads and cut texts at the same length. Each rate is the median of alternating runs, and includes
-tokenizing and pooling. Exits with status 1 if the two disagree.
+The plain loop runs a float32 export. It sorts the texts by their number of tokens and takes batches of 32, each padded
+to its longest text. ortgen runs the same export, and the model's checkpoint converted to int8. All have the same number
+of threads and cut texts at the same length. Each rate is the median of alternating runs, and includes tokenizing and
+pooling. Exits with status 1 if the embeddings disagree.
 """
 
 import argparse
@@ -26,10 +27,12 @@ import tokenizers
 
 import ortgen
 from ortgen.loading.locate import find_encoder
+from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.encoder import runner_of
 
-PLAIN_BATCH = 32
+PLAIN = "plain loop"
+LEAST_COSINES = {"ortgen fp32": 0.9999, "ortgen int8": 0.999}
 Embed = Callable[[list[str]], Any]
 
 
@@ -41,60 +44,68 @@ def make_texts(count: int) -> list[str]:
     return [" ".join(words[start : start + size]) for start, size in starts_and_sizes]
 
 
-def plain_loop(folder: Path, graph: Path, threads: int, max_length: int) -> Embed:
+def plain_loop(folder: Path, graph: Path, threads: int, max_length: int, batch: int) -> Embed:
     """Mean pooling at unit length, as it is usually written."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.enable_truncation(max_length)
-    tokenizer.enable_padding()
+    tokenizer.no_padding()
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
-    def embed_batch(texts: list[str]) -> Any:
-        rows = tokenizer.encode_batch(texts)
+    def embed_batch(rows: list[tokenizers.Encoding]) -> Any:
+        for row in rows:
+            row.pad(len(rows[0]))
         feed = {i.name: np.array([getattr(row, fields[i.name]) for row in rows]) for i in session.get_inputs()}
         mask = feed["attention_mask"][:, :, None].astype(np.float32)
         sums = (session.run(None, feed)[0] * mask).sum(axis=1)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    return lambda texts: np.vstack([embed_batch(texts[i : i + PLAIN_BATCH]) for i in range(0, len(texts), PLAIN_BATCH)])
+    def embed(texts: list[str]) -> Any:
+        rows = tokenizer.encode_batch(texts)
+        order = np.argsort([-len(row) for row in rows])
+        batches = ([rows[index] for index in order[start : start + batch]] for start in range(0, len(rows), batch))
+        return np.vstack(list(map(embed_batch, batches)))[np.argsort(order)]
+
+    return embed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", nargs="?", default="Xenova/all-MiniLM-L6-v2", help="a model that pools by the mean")
+    parser.add_argument("export", nargs="?", default="Xenova/all-MiniLM-L6-v2", help="a model that pools by the mean")
+    parser.add_argument("checkpoint", nargs="?", default="sentence-transformers/all-MiniLM-L6-v2", help="the same one")
     parser.add_argument("--texts", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--batch", type=int, default=32, help="the plain loop's batch size")
     parser.add_argument("--threads", type=int, default=default_threads())
     args = parser.parse_args()
 
     texts = make_texts(args.texts)
-    encoder = ortgen.Encoder(args.model, threads=args.threads)
-    folder, graph = find_encoder(args.model, None, ["tokenizer.json"])
+    converted = ortgen.Encoder(args.checkpoint, threads=args.threads, precision="int8")
+    folder, graph = find_encoder(args.export, None, COMPANIONS)
     sides: dict[str, Embed] = {
-        "plain loop": plain_loop(folder.path, folder.file(graph), args.threads, encoder.max_length),
-        "ortgen": encoder.embed,
+        PLAIN: plain_loop(folder.path, folder.file(graph), args.threads, converted.max_length, args.batch),
+        "ortgen fp32": ortgen.Encoder(args.export, threads=args.threads, max_length=converted.max_length).embed,
+        "ortgen int8": converted.embed,
     }
-    lengths = [len(row) for row in runner_of(encoder).tokenize(texts)]
-    print(
-        f"{args.model}, {args.threads} threads, {len(texts)} texts of {min(lengths)} to {max(lengths)} tokens", end=""
-    )
-    print(f" (mean {statistics.mean(lengths):.0f})")
+    lengths = [len(row.tokens) for row in runner_of(converted).tokenize(texts)]
+    sizes = f"{min(lengths)} to {max(lengths)} tokens (mean {statistics.mean(lengths):.0f})"
+    print(f"{args.checkpoint}, {args.threads} threads, {len(texts)} texts of {sizes}")
 
     rates: dict[str, list[float]] = {name: [] for name in sides}
-    results = {name: embed(texts[:PLAIN_BATCH]) for name, embed in sides.items()}  # warms both up
+    results = {name: embed(texts[:32]) for name, embed in sides.items()}  # warms them up
     for _ in range(args.runs):
         for name, embed in sides.items():
             start = time.perf_counter()
             results[name] = embed(texts)
             rates[name].append(len(texts) / (time.perf_counter() - start))
+    cosines = {name: (vectors * results[PLAIN]).sum(axis=1).min() for name, vectors in results.items()}
     for name, runs in rates.items():
-        print(f"{name:10}  {statistics.median(runs):7.1f} texts/s  (runs: {', '.join(f'{r:.1f}' for r in runs)})")
-    cosine = (results["ortgen"] * results["plain loop"]).sum(axis=1).min()
-    ratio = statistics.median(rates["ortgen"]) / statistics.median(rates["plain loop"])
-    print(f"ratio {ratio:.2f}; least cosine between the two {cosine:.6f}")
-    if not cosine >= 0.9999:
+        rate, each = statistics.median(runs), ", ".join(f"{run:.1f}" for run in runs)
+        ratio = rate / statistics.median(rates[PLAIN])
+        print(f"{name:11}  {rate:7.1f} texts/s  {ratio:.2f}x  least cosine {cosines[name]:.6f}  (runs: {each})")
+    if not all(cosines[name] >= least for name, least in LEAST_COSINES.items()):
         raise SystemExit("the embeddings differ")
 
 
