@@ -25,6 +25,13 @@ def test_prints_json_lines(cli, embedder, texts, stdin):
     np.testing.assert_allclose([line["embedding"] for line in lines], embeddings(["w1 w2", "w3"]), atol=1e-5)
 
 
+@pytest.mark.parametrize("option", ["--prompt-name=query", "--prompt=w9 "])
+def test_a_prompt(cli, embedder, option):
+    (embedder / "config_sentence_transformers.json").write_text(json.dumps({"prompts": {"query": "w9 "}}))
+    line = json.loads(cli("embed", embedder, "w1", option)[1])
+    np.testing.assert_allclose([line["embedding"]], embeddings(["w9 w1"]), atol=1e-5)
+
+
 def test_a_file_to_an_array(cli, embedder, tmp_path):
     texts = [text for text in make_texts(700, longest=9) if text]
     (tmp_path / "in.txt").write_text("\n".join(texts))

@@ -49,7 +49,7 @@ def test_a_damaged_or_escaping_file_is_named_with_the_cause(kind, copy, tmp_path
                 run(folder)
 
 
-@pytest.mark.parametrize("kind", ["checkpoint", "old export", "embedder"])
+@pytest.mark.parametrize("kind", ["checkpoint", "old export", "embedder", "embedder checkpoint"])
 def test_files_saved_on_windows_give_the_same_result(kind, copy, made):
     folder, run = copy(kind), KINDS[kind][1]
     for index, path in enumerate(path for path in files_read(folder) if path.suffix in (".json", ".jinja", ".txt")):

@@ -7,7 +7,7 @@ import numpy as np
 import openai
 import pytest
 
-from support.encoders import WIDTH, embeddings, make_encoder, make_texts, token_ids, unit
+from support.encoders import WIDTH, embeddings, make_encoder, make_texts, token_ids, unit, write_json
 from support.fuzzing import check_cases, mutate_json
 from support.server import serve
 
@@ -17,7 +17,9 @@ OTHER_MODEL = "embeddings of .* were asked for, and .* answered: do not mix thei
 
 @pytest.fixture(scope="module")
 def embedder(tmp_path_factory):
-    return make_encoder(tmp_path_factory.mktemp("embedder"))
+    folder = make_encoder(tmp_path_factory.mktemp("embedder"))
+    write_json(folder / "config_sentence_transformers.json", {"prompts": {"query": "w9 "}})
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,12 @@ def test_base64_is_little_endian_float32(alone):
     np.testing.assert_allclose(np.frombuffer(base64.b64decode(item.embedding), "<f4"), embeddings(["w1 w2"])[0], 1e-4)
 
 
+@pytest.mark.parametrize("fields", [{"prompt_name": "query"}, {"prompt": "w9 "}])
+def test_a_prompt(alone, fields):
+    reply = alone.client.embeddings.create(model="any", input="w1", extra_body=fields)
+    np.testing.assert_allclose(vectors(reply), embeddings(["w9 w1"]), atol=1e-5)
+
+
 def test_token_ids_and_dimensions(alone):
     reply = alone.client.embeddings.create(model="any", input=token_ids("w3 w4"), dimensions=3)
     np.testing.assert_allclose(vectors(reply), [unit(embeddings(["w3 w4"])[0, :3])], atol=1e-5)
@@ -62,6 +70,8 @@ def test_token_ids_and_dimensions(alone):
         ({"input": [1] * 401}, "1 to 400"),
         ({"input": "w1", "dimensions": WIDTH + 1}, f"the model has {WIDTH}"),
         ({"input": "w1", "encoding_format": "hex"}, "base64"),
+        ({"input": "w1", "prompt_name": "code"}, "it has query"),
+        ({"input": [1, 5, 2], "prompt_name": "query"}, "cannot go before token ids"),
     ],
 )
 def test_a_bad_request_names_its_cause(alone, body, cause):

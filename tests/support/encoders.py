@@ -55,16 +55,26 @@ def update_json(path, **changes):
     write_json(path, json.loads(path.read_text()) | changes)
 
 
-def make_encoder(folder, *, graph="model.onnx", tokenizer=".", **graph_options):
-    """Write an export; `graph` and `tokenizer` say where in the folder."""
-    config = {"model_type": "bert", "max_position_embeddings": POSITIONS, "id2label": dict(enumerate(CLASSES))}
-    write_json(folder / "config.json", config)
-    write_json(folder / tokenizer / "tokenizer_config.json", {"pad_token": "[PAD]", "model_max_length": int(1e30)})
+def write_modules(folder, pooling, *later):
+    kinds = enumerate(["Transformer", "Pooling", *later])
+    write_json(folder / "modules.json", [{"path": f"{i}_{k}", "type": f"sentence_transformers.{k}"} for i, k in kinds])
+    write_json(folder / "1_Pooling/config.json", pooling)
+
+
+def write_tokenizer(folder):
+    write_json(folder / "tokenizer_config.json", {"pad_token": "[PAD]", "model_max_length": int(1e30)})
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(VOCABULARY)}, "[UNK]"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
     backend.enable_truncation(5, direction="left")  # Left over from training, as in many real files.
-    backend.save(str(folder / tokenizer / "tokenizer.json"))
+    backend.save(str(folder / "tokenizer.json"))
+
+
+def make_encoder(folder, *, graph="model.onnx", tokenizer=".", **graph_options):
+    """Write an export; `graph` and `tokenizer` say where in the folder."""
+    config = {"model_type": "bert", "max_position_embeddings": POSITIONS, "id2label": dict(enumerate(CLASSES))}
+    write_json(folder / "config.json", config)
+    write_tokenizer(folder / tokenizer)
     (folder / graph).parent.mkdir(exist_ok=True)
     onnx.save(_graph(**graph_options), folder / graph)
     return folder

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 import ortgen as og
 from ortgen.convert import convert
-from support import encoders
+from support import bert, encoders
 from support.checkpoints import CHAT_TEMPLATE, make_checkpoint
 from support.encoders import make_encoder, update_json, write_json
 from support.exports import write_export
@@ -63,12 +63,19 @@ def _whisper_export(folder):
 
 
 def _embedder(folder):
-    make_encoder(folder, graph="onnx/model.onnx")
+    return _with_modules(make_encoder(folder, graph="onnx/model.onnx"), encoders.WEIGHTS["head"].T.copy())
+
+
+def _embedder_checkpoint(folder):
+    return _with_modules(bert.make_bert(folder), bert.WEIGHTS["classifier.weight"])
+
+
+def _with_modules(folder, dense):
     places = {"Transformer": "", "Pooling": "1_Pooling", "Dense": "2_Dense", "Normalize": "3_Normalize"}
     write_json(folder / "modules.json", [{"path": path, "type": f"models.{kind}"} for kind, path in places.items()])
     write_json(folder / "1_Pooling/config.json", {"pooling_mode_cls_token": True, "include_prompt": True})
     write_json(folder / "2_Dense/config.json", {"activation_function": "torch.nn.modules.activation.Tanh"})
-    save_file({"linear.weight": encoders.WEIGHTS["head"].T.copy()}, folder / "2_Dense/model.safetensors")
+    save_file({"linear.weight": dense}, folder / "2_Dense/model.safetensors")
     write_json(folder / "sentence_bert_config.json", {"max_seq_length": 6, "do_lower_case": True})
     write_json(folder / "config_sentence_transformers.json", {"prompts": {"q": "w9 "}, "default_prompt_name": "q"})
     return folder
@@ -110,6 +117,7 @@ KINDS = {
     "whisper converted": (_converted(make_whisper), _transcribe),
     "whisper export": (_whisper_export, _transcribe),
     "embedder": (_embedder, _embed),
+    "embedder checkpoint": (_embedder_checkpoint, _embed),
     "classifier": (_classifier, _classify),
 }
 """By name: what writes such a folder, and what loads it and returns a result that its files decide."""

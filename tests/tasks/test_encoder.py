@@ -10,21 +10,15 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import ortgen as og
-from ortgen.tasks.encoding.length_batches import length_batches
+from ortgen.tasks.encoding.length_batches import length_batches, packed_batches
 from support import encoders as oracle
-from support.encoders import WIDTH, make_encoder, make_texts, update_json, write_json
+from support.encoders import WIDTH, make_encoder, make_texts, update_json, write_json, write_modules
 
 TEXTS = make_texts(70)
 
 
 def load(folder, **options):
     return og.Encoder(folder, threads=1, **options)
-
-
-def write_modules(folder, pooling, *later):
-    kinds = enumerate(["Transformer", "Pooling", *later])
-    write_json(folder / "modules.json", [{"path": f"{i}_{k}", "type": f"sentence_transformers.{k}"} for i, k in kinds])
-    write_json(folder / "1_Pooling/config.json", pooling)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +81,32 @@ def test_dense_layer_prompt_case_and_length(tmp_path):
     write_json(tmp_path / "config_sentence_transformers.json", {"prompts": {"q": "w9 "}, "default_prompt_name": "q"})
     expected = oracle.unit(np.tanh(weight @ oracle.token_vectors("w9 w1 w2")[0] + bias))
     assert_allclose(load(tmp_path).embed(["W1 W2 W3"]), [expected], atol=1e-5)
+
+
+def test_named_and_given_prompts(tmp_path):
+    prompts = {"query": "w9 ", "document": "", "passage": "w8 w7 "}
+    write_json(
+        make_encoder(tmp_path) / "config_sentence_transformers.json",
+        {"prompts": prompts, "default_prompt_name": "query"},
+    )
+    encoder = load(tmp_path)
+    assert encoder.prompts == prompts
+    names = [({"prompt_name": name}, "w8 w7 w1") for name in ("passage", "corpus")]
+    for choice, read in [({}, "w9 w1"), *names, ({"prompt": "w5 "}, "w5 w1"), ({"prompt": ""}, "w1")]:
+        assert_allclose(encoder.embed("w1", **choice), oracle.embeddings([read]), atol=1e-5)
+    for choice, cause in [
+        ({"prompt_name": "code"}, "it has query, doc"),
+        ({"prompt_name": "query", "prompt": ""}, "both"),
+    ]:
+        with pytest.raises(og.ArgumentError, match=cause):
+            encoder.embed("w1", **choice)
+
+
+def test_a_prompt_may_be_left_out_of_the_pooling(tmp_path):
+    write_modules(make_encoder(tmp_path), {"pooling_mode": "mean", "include_prompt": False})
+    tokens = oracle.token_vectors("w8 w7 w1")
+    assert_allclose(load(tmp_path).embed("w1", prompt="w8 w7 "), [tokens[3:].mean(0)], atol=1e-5)
+    assert_allclose(load(tmp_path).embed("w8 w7 w1"), [tokens.mean(0)], atol=1e-5)
 
 
 def test_a_graph_that_pools_is_read_as_it_is(tmp_path):
@@ -176,3 +196,8 @@ def test_threads_share_an_encoder(tmp_path):
 
 def test_batches_hold_texts_of_like_length():
     assert list(length_batches([8, 300, 16, 15, 8, 16, 16, 9], 48)) == [[1], [2, 5, 6], [3], [7, 0, 4]]
+
+
+def test_packed_batches_count_real_tokens_and_bound_the_padding():
+    assert list(packed_batches([8, 300, 16, 15, 8, 16, 16, 9], 48)) == [[1], [2, 5, 6], [3, 7, 0, 4]]
+    assert list(map(len, packed_batches([24] + [1] * 24, 48))) == [9, 16]

@@ -1,6 +1,7 @@
 """The files beside an encoder's graph: its config, its sentence-transformers modules and its tokenizer."""
 
 import shutil
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -11,6 +12,7 @@ from ortgen.config.encoder_files import RECIPE_FILES, WORD_PIECES
 from ortgen.config.tokenizer_files import read_tokenizer_settings, special_token_names
 from ortgen.convert.companions import write_json
 from ortgen.convert.job import Job
+from ortgen.convert.safetensors_files import SafetensorsFiles
 from ortgen.sources.folder import ModelFolder
 
 _BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "cls", "pad", "mask")}
@@ -21,9 +23,11 @@ def write_companions(job: Job) -> Tokenizer:
     source, folder = job.source, job.folder
     for name in source.matching("config.json", *RECIPE_FILES):
         (folder / name).parent.mkdir(exist_ok=True)
+        # Each is read, so that a damaged one is reported under the name that the user knows.
         if not name.endswith(".json"):
+            SafetensorsFiles(source.subfolder(Path(name).parent))
             shutil.copyfile(source.file(name), folder / name)
-        else:  # A damaged file is reported here, under the name that the user knows.
+        else:
             write_json(folder / name, (source.read_json_list if name == "modules.json" else source.read_json)(name))
     if not source.has("tokenizer.json"):
         (folder / "tokenizer.json").write_text(_word_piece_tokenizer(source).to_str(), encoding="utf-8")

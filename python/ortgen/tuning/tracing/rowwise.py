@@ -167,6 +167,8 @@ def _arithmetic(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None
         return None
     other = next((item for item in inputs if isinstance(item, Expr) and op != "ReduceMean"), None)
     is_scalar = other is None or trace.pool.scalar(other) is not None
+    if other is not None and op == "Add" and views[0].value and trace.found.width(views[0].value) == 1:
+        is_scalar = False  # It is the bias of a product with one output, such as a reranker's score.
     if other is not None and not is_scalar and (op != "Mul" or trace.pool.fixed(other) is not None):
         if op not in ("Add", "Mul"):
             return None
