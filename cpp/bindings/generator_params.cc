@@ -6,6 +6,9 @@
 #include "bindings/bindings.h"
 #include "bindings/guidance.h"
 #include "generation/padding.h"
+#include "generation/sources.h"
+#include "generation/step.h"
+#include "model/conditioning.h"
 #include "model/model.h"
 #include "search/whisper_rules.h"
 
@@ -20,6 +23,33 @@ template <class Options>
 Options updated(Options options, const OptionValues& values) {
   for (const auto& [name, value] : values) options.set(name, value);
   return options;
+}
+
+void set_search(GeneratorParams& self, const OptionValues& values,
+                std::optional<std::vector<std::pair<int64_t, double>>> bias) {
+  SearchOptions options = updated(self.rules.options, values);
+  if (bias) options.set_logit_bias(*bias, self.model->spec().vocab_size);
+  if (std::ranges::count(values, "max_length", &OptionValues::value_type::first)) self.max_length_yields = false;
+  if (self.max_length_yields && options.max_new_tokens > 0) options.max_length = self.model->spec().context_length;
+  self.rules.options = std::move(options);
+}
+
+void set_rules(GeneratorParams& self, std::optional<int32_t> forced_first, std::optional<int32_t> forced_last,
+               bool renormalises) {
+  for (const std::optional<int32_t>& token : {forced_first, forced_last}) {
+    if (token) check_prompt(*self.model, {&*token, 1});
+  }
+  self.rules.forced_first = forced_first;
+  self.rules.forced_last = forced_last;
+  self.rules.renormalises = renormalises;
+}
+
+std::vector<std::shared_ptr<Conditioning>> sources_of(const GeneratorParams& self, py::handle tokens) {
+  TokenRows read = to_token_rows(tokens, "tokens");
+  std::vector<std::shared_ptr<Conditioning>> sources;
+  for (const SharedConditioning& source : read_sources(self, {std::move(read.rows), read.is_batch}))
+    sources.push_back(std::const_pointer_cast<Conditioning>(source));  // Python has no const.
+  return sources;
 }
 
 void set_speculative(GeneratorParams& self, const OptionValues& values,
@@ -69,17 +99,13 @@ void bind_generator_params(py::module_& module) {
       .def_property("input_ids", &get_input_ids, &set_input_ids,
                     "The early API's prompt: token ids as `[length]` or `[batch, length]`.")
       .def_readwrite("capture_batch_size", &Params::capture_batch_size)
+      .def_readwrite("max_length_yields", &Params::max_length_yields)
       .def("copy", [](const Params& self) { return self; })
       .def("check", [](const Params& self) { self.check(); })
       .def("search", [](const Params& self) { return self.rules.options.list(); })
-      .def(
-          "set_search",
-          [](Params& self, const OptionValues& values, std::optional<std::vector<std::pair<int64_t, double>>> bias) {
-            SearchOptions options = updated(self.rules.options, values);
-            if (bias) options.set_logit_bias(*bias, self.model->spec().vocab_size);
-            self.rules.options = std::move(options);
-          },
-          "values"_a, "logit_bias"_a)
+      .def("set_search", &set_search, "values"_a, "logit_bias"_a)
+      .def("set_rules", &set_rules, "forced_first"_a, "forced_last"_a, "renormalises"_a)
+      .def("read_sources", &sources_of, "tokens"_a, "A conditioning for each row of a text-to-text model's prompt.")
       .def("add_processor", &add_processor, "processor"_a.none(false))
       .def("speculative", [](const Params& self) { return self.speculative.list(); })
       .def("set_speculative", &set_speculative, "values"_a, "draft_model"_a)

@@ -53,7 +53,7 @@ ConditioningSpec read_conditioning(const Reader& read) {
   ConditioningSpec spec;
   std::vector<std::pair<std::string, std::string>> links;
   read("kind", spec.kind)("remedy", spec.remedy)("input", spec.input)("links", links);
-  read("source_limit", spec.source_limit)("source_mask", spec.source_mask);
+  read("source_limit", spec.source_limit)("source_mask", spec.source_mask)("start_token", spec.start_token);
   for (const auto& [output, input] : links) spec.links.push_back({output, input});
   return spec;
 }

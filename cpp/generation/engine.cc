@@ -88,8 +88,15 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   search.max_length = std::min(search.max_length, max_request_length());
   check_prompt(*model_, tokens);
 
+  SharedConditioning conditioning = request.conditioning;
+  std::span<const int32_t> fed = tokens;
+  if (reads_source(*model_)) {
+    conditioning = sources_.get(model_, tokens);
+    fed = {&model_->spec().conditioning->start_token, 1};
+    request.tokens.clear();
+  }
   std::vector<int32_t> all = request.tokens;
-  all.insert(all.end(), tokens.begin(), tokens.end());
+  all.insert(all.end(), fed.begin(), fed.end());
   if (all.size() >= search.max_length) {
     throw ArgumentError("the prompt has ", all.size(), " tokens, which leaves no room to generate: it must be shorter",
                         " than the request's limit of ", search.max_length);
@@ -98,7 +105,7 @@ uint64_t Engine::begin_turn(uint64_t id, std::span<const int32_t> tokens, TurnSe
   const Turn::Ids ids{id, ++request.turn_count};
   const size_t start = request.turn_starts[ids.turn] = request.tokens.size();
   std::list<Turn> turn;
-  turn.emplace_back(ids, std::move(settings), Row(all, request.conditioning), start, speculative_stats_);
+  turn.emplace_back(ids, std::move(settings), Row(all, std::move(conditioning)), start, speculative_stats_);
   request.place = turns_.add(std::move(turn));
   totals_.prompt_tokens += tokens.size();
   return ids.turn;

@@ -13,6 +13,7 @@
 
 #include "generation/prefix_cache.h"
 #include "generation/scheduler.h"
+#include "generation/sources.h"
 #include "generation/turn.h"
 #include "generation/turn_queue.h"
 #include "model/run_context.h"
@@ -55,7 +56,7 @@ class Engine {
   uint64_t open_request(size_t max_tokens, SharedConditioning conditioning);
   // Drops its events too. Closing twice is harmless.
   void close_request(uint64_t request);
-  // Returns the turn's id, which counts from 1 in each request.
+  // Returns the turn's id, which counts from 1 in each request. A text-to-text model's turns each stand alone.
   uint64_t begin_turn(uint64_t request, std::span<const int32_t> tokens, TurnSettings settings);
   // Returns whether that turn was under way.
   bool cancel_turn(uint64_t request, uint64_t turn);
@@ -116,6 +117,7 @@ class Engine {
   Scheduler scheduler_;
   RunContext context_;
   PrefixCache prefixes_;
+  SourcePool sources_;
   SpeculativeOptions speculative_;
   SpeculativeStats speculative_stats_;
   EngineStats totals_;

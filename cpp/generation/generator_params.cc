@@ -1,7 +1,5 @@
 #include "generation/generator_params.h"
 
-#include <algorithm>
-
 #include "model/model.h"
 #include "runtime/errors.h"
 
@@ -27,12 +25,6 @@ void GeneratorParams::check() const {
     throw ArgumentError(rules.grammar ? "guidance" : "speculation",
                         " needs num_beams=1; got num_beams=", options.num_beams);
   }
-}
-
-size_t GeneratorParams::length_limit(size_t prompt_length) const {
-  const SearchOptions& options = rules.options;
-  if (options.max_new_tokens == 0) return options.max_length;
-  return std::min(options.max_length, prompt_length + options.max_new_tokens);
 }
 
 }  // namespace ortgen

@@ -23,8 +23,7 @@ struct GeneratorParams {
 
   // Throws ArgumentError if the settings contradict each other or the model.
   void check() const;
-  // The length at which a row stops, if its prompt has `prompt_length` tokens.
-  size_t length_limit(size_t prompt_length) const;
+  size_t length_limit(size_t prompt_length) const { return rules.options.length_limit(prompt_length); }
   bool drafts() const { return speculative.enabled() || (rules.grammar && fast_forward); }
 
   std::shared_ptr<const Model> model;
@@ -33,6 +32,8 @@ struct GeneratorParams {
   bool fast_forward = false;         // Tokens that the grammar dictates are drafted.
   std::optional<Prompts> input_ids;  // A prompt given here selects the early API's behaviour.
   size_t capture_batch_size = 0;
+  // max_length is a checkpoint's default, which max_new_tokens replaces, as in transformers.
+  bool max_length_yields = false;
 };
 
 }  // namespace ortgen

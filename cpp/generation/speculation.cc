@@ -29,6 +29,10 @@ void SpeculativeOptions::set(std::string_view name, OptionValue value) {
 NamedOptions SpeculativeOptions::list() const { return list_options<SpeculativeOptions>(kFields, *this); }
 
 void SpeculativeOptions::check(const Model& target) const {
+  if (draft_model && draft_model->spec().conditioning) {
+    throw ArgumentError("a draft model must take nothing but tokens, and this one needs ",
+                        draft_model->spec().conditioning->kind);
+  }
   if (draft_model && draft_model->spec().vocab_size != target.spec().vocab_size) {
     throw ArgumentError("the draft model has a vocabulary of ", draft_model->spec().vocab_size,
                         " tokens, and the model one of ", target.spec().vocab_size, "; they must be the same");

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "generation/sources.h"
+#include "model/conditioning.h"
+
 namespace ortgen {
 
 Turn::Turn(Ids ids, TurnSettings settings, Row conversation, size_t start, SpeculativeStats& stats)
@@ -101,7 +104,12 @@ std::optional<EngineEvent> Turn::next_beam_event() {
 }
 
 EngineEvent Turn::accept(int32_t token) {
-  if (settings_.params.rules.is_eos(token)) return event(FinishReason::kEos);
+  if (const SearchRules& rules = settings_.params.rules; rules.is_eos(token)) {
+    // An end that the length limit forced is reported as that limit.
+    if (!rules.forced_last || row().length() + 1 < limit_) return event(FinishReason::kEos);
+    const bool is_counted = usage_.generated_tokens + 1 == rules.options.max_new_tokens;
+    return event(is_counted ? FinishReason::kMaxGeneratedTokens : FinishReason::kMaxSessionTokens);
+  }
   continuation_.push(token);
   ++usage_.generated_tokens;
   EngineEvent next = event(reason_after(token));
@@ -111,7 +119,9 @@ EngineEvent Turn::accept(int32_t token) {
 }
 
 EngineEvent Turn::event(FinishReason reason) const {
-  return {.request = ids_.request, .turn = ids_.turn, .finish_reason = reason, .usage = usage_};
+  TurnUsage usage = usage_;
+  if (reads_source(*settings_.params.model)) usage.prompt_tokens = row().conditioning()->source().size();
+  return {.request = ids_.request, .turn = ids_.turn, .finish_reason = reason, .usage = usage};
 }
 
 bool Turn::scores_prompt() const {

@@ -22,7 +22,7 @@ Ort::Value borrow(const Ort::Value& value) {
 
 void check_conditioned_graphs(const Model& model) {
   const ModelSpec& spec = model.spec();
-  const auto expect = [](bool holds, const auto&... lack) {
+  const auto expect = [](const auto& holds, const auto&... lack) {
     if (!holds) throw ModelError("this model's graphs do not fit its config: ", lack...);
   };
   const TunedProgram* program = model.main_graph().program();
@@ -37,8 +37,11 @@ void check_conditioned_graphs(const Model& model) {
       throw ModelError("the ", name, " graph needs the input '", input.name, "' ", shape_text(input.shape),
                        ", which ortgen does not know how to fill: convert the checkpoint, or export it for the CPU");
     }
-    expect(!std::exchange(is_first, false) || contract.features, "no graph takes the ", spec.conditioning->kind,
-           " features");
+    if (std::exchange(is_first, false)) {
+      const bool is_text = spec.conditioning->source_limit > 0;
+      expect(is_text ? contract.input_ids : contract.features, "no graph takes the ", spec.conditioning->kind,
+             is_text ? "" : " features");
+    }
     if (name != kEncoderGraph && !paged) {
       const bool caches = spec.layers > 0 && graph->session().find_output(layer_name(spec.names.present_key, 0));
       expect(contract.input_ids && contract.logits && caches, "the ", name,
@@ -70,6 +73,11 @@ ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract,
     call.input(input.name, tensor_view(filled_.emplace_back(std::move(tensor))));
   };
   if (contract.features) give(*contract.features, fill_floats(*contract.features, conditioning.features()));
+  if (contract.source_mask) {
+    HostTensor ones = HostTensor::zeros(ElementType::kInt64, {1, std::ssize(conditioning.source())});
+    std::fill_n(reinterpret_cast<int64_t*>(ones.bytes.data()), ones.shape[1], 1);
+    give(*contract.source_mask, std::move(ones));
+  }
 
   const ModelSpec& spec = conditioning.model().spec();
   for (const TensorInfo& input : contract.derived_inputs) {
@@ -93,6 +101,10 @@ Conditioning::Tensors ConditionedCall::derive(const char* graph, const Condition
   const GraphContract contract(found->session(), conditioning.model().spec());
   GraphCall call(found->session(), context);
   const ConditionedCall conditioned(call, contract, conditioning, std::make_shared<Conditioning::Tensors>(given));
+  std::vector<NamedTensor> source;
+  if (const InputRow row{conditioning.source()}; !row.tokens.empty() && graph == std::string_view(kEncoderGraph))
+    source = fill_token_inputs(contract, {&row, 1}, {});
+  for (const NamedTensor& input : source) call.input(*input.name, tensor_view(input.tensor));
   std::vector<Ort::Value> outputs = call.run();
   given.merge(conditioned.take_derived(outputs));
   return given;

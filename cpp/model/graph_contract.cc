@@ -46,7 +46,7 @@ std::set<std::string> managed_inputs(const ModelSpec& spec) {
                   kUseCacheBranch, kNumLogitsToKeep, kLogitsToKeep});
   for (const StateNames& state : spec.states) managed.insert(state.past);
   if (!spec.conditioning) return managed;
-  managed.insert({kDecoderInputIds, spec.conditioning->input});
+  managed.insert({kDecoderInputIds, spec.conditioning->input, spec.conditioning->source_mask});
   for (const TensorLink& link : spec.conditioning->links) managed.merge(layer_names({link.input}, spec.layers));
   return managed;
 }
@@ -78,6 +78,7 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
       logit_rows(declared_input(session, {kLogitRows})) {
   if (spec.conditioning) {
     features = declared_input(session, {spec.conditioning->input});
+    source_mask = declared_input(session, {spec.conditioning->source_mask});
     for (const TensorLink& link : spec.conditioning->links) read_link(session, link, spec.layers, *this);
   }
   std::set<std::string> managed = managed_inputs(spec);

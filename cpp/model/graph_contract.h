@@ -30,6 +30,7 @@ struct GraphContract {
   std::optional<TensorInfo> features;        // A conditioning's own,
   std::vector<TensorInfo> derived_inputs;    // and what other graphs made of them.
   std::vector<TensorInfo> unknown_inputs;    // Only the caller can give these.
+  std::optional<TensorInfo> source_mask;     // Marks the positions of a conditioning that is a text.
 
   std::optional<TensorInfo> logits;
   std::vector<TensorLink> derived_outputs;

@@ -43,6 +43,7 @@ struct ConditioningSpec {
   std::vector<TensorLink> links;
   size_t source_limit = 0;  // If not 0, the features are a source text's tokens, and it may have this many.
   std::string source_mask;  // The decoder's input that marks the positions of such a source.
+  int32_t start_token = 0;  // What the decoder is fed first, after such a source.
 };
 
 struct ModelSpec {

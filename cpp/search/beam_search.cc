@@ -60,8 +60,9 @@ std::vector<BeamSearch::Extension> BeamSearch::best_extensions(std::span<const B
     const float total = log_sum_exp(logits);
     std::ranges::transform(logits, logprobs.begin(), [=](float logit) { return logit - total; });
     rules_->process(logprobs, history);
+    const float left = rules_->renormalises ? log_sum_exp(logprobs) : 0;
     for (const auto [token, logprob] : ranked_top(logprobs, count)) {
-      best.push_back({parent, token, live_[parent].score + logprob});
+      best.push_back({parent, token, live_[parent].score + (logprob - left)});
     }
   }
   std::ranges::stable_sort(best, std::greater{}, &Extension::logprob);

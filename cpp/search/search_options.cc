@@ -1,5 +1,6 @@
 #include "search/search_options.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "runtime/errors.h"
@@ -69,6 +70,10 @@ void SearchOptions::check() const {
   if (diversity_penalty != 0) {
     throw ArgumentError("diversity_penalty (", diversity_penalty, ") is not supported; set it to 0");
   }
+}
+
+size_t SearchOptions::length_limit(size_t prompt_length) const {
+  return max_new_tokens == 0 ? max_length : std::min(max_length, prompt_length + max_new_tokens);
 }
 
 bool SearchOptions::samples() const {

@@ -21,6 +21,8 @@ struct SearchOptions {
   void check() const;
   // False when the options leave only the top token.
   bool samples() const;
+  // The length at which a row stops, if its prompt has `prompt_length` tokens.
+  size_t length_limit(size_t prompt_length) const;
 
   size_t max_length = 0;
   size_t min_length = 0;

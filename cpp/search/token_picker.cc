@@ -11,13 +11,24 @@ namespace ortgen {
 
 bool SearchRules::is_eos(int32_t token) const { return std::ranges::find(eos_tokens, token) != eos_tokens.end(); }
 
+std::optional<int32_t> SearchRules::forced_token(History history) const {
+  if (forced_last && history.tokens.size() + 1 == options.length_limit(history.prompt_length)) return forced_last;
+  return history.generated().empty() ? forced_first : std::nullopt;
+}
+
 void SearchRules::process(std::span<float> logits, History history) const {
+  if (const std::optional<int32_t> forced = forced_token(history)) {
+    std::ranges::fill(logits, kBanned);
+    logits[*forced] = 0;
+    return;
+  }
   apply_penalties(logits, options, history);
   apply_min_length(logits, options, history, eos_tokens);
   for (const auto& processor : processors) processor->apply(logits, history);
 }
 
 std::optional<int32_t> TokenPicker::settle(const Shortlist& shortlist, size_t vocab_size, History history) const {
+  if (const std::optional<int32_t> forced = rules_->forced_token(history)) return forced;
   const SearchOptions& options = rules_->options;
   const Effect effect = penalty_effect(options);
   if (rules_->grammar || !rules_->processors.empty() || effect == Effect::kMayRaise) return std::nullopt;
@@ -35,7 +46,7 @@ std::optional<int32_t> TokenPicker::settle(const Shortlist& shortlist, size_t vo
 }
 
 int32_t TokenPicker::pick(std::span<float> logits, History history, bool listed) {
-  if (!rules_->grammar) return guess(logits, history, listed);
+  if (!rules_->grammar || rules_->forced_token(history)) return guess(logits, history, listed);
   allowed_.resize((logits.size() + 31) / 32);
   matcher_at(history).write_allowed(allowed_);
   apply_mask(logits, allowed_);
@@ -50,7 +61,8 @@ int32_t TokenPicker::guess(std::span<float> logits, History history, bool listed
 }
 
 std::vector<int32_t> TokenPicker::forced_tokens(History history) {
-  return rules_->grammar ? matcher_at(history).forced_tokens() : std::vector<int32_t>{};
+  if (!rules_->grammar || rules_->forced_token(history)) return {};
+  return matcher_at(history).forced_tokens();
 }
 
 GrammarMatcher& TokenPicker::matcher_at(History history) {

@@ -26,15 +26,32 @@ class Generator(Handle[_core.Generator]):
     def __init__(self, model: ModelHandle, params: GeneratorParams) -> None:
         self._model = loaded_model(model)
         settings = _without_idle_penalties(unwrap(instance("params", params, GeneratorParams)))
+        self._settings, sources = settings, []
+        if self._model.spec.source and settings.input_ids.size:
+            sources = settings.read_sources(settings.input_ids)
+            settings.input_ids = self._start_tokens(len(sources))
         super().__init__(_core.Generator(self._model.core, settings))
+        if sources:
+            unwrap(self).set_conditionings(sources)
         if self._model.spec.rules.stop_strings:
             warnings.warn("a Generator ignores the model's stop_strings; Pipeline and Engine apply them", stacklevel=2)
         if params.whisper_input_features is not None:
             unwrap(self).set_conditionings(conditionings(self._model, params.whisper_input_features))
 
     def append_tokens(self, tokens: npt.ArrayLike) -> None:
-        """Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded at the end."""
+        """Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded at the end.
+
+        A text-to-text model's first tokens are its source. Its sequences then begin with the decoder's start token.
+        """
+        if self._model.spec.source and not self.token_count():
+            sources = self._settings.read_sources(tokens)
+            unwrap(self).set_conditionings(sources)
+            tokens = self._start_tokens(len(sources))
         unwrap(self).append_tokens(tokens)
+
+    def _start_tokens(self, rows: int) -> list[list[int]]:
+        assert self._model.spec.source
+        return [[self._model.spec.source.start_token]] * rows
 
     def compute_logits(self) -> None:
         """Runs the model for the next token. Optional: `generate_next_token` does so when needed."""

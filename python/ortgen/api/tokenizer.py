@@ -14,7 +14,10 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.config import Config, edited_files
 from ortgen.api.handle import Handle, ModelHandle, unwrap
 from ortgen.api.tensor import Tensor
+from ortgen.config.encoder_decoders import is_text_to_text
+from ortgen.config.settings import Settings
 from ortgen.config.spec_parser import parse_token_ids
+from ortgen.config.text_to_text import reads_text
 from ortgen.loading.locate import find_tokenizer, has_own_config, resolve
 from ortgen.model.loaded import LoadedModel
 from ortgen.sources.folder import ModelFolder
@@ -38,7 +41,9 @@ class Tokenizer(Handle[LoadedTokenizer]):
     """The tokenizer of a Model, a Config, a folder, a tokenizer.json or a hub name. Safe to share between threads."""
 
     def __init__(self, source: ModelHandle | Config | str | os.PathLike[str]) -> None:
-        super().__init__(_load(source))
+        tokenizer, is_for_sources = _load(source)
+        tokenizer.core.set_options(add_special_tokens=is_for_sources)
+        super().__init__(tokenizer)
 
     @property
     def pad_token_id(self) -> int:
@@ -76,7 +81,10 @@ class Tokenizer(Handle[LoadedTokenizer]):
         return self._marker("eor_token_id", "</think>")
 
     def encode(self, text: str) -> npt.NDArray[np.int32]:
-        """The token ids of a text. BOS and its kin are added only after `update_options(add_special_tokens=True)`."""
+        """The token ids of a text. BOS and its kin are added only after `update_options(add_special_tokens=True)`.
+
+        A text-to-text model's tokenizer starts with that option on, since every source needs its end token.
+        """
         return unwrap(self).core.encode(check_text(text, "text"))
 
     def encode_batch(self, texts: Iterable[str]) -> Tensor:
@@ -175,19 +183,23 @@ def _read_variables(value: object) -> dict[str, Any]:
     return variables
 
 
-def _load(source: object) -> LoadedTokenizer:
+def _load(source: object) -> tuple[LoadedTokenizer, bool]:
+    """The tokenizer, and whether it is a text-to-text model's."""
     if isinstance(source, Handle) and isinstance(model := unwrap(source), LoadedModel):
-        return model.load_tokenizer()
+        return model.load_tokenizer(), model.spec.source is not None
     if not isinstance(source, Config | str | os.PathLike):
         raise ArgumentError(f"a Tokenizer needs a Model, a Config, a path or a hub name, not {type(source).__name__}")
     path = None if isinstance(source, Config) else find_tokenizer(source)
     if path and not has_own_config(path):
         folder = ModelFolder(path) if path.is_dir() else None
         files = load_tokenizer(folder) if folder else load_tokenizer(ModelFolder(path.parent), path.name)
-        return LoadedTokenizer(files, saved_token_ids(files, folder))
+        is_for_sources = folder is not None and reads_text(Settings.read(folder, "config.json", optional=True))
+        return LoadedTokenizer(files, saved_token_ids(files, folder)), is_for_sources
     found = edited_files(source) if isinstance(source, Config) else resolve(path or source)
     files = load_tokenizer(found.tokenizer_folder)
     try:
-        return LoadedTokenizer(files, parse_token_ids(found.config, files.vocabulary.size))
+        return LoadedTokenizer(files, parse_token_ids(found.config, files.vocabulary.size)), is_text_to_text(
+            found.config
+        )
     except ModelError as error:
         raise ModelError(f"cannot load {found.folder}: {error}") from None

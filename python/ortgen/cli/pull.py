@@ -3,7 +3,7 @@
 import argparse
 
 from ortgen.cli import options, terminal
-from ortgen.config.whisper import other_graphs
+from ortgen.config.encoder_decoders import other_graphs
 from ortgen.loading.locate import find_encoder, is_encoder, resolve
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS

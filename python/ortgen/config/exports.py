@@ -8,6 +8,7 @@ from ortgen._errors import ModelError
 from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.generation_extras import find_extras, usable_extras
 from ortgen.config.settings import Settings
+from ortgen.config.text_to_text import infer_text_to_text_config, reads_text
 from ortgen.config.whisper import infer_whisper_config
 from ortgen.graph.facts import GraphFacts, Shape
 from ortgen.graph.graph_file import read_graph
@@ -28,12 +29,15 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
     settings = Settings.read(folder, "config.json", optional=True)
     if settings.get("model_type") == "whisper":
         return infer_whisper_config(folder, filename, settings, tokenizer_folder)
+    if reads_text(settings):
+        return infer_text_to_text_config(folder, filename, settings, tokenizer_folder)
     facts = read_graph(folder, filename).facts
     graph = folder.path / filename
     if settings.get("is_encoder_decoder") or "encoder_hidden_states" in facts.inputs:
         found = f"has the model_type {settings.get('model_type')!r:.80}" if settings.values else "is missing"
         raise ModelError(
-            f"{graph} belongs to an encoder-decoder model: of those Model runs only Whisper, and config.json {found}"
+            f"{graph} belongs to an encoder-decoder model: of those Model runs only Whisper, T5, BART and Marian, "
+            f"and config.json {found}"
         )
     settings = settings.section("text_config").with_defaults(settings.values)
     defaults = GenerationDefaults(folder, settings, tokenizer_folder)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.encoder_decoders import ENCODER_DECODER_KEYS, is_encoder_decoder, other_graphs
 from ortgen.config.generation_extras import saved_extras
-from ortgen.config.whisper import WHISPER_KEYS, is_whisper, other_graphs
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
@@ -94,7 +94,9 @@ def check_config(config: dict[str, Any], origin: str) -> None:
     """Raise ModelError for what ortgen cannot run. Warn of, and remove, keys that it does not know."""
     for path, known in _KNOWN_KEYS.items():
         values = section(config, path, origin)
-        for key in sorted(values.keys() - known - (WHISPER_KEYS.get(path, set()) if is_whisper(config) else set())):
+        for key in sorted(
+            values.keys() - known - (ENCODER_DECODER_KEYS.get(path, set()) if is_encoder_decoder(config) else set())
+        ):
             name, value = f"{path}.{key}".lstrip("."), values.pop(key)
             if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")

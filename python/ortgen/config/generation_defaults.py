@@ -65,7 +65,7 @@ class GenerationDefaults:
 
     def token_ids(self, vocab_size: int | None) -> dict[str, Any]:
         """bos_token_id, eos_token_id and pad_token_id, as far as they are known, in the form of genai_config.json."""
-        bos, eos, pad = (self._ids(role, vocab_size or 2**31) for role in ("bos", "eos", "pad"))
+        bos, eos, pad = (self.ids(role, vocab_size or 2**31) for role in ("bos", "eos", "pad"))
         endings = list(dict.fromkeys(eos + self._end_of_turn(vocab_size or 2**31)))
         ids = {"bos_token_id": bos[:1], "eos_token_id": endings, "pad_token_id": (pad or eos)[:1]}
         return {key: found[0] if len(found) == 1 else found for key, found in ids.items() if found}
@@ -80,7 +80,9 @@ class GenerationDefaults:
         is_chosen = self.generation is not self._config and not self.generation.get("_from_model_config")
         return [] if is_chosen and self.generation.get("eos_token_id") is not None else self.tokenizer_eos(vocab_size)
 
-    def _ids(self, role: str, vocab_size: int) -> list[int]:
+    def ids(self, role: str, vocab_size: int) -> list[int]:
+        """Those for a role such as "eos" or "decoder_start" that are in the vocabulary."""
+
         def usable(tokens: Iterable[Any]) -> list[int]:
             # Configs carry ids such as -1 for "none".
             return [token for token in tokens if type(token) is int and 0 <= token < vocab_size]
@@ -94,7 +96,9 @@ class GenerationDefaults:
             elif ids := usable(listed):
                 return ids
         name = self._names.get(f"{role}_token")
-        return usable(map(self.vocabulary.get, [name] if name and name in self.vocabulary else _USUAL_TOKENS[role]))
+        return usable(
+            map(self.vocabulary.get, [name] if name and name in self.vocabulary else _USUAL_TOKENS.get(role, ()))
+        )
 
 
 def _ignore(settings: Settings, key: str) -> None:

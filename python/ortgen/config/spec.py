@@ -32,6 +32,12 @@ class GenerationRules:
     first_biases: SequenceBiases = ()
     """For the first generated token only."""
     stop_strings: tuple[str, ...] = ()
+    forced_first: int | None = None
+    """The first token that is generated."""
+    forced_last: int | None = None
+    """The last token that a length limit has room for."""
+    renormalises: bool = False
+    """A beam's log-probabilities sum to 1 again after the bans and penalties."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +73,15 @@ class ConditioningSpec:
     """How to give it."""
     input: str
     """The graph input that the caller's features go to."""
-    links: Sequence[tuple[str, str]]
+    links: Sequence[tuple[str, str]] = ()
     """Each tensor that one graph derives from them and another takes, as (output, input)."""
     source_limit: int = 0
     """If not 0, the features are the tokens of a source text, which may have this many. The encoder takes them under
     the decoder's names for tokens and their mask, and `input` is empty."""
     source_mask: str = ""
     """The decoder's input that marks the positions of such a source."""
+    start_token: int = 0
+    """What the decoder is fed first, after such a source."""
 
 
 @dataclass(frozen=True)
@@ -131,3 +139,8 @@ class ModelSpec:
     """The same for the speculative options."""
     engine: EngineSpec = EngineSpec()
     rules: GenerationRules = GenerationRules()
+
+    @property
+    def source(self) -> ConditioningSpec | None:
+        """The conditioning of a text-to-text model, whose prompt is the source that its encoder reads."""
+        return self.conditioning if self.conditioning and self.conditioning.source_limit else None

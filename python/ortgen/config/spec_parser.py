@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.encoder_decoders import SOURCE_LIMIT, is_text_to_text, is_whisper, other_graphs
 from ortgen.config.generation_extras import RULES, parse_rules
 from ortgen.config.spec import (
     DECODER,
@@ -20,12 +21,13 @@ from ortgen.config.spec import (
     TensorNames,
     TokenIds,
 )
-from ortgen.config.whisper import is_whisper, other_graphs
+from ortgen.config.text_to_text import FORCED_KEYS, RENORMALISE
 
 _INT32_MAX = 2**31 - 1
 _MAX_LAYER_SIZE = 1 << 16
 _MAX_THREADS = 1024
 _AUDIO_REMEDY = "use ortgen.Transcriber, or give a Generator set_inputs or params.whisper_input_features"
+_SOURCE_REMEDY = "it generates from one, through Pipeline.complete, a Generator or an Engine, and cannot score a text"
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ def parse_spec(config: dict[str, Any], origin: str) -> ModelSpec:
         rules=_rules(root["search"], tokens),
     )
     _warn_of_lost_eos(model, spec, origin)
+    if is_text_to_text(config):
+        return _with_text_encoder(spec, root, other_graphs(config))
     return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
 
 
@@ -185,9 +189,27 @@ def _session(options: _Value) -> SessionSpec:
 
 
 def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -> ModelSpec:
-    """`files` has the other graphs, by their sections of the config. The first takes the features."""
     if not files:
         raise ModelError("the config has neither model.encoder nor model.encoder_decoder_init")
+    first = next(iter(files))
+    features = model[first]["inputs"]["audio_features"].text(
+        "audio_features" if first == "encoder" else "encoder_input_ids"
+    )
+    return _with_encoder(spec, model, files, ConditioningSpec("audio", _AUDIO_REMEDY, features))
+
+
+def _with_text_encoder(spec: ModelSpec, root: _Value, files: dict[str, str]) -> ModelSpec:
+    model, search, last_id = root["model"], root["search"], spec.vocab_size - 1
+    limit, start = model["encoder"][SOURCE_LIMIT].integer(1), model["decoder_start_token_id"].integer(0, last_id)
+    source = ConditioningSpec("a source text", _SOURCE_REMEDY, "", (), limit, "encoder_attention_mask", start)
+    first, last = (None if search[key].value is None else search[key].integer(0, last_id) for key in FORCED_KEYS)
+    rules = replace(spec.rules, forced_first=first, forced_last=last, renormalises=search[RENORMALISE].value is True)
+    options = search.scalars(*RULES, *FORCED_KEYS, RENORMALISE)
+    return _with_encoder(replace(spec, rules=rules, search=options), model, files, source)
+
+
+def _with_encoder(spec: ModelSpec, model: _Value, files: dict[str, str], conditioning: ConditioningSpec) -> ModelSpec:
+    """`files` has the other graphs, by their sections of the config. The first takes the conditioning."""
     shared = model["decoder"]["session_options"].members()
     graphs: dict[str, str] = {}
     for key, filename in files.items():
@@ -196,9 +218,8 @@ def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -
             if option.value and (name not in shared or option.value != shared[name].value):
                 warnings.warn(f"ignoring {option.path}: the decoder's options serve every graph", stacklevel=5)
 
-    first = next(iter(files))
     given: dict[str, _Value] = {}
-    for section in (model["decoder"], model[first]):
+    for section in (model["decoder"], model[next(iter(files))]):
         given |= section["inputs"].members() | section["outputs"].members()
 
     def name_of(key: str, default: str) -> str:
@@ -210,6 +231,4 @@ def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -
             name_of(f"cross_{when}_{part}_names", f"{when}_{part}_cross_%d") for when in ("present", "past")
         )
         links.append((present, past))
-    features = name_of("audio_features", "audio_features" if first == "encoder" else "encoder_input_ids")
-    conditioning = ConditioningSpec("audio", _AUDIO_REMEDY, features, links)
-    return replace(spec, graphs=graphs | dict(spec.graphs), conditioning=conditioning)
+    return replace(spec, graphs=graphs | dict(spec.graphs), conditioning=replace(conditioning, links=links))

@@ -6,6 +6,7 @@ from ortgen._errors import ModelError
 from ortgen.sources.folder import ModelFolder
 
 NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
+MARIAN_PIECES = "source.spm"
 TOKENIZER_PATTERNS = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -13,6 +14,7 @@ TOKENIZER_PATTERNS = (
     "added_tokens.json",
     "vocab.json",
     "merges.txt",
+    MARIAN_PIECES,
     "chat_template.jinja",
     "chat_template.json",
     NAMED_TEMPLATES,

@@ -7,7 +7,7 @@ from typing import Any
 from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.generation_extras import GENERATION_CONFIG, extras_to_save, find_extras
 from ortgen.config.settings import Settings
-from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.config.tokenizer_files import MARIAN_PIECES, TOKENIZER_PATTERNS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.decoder.attention import PAST_NAMES, PRESENT_NAMES
 from ortgen.convert.decoder.recurrent import PAST_STATE, PRESENT_STATE
@@ -48,7 +48,9 @@ def copy_tokenizer(source: ModelFolder, target: Path) -> None:
         if name.endswith(".json"):
             source.read_json(name)  # a damaged file is reported here, under the name the user knows
         (target / name).parent.mkdir(exist_ok=True)
-        (target / name).write_bytes(source.read_text(name).encode())
+        (target / name).write_bytes(
+            source.read_bytes(name) if name == MARIAN_PIECES else source.read_text(name).encode()
+        )
     # onnxruntime-genai needs a tokenizer class, and GPT-2's files name none. This one means "as tokenizer.json says".
     settings = source.read_json("tokenizer_config.json", optional=True)
     if (target / "tokenizer.json").exists() and not settings.get("tokenizer_class"):

@@ -13,6 +13,7 @@ from ortgen.convert.encoders.modernbert import read_modernbert
 from ortgen.convert.encoders.writer import write_bert, write_modernbert
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.job import Job, Record
+from ortgen.convert.text_to_text.writer import BUILDERS, read_text_to_text, write_text_to_text
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import read_whisper_shape
 from ortgen.sources.folder import ModelFolder
@@ -35,6 +36,7 @@ class CheckpointKind(Generic[Model]):
 
 KINDS: tuple[CheckpointKind[Any], ...] = (
     CheckpointKind(["whisper"], read_whisper_shape, write_whisper),
+    CheckpointKind(BUILDERS, read_text_to_text, write_text_to_text),
     CheckpointKind([*FAMILIES, *WRAPPERS], read_architecture, write_decoder),
     CheckpointKind(BERT_FAMILIES, read_bert, write_bert, is_encoder=True),
     CheckpointKind(["modernbert"], read_modernbert, write_modernbert, is_encoder=True),

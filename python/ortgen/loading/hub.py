@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ortgen._errors import ModelError
 from ortgen.config.adapter_config import AdapterConfig
+from ortgen.config.encoder_decoders import optimum_graphs, other_graphs
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.config.whisper import optimum_graphs, other_graphs
 from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
 from ortgen.loading.gguf_files import download_gguf, is_gguf_repository
@@ -261,8 +261,9 @@ def _graphs(repository: Repository, variant: Variant) -> tuple[str | None, list[
     graph = layouts.find_graph(repository.files, variant.precision, variant.gpu)
     if graph is None:
         raise repository.explain(layouts.no_model_error(repository.name.text, repository.files, variant.precision))
-    is_speech = folder.read_json("config.json", optional=True).get("model_type") == "whisper"
-    return graph, [graph, *(optimum_graphs(graph).values() if is_speech else ())]
+    config = folder.read_json("config.json", optional=True)
+    has_encoder = config.get("model_type") == "whisper" or config.get("is_encoder_decoder")
+    return graph, [graph, *(optimum_graphs(graph).values() if has_encoder else ())]
 
 
 def _export_label(precision: str | None) -> str:

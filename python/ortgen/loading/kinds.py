@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ortgen._errors import ModelError
-from ortgen.config.whisper import is_whisper
+from ortgen.config.encoder_decoders import is_whisper
+from ortgen.config.settings import Settings
+from ortgen.config.text_to_text import reads_text
 from ortgen.graph.graph_file import read_graph
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
@@ -24,6 +26,7 @@ _ADVICE = {
     "`ortgen rerank` or `ortgen serve --embedding-model`",
 }
 _GENERATING_HEADS = ("ForCausalLM", "LMHeadModel")
+_TEXT_TO_TEXT_HEADS = ("ForConditionalGeneration", "MTModel")
 _ENCODER_HEADS = ("ForSequenceClassification", "ForMaskedLM", "ForTokenClassification")
 _ENCODER_FAMILIES = ("bert", "mpnet", "electra", "longformer")  # Parts of a model_type: "xlm-roberta" has "bert".
 _EMBEDDING_TASKS = ("feature-extraction", "sentence-similarity")
@@ -68,9 +71,11 @@ class Evidence:
             return ("speech",)
         if config and name == layouts.GENAI_CONFIG:
             return ("text",)
+        heads = [str(head) for head in listed] if isinstance(listed, list) else []
+        if reads_text(Settings(config, self.folder.path)) and any(head.endswith(_TEXT_TO_TEXT_HEADS) for head in heads):
+            return ("text",) if layouts.is_checkpoint(self.files, None) else ("text", "encoder")
         if not isinstance(family, str) or config.get("is_encoder_decoder"):
             return ANY_KIND  # The loader has more to say about these.
-        heads = [str(head) for head in listed] if isinstance(listed, list) else []
         generates = any(head.endswith(_GENERATING_HEADS) for head in heads)
         encodes = any(head.endswith(_ENCODER_HEADS) for head in heads) or any(p in family for p in _ENCODER_FAMILIES)
         if encodes and not generates and not config.get("is_decoder"):

@@ -49,6 +49,7 @@ def decoder_interface(spec: ModelSpec) -> Interface:
         may_select_logit_rows=not conditioned,
         may_share_cross_cache=conditioned and PREFILL not in spec.graphs,
         cross_inputs=frozenset(cross_links(spec).values()),
+        source_mask=spec.source.source_mask if spec.source else "",
         conditioning_inputs=conditioning_inputs(spec),
         threads=spec.session.threads,
     )
@@ -57,9 +58,10 @@ def decoder_interface(spec: ModelSpec) -> Interface:
 def feeder_interface(spec: ModelSpec, name: str, later: Mapping[str, Tuning]) -> Interface:
     """For an encoder or a prefill graph, by `name`. `later` has the tunings of those that run after it."""
     feeds_pages = DECODER in later and later[DECODER].attends and PREFILL not in later
+    source = [spec.names.input_ids, spec.names.attention_mask] if spec.source and name == ENCODER else []
     return Interface(
         is_encoder=name == ENCODER or feeds_pages,
         cross_outputs=tuple(cross_links(spec)) if feeds_pages else (),
-        conditioning_inputs=conditioning_inputs(spec),
+        conditioning_inputs=conditioning_inputs(spec).union(source),
         threads=spec.session.threads,
     )

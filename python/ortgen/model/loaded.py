@@ -76,7 +76,7 @@ class LoadedModel:
         if kv_precision and not self.is_exact:
             raise ArgumentError(f"kv_precision needs a model that is tuned whole on the CPU, but {self.tuning_reason}")
         self.kv_precision = kv_precision
-        self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning else None
+        self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning and not spec.source else None
         """The bands in a speech model's audio features."""
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""

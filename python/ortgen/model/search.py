@@ -23,6 +23,7 @@ def configured_params(model: _core.Model, spec: ModelSpec) -> _core.GeneratorPar
     for biases, first_only in ((spec.rules.biases, False), (spec.rules.first_biases, True)):
         if biases:
             params.add_processor(_core.SequenceBias(biases, first_only))
+    params.set_rules(spec.rules.forced_first, spec.rules.forced_last, spec.rules.renormalises)
     known = dict(params.search())
     for name in search.keys() - known.keys():
         warnings.warn(f"ignoring search.{name} in the model's config: ortgen has no such option", stacklevel=4)
@@ -33,6 +34,7 @@ def configured_params(model: _core.Model, spec: ModelSpec) -> _core.GeneratorPar
         set_search_options(params, options)
     except ArgumentError as error:
         raise ModelError(f"in the search section of the model's config, {error}") from None
+    params.max_length_yields = spec.source is not None
     return params
 
 

@@ -7,6 +7,7 @@ DEFAULT_READ_SECONDS = 30  # for a request's headers, and for any pause in its b
 LEAST_BYTES_PER_SECOND = 8 << 10  # of a body, on average, after that much grace
 MAX_SCHEMA_BYTES = 64 << 10
 MAX_CHOICES = 16  # n
+MAX_BEAMS = 8
 MAX_STOP_STRINGS = 16
 MAX_STOP_LENGTH = 256
 MAX_TOP_LOGPROBS = 20

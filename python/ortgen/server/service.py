@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import dataclasses
+import functools
 import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +94,8 @@ class TextService:
                 raise PromptTooLong(f"the prompt is too long: with its reply it must fit in {self.max_tokens} tokens")
             return make_prompt(self.tokenizer, given)
 
+        if self.model.spec.source:  # One that is too long is counted all the same, for the error to say.
+            return await self.offload_unbounded(functools.partial(make_prompt, self.tokenizer), given, len(given))
         return await self.offload(make, given)
 
     async def prepare(self, job: Job, model: str) -> PreparedJob:

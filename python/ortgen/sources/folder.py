@@ -51,6 +51,10 @@ class ModelFolder:
 
     def read_text(self, name: str) -> str:
         """The text of a file, as `decode_text` gives it."""
+        return decode_text(self.read_bytes(name), self.path / name)
+
+    def read_bytes(self, name: str) -> bytes:
+        """The contents of a file."""
         path = self.file(name)
         try:
             data = path.read_bytes()
@@ -58,7 +62,7 @@ class ModelFolder:
             cause = "it is a broken link" if isinstance(error, FileNotFoundError) and self.has(name) else error.strerror
             raise ModelError(f"cannot read {path}: {cause}") from None
         reject_lfs_pointer(data, path)
-        return decode_text(data, path)
+        return data
 
     def read_json(self, name: str, *, optional: bool = False) -> dict[str, Any]:
         """The JSON object in a file. An `optional` file that is not there is empty."""

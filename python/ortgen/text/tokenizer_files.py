@@ -7,8 +7,9 @@ from typing import Any
 import tokenizers
 
 from ortgen._errors import ModelError
-from ortgen.config.tokenizer_files import NAMED_TEMPLATES, read_tokenizer_settings, special_token_names
+from ortgen.config.tokenizer_files import MARIAN_PIECES, NAMED_TEMPLATES, read_tokenizer_settings, special_token_names
 from ortgen.sources.folder import ModelFolder
+from ortgen.text import marian
 from ortgen.text.tokenizer_settings import add_tokens, apply_options, frame_texts
 from ortgen.text.vocabulary import Vocabulary
 
@@ -38,10 +39,14 @@ def load_tokenizer(folder: ModelFolder, filename: str = "tokenizer.json", *, add
     """
     settings = read_tokenizer_settings(folder)
     special_tokens = special_token_names(settings)
-    if from_gpt2_files := not folder.has(filename) and _has_gpt2_files(folder, settings):
+    is_marian = folder.has(MARIAN_PIECES) or settings.get("tokenizer_class") == "MarianTokenizer"
+    if from_gpt2_files := not (folder.has(filename) or is_marian) and _has_gpt2_files(folder, settings):
         backend = _load_gpt2_backend(folder)
         special_tokens = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>") | special_tokens
         settings = {"tokenizer_class": "GPT2Tokenizer"} | settings
+    elif is_marian and not folder.has(filename):
+        special_tokens = marian.SPECIAL_TOKENS | special_tokens
+        backend = marian.load_marian_backend(folder, settings, special_tokens)
     else:
         backend = _load_backend(folder, filename)
     apply_options(backend, settings)

@@ -33,6 +33,8 @@ class Interface:
     """If any, the graph must give only these, as [1, positions, width], and take only `conditioning_inputs`."""
     conditioning_inputs: frozenset[str] = frozenset()
     """Those for the features, and for an encoder's hidden states."""
+    source_mask: str = ""
+    """The input that marks the positions which cross-attention sees. It is fed ones."""
     is_encoder: bool = False
     """The graph has no cache, and any padding follows a row's tokens. Its outputs are not read at padding."""
     on_device: bool = False

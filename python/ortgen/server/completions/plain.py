@@ -21,6 +21,14 @@ from ortgen.server.service import TextService
 from ortgen.tasks.text.job import Job, Update
 
 _ECHOED_TOKENS_PER_CHUNK = 256  # so that no event of a stream takes long to write
+_SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p")
+# Search options that a checkpoint may set, each with the field that sets it in a request.
+_MODEL_DEFAULTS = {
+    "max_new_tokens": "max_tokens",
+    "min_new_tokens": "min_tokens",
+    "num_beams": "num_beams",
+    "repetition_penalty": "repetition_penalty",
+}
 
 
 class CompletionBody(OpenAIBody):
@@ -32,6 +40,7 @@ class CompletionBody(OpenAIBody):
     logprobs: int | None = Field(None, ge=0, le=limits.MAX_TOP_LOGPROBS)
     best_of: Literal[1] = 1
     suffix: Literal[""] = ""
+    num_beams: int | None = Field(None, ge=1, le=limits.MAX_BEAMS)
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -39,6 +48,21 @@ class CompletionBody(OpenAIBody):
         """The best `n` of `n` are all of them."""
         is_all = isinstance(fields, dict) and fields.get("best_of") == fields.get("n")
         return fields | {"best_of": 1} if is_all else fields
+
+    def options(self, choice: int, *, own_defaults: bool) -> dict[str, Any]:
+        """Search options. With `own_defaults`, what the request leaves out is as the model has it, and not OpenAI."""
+        # The engine always generates; for max_tokens 0 its one token is dropped.
+        search, given = (
+            self.search(None if self.max_tokens == -1 else max(self.max_tokens, 1), choice),
+            self.model_fields_set,
+        )
+        unset = [option for option, field in _MODEL_DEFAULTS.items() if field not in given] if own_defaults else []
+        if given.isdisjoint(_SAMPLING_FIELDS) and ((own_defaults and self.n == 1) or (self.num_beams or 1) > 1):
+            unset += ["do_sample", *_SAMPLING_FIELDS]
+        search = {option: value for option, value in search.items() if option not in unset}
+        if self.num_beams:
+            search = {"do_sample": False} | search | {"num_beams": self.num_beams}
+        return search
 
 
 @dataclasses.dataclass
@@ -61,14 +85,14 @@ def create_router(service: TextService) -> APIRouter:
     async def complete(request: Request) -> Response:
         body = await read_body(request, CompletionBody)
         model, share = service.resolve(body.model), service.new_share(len(body.prompt) * body.n)
-        # The engine always generates; for max_tokens 0 its one token is dropped.
-        max_tokens = None if body.max_tokens == -1 else max(body.max_tokens, 1)
+        own_defaults = service.model.spec.source is not None  # A translation or a summary should come out whole.
         usage, choices = Usage(), []
         for prompt_index, given in enumerate(body.prompt):
             raw, jobs = await service.raw_prompt(given), []
             for index in range(body.n):
                 scores_prompt = body.echo and body.logprobs is not None and index == 0
-                job = Job(raw, body.search(max_tokens, index), body.stop, body.guidance(), body.logprobs, scores_prompt)
+                search = body.options(index, own_defaults=own_defaults)
+                job = Job(raw, search, body.stop, body.guidance(), body.logprobs, scores_prompt)
                 jobs.append(await service.prepare(job, model))
             text = given if isinstance(given, str) else await service.offload(decode, raw.tokens)
             prompt = _Prompt(prompt_index, text, raw.tokens)

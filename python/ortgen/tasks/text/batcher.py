@@ -14,7 +14,7 @@ from ortgen.chat.prompter import Prompter
 from ortgen.model.engine import FinishReason, failure_of, logprobs_of
 from ortgen.model.loaded import LoadedModel
 from ortgen.model.search import set_search_options
-from ortgen.tasks.text.job import Job, Update
+from ortgen.tasks.text.job import Job, Update, for_source
 from ortgen.tasks.text.prompts import Prompt
 from ortgen.tasks.text.reply_text import ReplyText
 
@@ -64,8 +64,11 @@ class Batcher:
         """What the prefix cache shrinks to when the last job ends. None leaves it whole."""
 
     def check_length(self, prompt: Prompt) -> None:
-        """Raise PromptTooLong unless a reply has room after the prompt."""
-        if (length := len(prompt.tokens)) >= self.max_tokens:
+        """Raise PromptTooLong unless a reply has room after the prompt, or the encoder can read it as a source."""
+        length, source = len(prompt.tokens), self.model.spec.source
+        if source and length > source.source_limit:
+            raise PromptTooLong(f"the source has {length} tokens, but this model reads at most {source.source_limit}")
+        if not source and length >= self.max_tokens:
             raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
 
     def adapter(self, name: str | None) -> _core.Conditioning | None:
@@ -81,6 +84,7 @@ class Batcher:
             raise ArgumentError("the prompt is empty")
         self.check_length(job.prompt)
         self.adapter(job.adapter)
+        job = for_source(job) if self.model.spec.source else job
         params = self.model.new_params()
         set_search_options(params, job.search)
         search = dict(params.search())

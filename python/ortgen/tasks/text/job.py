@@ -1,7 +1,7 @@
 """What to generate, and the news of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ortgen._errors import ArgumentError
@@ -47,6 +47,15 @@ def chat_job(
     """One reply to a prepared conversation. The stop strings end its answer, but not its reasoning or its calls."""
     tokens = Prompt(prompt.tokens, is_chat=prompt.has_template)
     return Job(tokens, search, stop, prompt.guidance, top_logprobs, new_parser=prompt.new_parser)
+
+
+def for_source(job: Job) -> Job:
+    """A text-to-text model's job. Its reply is a text of its own, and its default beams give way to what needs one."""
+    if job.prompt_logprobs:
+        raise ArgumentError("a text-to-text model gives no log-probabilities for its source")
+    samples = job.search.get("do_sample") and job.search.get("temperature") != 0
+    beams = {"num_beams": 1} if samples or job.guidance or job.top_logprobs is not None else {}
+    return replace(job, prompt=replace(job.prompt, is_chat=True), search={**beams, **job.search})
 
 
 def pop_guidance(options: dict[str, Any]) -> Guidance | None:

@@ -24,7 +24,12 @@ from ortgen.tasks.text.prompts import CHAT_OPTIONS, Tokens, as_messages, make_pr
 from ortgen.tasks.text.stream import CompletionStream, follow
 from ortgen.text.chat_template import check_template
 
-DEFAULT_MAX_NEW_TOKENS = 512
+
+class _DefaultLimit(int):
+    """A limit that the caller did not choose. A text-to-text model has its own."""
+
+
+DEFAULT_MAX_NEW_TOKENS: int = _DefaultLimit(512)
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "min_p"}
 _IDLE_CACHE_BYTES = 256 << 20
 _LOOKUP_NGRAM_SIZE = 2
@@ -118,7 +123,8 @@ class Pipeline:
         A string or a list of token ids is continued as it is; a list of messages, or a string with `system`, goes
         through the chat template. `options` are search options, and at most one of `json_schema`, `regex` and
         `lark_grammar`. `temperature`, `top_k`, `top_p` and `min_p` turn sampling on, unless `do_sample` is given.
-        `adapter` is the name of one of the pipeline's `adapters`.
+        `adapter` is the name of one of the pipeline's `adapters`. For a text-to-text model, such as T5, the prompt is
+        the source, and the model's own length limit stands in for the default of `max_new_tokens`.
 
         A conversation also takes `tools`, `tool_choice`, `parallel_tool_calls`, `reasoning_effort`, `reasoning_budget`,
         `template_arguments`, `continue_final_message` and `truncate`. With any of these, a string is a user's message.
@@ -130,7 +136,11 @@ class Pipeline:
         if not return_logits:
             return stream.completion
         batcher = self._load()
-        logits = _core.position_logits(batcher.model.core, stream.completion.tokens, batcher.adapter(adapter))
+        model, tokens, conditioning = batcher.model, stream.completion.tokens, batcher.adapter(adapter)
+        if source := model.spec.source:
+            (conditioning,) = model.new_params().read_sources([tokens[: stream.completion.tokens_in]])
+            tokens = (source.start_token, *tokens[stream.completion.tokens_in :])
+        logits = _core.position_logits(model.core, tokens, conditioning)
         return dataclasses.replace(stream.completion, logits=logits)
 
     def stream(
@@ -203,6 +213,8 @@ def make_job(
     chat = {name: value for name in CHAT_OPTIONS if (value := options.pop(name, None)) is not None}
     search = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | options
     search = {name: value for name, value in search.items() if value is not None}
+    if batcher.model.spec.source and isinstance(search.get("max_new_tokens"), _DefaultLimit):
+        del search["max_new_tokens"]
     if search.keys() & _SAMPLING_OPTIONS:
         search.setdefault("do_sample", True)
     if search.get("do_sample") and configured.get("top_k") == 1:

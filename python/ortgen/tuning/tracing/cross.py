@@ -13,7 +13,8 @@ from ortgen.tuning.tracing.functions import EXACT, fit
 from ortgen.tuning.tracing.heads import identify_heads
 from ortgen.tuning.tracing.trace import Trace, View
 
-_SAMPLED_POSITIONS, _MANY_POSITIONS = 13, 100_000
+_SAMPLED_POSITIONS = 13
+_MANY_SCORES = 100_000  # For one head, in a long probe. A mask of that size may have to be evaluated.
 
 
 def cross_input(trace: Trace, name: str, heads: int, size: int) -> View:
@@ -22,18 +23,23 @@ def cross_input(trace: Trace, name: str, heads: int, size: int) -> View:
     )
 
 
+def source_length(probe: Probe) -> int:
+    """The positions that cross-attention sees. The long probes show whether all of them are used."""
+    return _SAMPLED_POSITIONS if probe.is_sampled else max(_MANY_SCORES // probe.new, _SAMPLED_POSITIONS)
+
+
 def _source(probe: Probe, heads: int, size: int) -> Array:
-    """[batch, heads, positions, size]. The long probes show whether all the positions are used."""
+    shape = (probe.batch, heads, source_length(probe), size)
     if not probe.is_sampled:
-        return blank((probe.batch, heads, _MANY_POSITIONS, size))
-    check_size(shape := (probe.batch, heads, _SAMPLED_POSITIONS, size))
+        return blank(shape)
+    check_size(shape)
     return np.random.default_rng(1).standard_normal(shape)
 
 
 def define_cross_attention(trace: Trace, queries: View, keys: View, values: View, gain: Expr, bias: Expr) -> str:
     """softmax(gain * (queries @ keys) + bias) @ values, for views that are [..., tokens or positions, head size]."""
     q, factor = identify_heads(trace, queries, cached=False), trace.pool.scalar(gain)
-    if q.past or q.rotation or factor is None or trace.pool.scalar(bias) != 0:
+    if q.past or q.rotation or factor is None or any(bias.at(probe).any() for probe in trace.pool.probes):
         raise Unsupported("has cross-attention with a mask, a bias or rotated queries")
     key_scale, value_scale = (_scale_of(trace, view, q.count, q.size) for view in (keys, values))
     scale, width = q.scale * key_scale * factor, q.count * q.size

@@ -17,11 +17,11 @@ from ortgen.tuning.operations.products import Linear, TiedEmbedding
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import Array, blank, widened
 from ortgen.tuning.tracing.comparison import same_model
-from ortgen.tuning.tracing.cross import cross_input
+from ortgen.tuning.tracing.cross import cross_input, source_length
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Expr, Probe, samples
 from ortgen.tuning.tracing.heads import Stacked, cache_input, identify_heads, stacked
 from ortgen.tuning.tracing.rowwise import whole_rows
-from ortgen.tuning.tracing.trace import Ids, Term, Trace, View
+from ortgen.tuning.tracing.trace import Ids, Opaque, Term, Trace, View
 from ortgen.tuning.tracing.walk import term, walk
 
 _USE_CACHE = "use_cache_branch"
@@ -117,6 +117,9 @@ def _feed(trace: Trace) -> None:
             trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
         elif name in names.cross_inputs and len(shape) == 4:
             trace.terms[name] = cross_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
+        elif name in names.conditioning_inputs and names.source_mask:
+            states = pool.given("source", lambda probe: blank((probe.batch, source_length(probe), 1)), sampled=True)
+            trace.terms[name] = Opaque(pool.apply("Tile", states, pool.array([1, 1, shape[-1] or 1])), name)
         elif name in names.conditioning_inputs:
             trace.terms[name] = Unsupported(f"the graph reads {name!r} for each token")
         elif name in names.caches and len(shape) == 5 and shape[0] == 2:
@@ -148,6 +151,8 @@ def _fed(names: Interface, name: str, probe: Probe, rank: int) -> Array | None:
     positions = np.arange(probe.past, probe.total)
     if name == names.attention_mask:
         return np.ones((probe.batch, probe.total))
+    if name == names.source_mask:
+        return np.ones((probe.batch, source_length(probe)))
     if name == names.position_ids and rank == 2:
         return np.tile(positions, (probe.batch, 1))
     if name == "cache_position":

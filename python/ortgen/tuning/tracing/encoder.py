@@ -14,10 +14,11 @@ from ortgen.tuning.operations.attention import Attention, Rotation
 from ortgen.tuning.operations.base import Input, Operations, needed_for
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import blank
+from ortgen.tuning.tracing.decoder import ids_input
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Probe
 from ortgen.tuning.tracing.masks import padding_mask
 from ortgen.tuning.tracing.rowwise import whole_rows
-from ortgen.tuning.tracing.trace import Term, Trace, View
+from ortgen.tuning.tracing.trace import Ids, Term, Trace, View
 from ortgen.tuning.tracing.walk import term, walk
 
 ATTENTION_NODES = ("Attention", "MultiHeadAttention", "QAttention", "Softmax")
@@ -57,7 +58,7 @@ def trace_encoder(file: GraphFile, interface: Interface) -> Operations:
 
 def _stem(graph: Graph, name: str, interface: Interface) -> list[NodeProto]:
     """The nodes, in order, that carry the numbers of the ids or the features to `name`."""
-    carried, nodes = {interface.input_ids, *interface.conditioning_inputs}, []
+    carried, nodes = {interface.input_ids, *interface.conditioning_inputs} - {interface.attention_mask}, []
     for node in graph.nodes:
         if node.op_type != "Shape" and not carried.isdisjoint(node.input):
             carried.update(filter(None, node.output))
@@ -76,17 +77,33 @@ def _find_start(file: GraphFile, interface: Interface) -> tuple[str, int]:
     product = next((node for node in graph.nodes if is_one_of(node, *_PRODUCTS) and len(node.input) > 1), None)
     stem = _stem(graph, product.input[0], interface) if product else []
     inside = {id(node) for node in stem}
-    for name in _with_three_axes(stem, interface):
+    for name in _with_three_axes(stem, _same_ids(file, stem, interface)):
         if product and any(id(reader) not in inside and reader.op_type != "Shape" for reader in graph.readers(name)):
             return name, _input_width(file, product)
     raise Unsupported("its layers do not start from an embedding or a convolution")
 
 
-def _with_three_axes(stem: list[NodeProto], interface: Interface) -> list[str]:
+def _same_ids(file: GraphFile, stem: list[NodeProto], interface: Interface) -> set[str]:
+    """The ids, and those reshapes of them that change nothing, as T5's does."""
+    reshapes = [node for node in stem if is_one_of(node, "Reshape") and node.input[0] == interface.input_ids]
+    if not reshapes:
+        return {interface.input_ids}
+    trace = Trace.start(file, interface, _PROBES, causal=False)
+    graph, ids = trace.found.file.graph, ids_input(trace, 2)
+    graph.nodes = graph.nodes[: 1 + max(map(graph.nodes.index, reshapes))]
+    trace.terms[interface.input_ids] = ids
+    walk(trace, graph)
+    shapes = trace.pool.shapes
+    return {
+        name for name, item in trace.terms.items() if isinstance(item, Ids) and shapes(item.expr) == shapes(ids.expr)
+    }
+
+
+def _with_three_axes(stem: list[NodeProto], ids: set[str]) -> list[str]:
     """An embedding of the ids, a convolution of the features, and what is made from those without reshaping them."""
     found: list[str] = []
     for node in stem:
-        embeds = is_one_of(node, "Gather", "GatherBlockQuantized") and node.input[1:2] == [interface.input_ids]
+        embeds = is_one_of(node, "Gather", "GatherBlockQuantized") and not ids.isdisjoint(node.input[1:2])
         follows = is_one_of(node, *_KEEPS_RANK) and any(name in found for name in node.input)
         if embeds or follows or is_one_of(node, "Conv", "ConvInteger", "EmbedLayerNormalization"):
             found.append(node.output[0])

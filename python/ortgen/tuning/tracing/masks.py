@@ -13,7 +13,7 @@ from ortgen.tuning.tracing.relative_bias import fits_table, tabulate_bias
 from ortgen.tuning.tracing.trace import Trace
 
 HIDDEN = -9900  # Old exports hide a position by adding -10,000, which bfloat16 rounds up a little.
-_SHORTEST_SQUARE = 300
+_SHORTEST_SQUARE = 340  # Enough to show that T5's bias levels off.
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,13 @@ class Ids(Term):
 
 
 @dataclass(frozen=True)
+class Opaque(Term):
+    """An input of which only the shape may be read."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class View(Term):
     """A function of one value, of one cache input, or of one of each. `expr` applies it to their samples."""
 

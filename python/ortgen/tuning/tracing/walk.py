@@ -11,7 +11,7 @@ from ortgen.tuning.nodes import Unsupported, attributes, describe
 from ortgen.tuning.tracing import attention, fused_attention, heads, products, rowwise
 from ortgen.tuning.tracing.arrays import OPERATORS
 from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Expr
-from ortgen.tuning.tracing.trace import Handler, Term, Trace, View
+from ortgen.tuning.tracing.trace import Handler, Opaque, Term, Trace, View
 
 HANDLERS: dict[str, list[Handler]] = defaultdict(list)
 """For nodes that read a Term. The first handler that gives a result has the node."""
@@ -79,6 +79,8 @@ def _follow(trace: Trace, graph: Graph, node: NodeProto, inputs: list[Any]) -> A
         return inputs[0]
     if op in ("Shape", "Size") and isinstance(inputs[0], Term):
         return rowwise.applied(trace, node, [inputs[0].expr])
+    if opaque := next((item for item in inputs if isinstance(item, Opaque)), None):
+        raise Unsupported(f"the graph reads {opaque.name!r} for each token")
     if op == "FusedMatMul":
         return _fused_product(trace, graph, node, inputs)
     if any(isinstance(item, Term) for item in inputs):
