@@ -133,11 +133,14 @@ class Workspace:
         return self._made(f"{size}-{form}.gguf", quantise)
 
     def ctranslate2(self, size: str) -> Path:
+        return self.ctranslate2_of(self.checkpoint(size), size)
+
+    def ctranslate2_of(self, checkpoint: Path, name: str) -> Path:
         def convert(path: Path) -> None:
-            options = ["--model", self.checkpoint(size), "--output_dir", path, "--quantization", "int8"]
+            options = ["--model", checkpoint, "--output_dir", path, "--quantization", "int8"]
             run(sys.executable, "-m", "ctranslate2.converters.transformers", *options)
 
-        return self._made(f"{size}-ctranslate2", convert)
+        return self._made(f"{name}-ctranslate2", convert)
 
     def openvino_programs(self) -> Path:
         """The bin folder of an environment of its own. Start each program behind NO_OPENVINO_TELEMETRY."""
