@@ -15,6 +15,7 @@ void bind_log(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_tuning(py::module_& module);
 void bind_model(py::module_& module);
+void bind_images(py::module_& module);
 void bind_text_encoder(py::module_& module);
 void bind_tokenizer(py::module_& module);
 void bind_logits_processors(py::module_& module);

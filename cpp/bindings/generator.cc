@@ -58,9 +58,10 @@ std::unique_ptr<Self> create_generator(std::shared_ptr<Model> model, GeneratorPa
   return std::make_unique<Self>(std::move(params), raise_if_interrupted);
 }
 
-void append_tokens(Self& self, py::handle tokens) {
+void append_tokens(Self& self, py::handle tokens, const std::vector<Span>& spans) {
   TokenRows read = to_token_rows(tokens, "tokens");
-  self.releasing_gil([&](Generator& generator) { generator.append_tokens({std::move(read.rows), read.is_batch}); });
+  self.releasing_gil(
+      [&](Generator& generator) { generator.append_tokens({std::move(read.rows), read.is_batch}, spans); });
 }
 
 py::array_t<int32_t> get_sequence(Self& self, py::handle index) {
@@ -121,7 +122,7 @@ void bind_generator(py::module_& module) {
 
   py::class_<Self>(module, "Generator", "The core of `ortgen.Generator`.")
       .def(py::init(&create_generator), "model"_a.none(false), "params"_a)
-      .def("append_tokens", &append_tokens, "tokens"_a)
+      .def("append_tokens", &append_tokens, "tokens"_a, "spans"_a = py::list())
       .def("compute_logits", &releasing_gil<&Generator::compute_logits>)
       .def("generate_next_token", &releasing_gil<&Generator::generate_next_token>)
       .def("is_done", &keeping_gil<&Generator::is_done>)

@@ -67,7 +67,7 @@ ModelSpec read_spec(const Reader& read) {
   const Reader name = read["names"];
   name("input_ids", names.input_ids)("attention_mask", names.attention_mask)("position_ids", names.position_ids);
   name("token_type_ids", names.token_type_ids)("logits", names.logits)("past", names.past)("present", names.present);
-  name("past_key", names.past_key)("past_value", names.past_value);
+  name("inputs_embeds", names.inputs_embeds)("past_key", names.past_key)("past_value", names.past_value);
   name("present_key", names.present_key)("present_value", names.present_value);
   std::vector<std::pair<std::string, std::string>> states;
   read("states", states)("recurrent_layers", spec.recurrent_layers);

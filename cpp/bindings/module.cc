@@ -9,6 +9,7 @@ PYBIND11_MODULE(_core, module) {
   bind_devices(module);
   bind_tuning(module);
   bind_model(module);
+  bind_images(module);
   bind_text_encoder(module);
   bind_tokenizer(module);
   bind_logits_processors(module);

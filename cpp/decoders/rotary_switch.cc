@@ -24,6 +24,11 @@ struct SwitchingSequence final : Sequence {
     return tokens.size();
   }
 
+  void continue_under(SharedConditioning conditioning) override {
+    inner->continue_under(conditioning);
+    Sequence::continue_under(std::move(conditioning));
+  }
+
   void mark(size_t length) override { inner->mark(length); }
   HostTensor read_cache(size_t layer, CachePart part) const override { return inner->read_cache(layer, part); }
 

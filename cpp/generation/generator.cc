@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "model/conditioning.h"
 #include "model/model.h"
 #include "runtime/errors.h"
 
@@ -41,11 +42,12 @@ void Generator::set_conditionings(std::vector<SharedConditioning> conditionings)
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].continuation.row().set_conditioning(conditionings_[i]);
 }
 
-void Generator::append_tokens(Prompts prompts) {
+void Generator::append_tokens(Prompts prompts, std::span<const Span> spans) {
   context_.check_running();
   const PromptBatch batch = checked_prompt(std::move(prompts));
   const size_t old_length = length_;
   try {
+    if (!spans.empty()) keep_spans(with_later_spans(spans, batch), SIZE_MAX);
     extend_rows(batch);
     std::vector<Work> works;
     for (Entry& entry : entries_) works.push_back({&entry.continuation.row()});
@@ -53,6 +55,7 @@ void Generator::append_tokens(Prompts prompts) {
     adopt_prompt(batch);
   } catch (...) {
     old_length == 0 ? clear() : entries_[0].continuation.row().truncate(old_length);
+    keep_spans(spans_, old_length);
     throw;
   }
   pass_begin_ = old_length;
@@ -66,6 +69,9 @@ void Generator::rewind_to(size_t length) {
   if (entries_.size() > 1 || !beams_.empty()) {
     throw ArgumentError("a batch or a beam search can only be rewound to 0; got ", length);
   }
+  if (std::ranges::any_of(spans_, [&](const Span& span) { return span.start < length && length < span.end(); }))
+    throw ArgumentError("cannot rewind to ", length, " tokens, which is in the middle of an image");
+  keep_spans(spans_, length);
   Entry& entry = entries_[0];
   entry.continuation.rewind(length);
   entry.padded.resize(length);
@@ -135,6 +141,8 @@ SpeculativeStats Generator::speculative_stats() const {
 }
 
 SharedConditioning Generator::conditioning_of(size_t entry) const {
+  if (!spans_.empty())
+    return std::make_shared<Conditioning>(params_.model, Spans(spans_), context_.adapter_conditioning().get());
   return conditionings_.empty() ? context_.adapter_conditioning() : conditionings_[entry];
 }
 
@@ -181,6 +189,23 @@ void Generator::extend_rows(const PromptBatch& batch) {
   }
 }
 
+std::vector<Span> Generator::with_later_spans(std::span<const Span> spans, const PromptBatch& batch) const {
+  if (batch.rows.size() != 1) throw ArgumentError("images go with one prompt, not a batch of ", batch.rows.size());
+  std::vector<Span> all = spans_;
+  for (const Span& span : spans) {
+    if (span.end() > batch.rows[0].size()) throw ArgumentError("an image reaches past the end of its prompt");
+    all.push_back({length_ + span.start, span.embeddings});
+  }
+  return all;
+}
+
+void Generator::keep_spans(std::vector<Span> spans, size_t length) {
+  std::erase_if(spans, [&](const Span& span) { return span.start >= length; });
+  if (spans.size() == spans_.size()) return;
+  spans_ = std::move(spans);
+  for (Entry& entry : entries_) entry.continuation.row().change_spans(conditioning_of(0));
+}
+
 void Generator::adopt_prompt(const PromptBatch& batch) {
   const TokenGrid padded = pad(batch.rows, model().spec().pad_token_id, batch.width);
   for (size_t i = 0; i < entries_.size(); ++i) {
@@ -199,6 +224,7 @@ void Generator::clear() {
   beams_.clear();
   beam_results_.clear();
   entries_.clear();
+  spans_.clear();
   next_tokens_.assign(options().batch_size * options().num_beams, 0);
   length_ = prompt_width_ = pass_begin_ = pass_end_ = 0;
   awaits_token_ = has_snapshot_ = false;

@@ -14,6 +14,7 @@
 #include "generation/pass_tensors.h"
 #include "generation/step.h"
 #include "model/run_context.h"
+#include "ops/spans.h"
 
 namespace ortgen {
 
@@ -27,7 +28,8 @@ class Generator {
 
   // One for each prompt. Give them before the first pass.
   void set_conditionings(std::vector<SharedConditioning> conditionings);
-  void append_tokens(Prompts prompts);
+  // `spans` count from the first of these tokens, which must then be one row.
+  void append_tokens(Prompts prompts, std::span<const Span> spans = {});
   void compute_logits();
   void generate_next_token();
   void rewind_to(size_t length);
@@ -70,6 +72,9 @@ class Generator {
 
   PromptBatch checked_prompt(Prompts prompts) const;
   void extend_rows(const PromptBatch& batch);
+  std::vector<Span> with_later_spans(std::span<const Span> spans, const PromptBatch& batch) const;
+  // Keeps those that begin before `length`.
+  void keep_spans(std::vector<Span> spans, size_t length);
   void adopt_prompt(const PromptBatch& batch);
   void clear();
   void refresh_next_tokens();
@@ -89,6 +94,7 @@ class Generator {
   RunContext context_;
   SpeculativeStats stats_;
   std::vector<SharedConditioning> conditionings_;
+  std::vector<Span> spans_;
   std::vector<Entry> entries_;        // One for each prompt.
   std::vector<BeamGroup> beams_;      // Likewise, from a beam search's first step on. They take over the rows.
   mutable TokenGrid beam_results_;    // beam_sequences(), from when one is read until the next step.

@@ -12,7 +12,7 @@ size_t shared_length(std::span<const int32_t> a, std::span<const int32_t> b) {
 }
 
 size_t shared_length(const Row& a, const Row& b) {
-  return same_conditioning(a.conditioning().get(), b.conditioning().get()) ? shared_length(a.tokens(), b.tokens()) : 0;
+  return std::min(agreed_length(a.conditioning().get(), b.conditioning().get()), shared_length(a.tokens(), b.tokens()));
 }
 
 void Row::append(std::span<const int32_t> tokens) {
@@ -78,6 +78,9 @@ void Row::set_draft(std::span<const int32_t> draft) {
 
 std::unique_ptr<Sequence> Row::exchange_cache(std::unique_ptr<Sequence> cache) {
   drop_logits();
+  // An equal conditioning stays, since it has been through the encoder.
+  if (cache && agreed_length(cache->conditioning().get(), conditioning_.get()) < SIZE_MAX)
+    cache->continue_under(conditioning_);
   return std::exchange(cache_, std::move(cache));
 }
 
@@ -97,11 +100,24 @@ void Row::set_conditioning(SharedConditioning conditioning) {
   conditioning_ = std::move(conditioning);
 }
 
+void Row::change_spans(SharedConditioning conditioning) {
+  std::unique_ptr<Sequence> cache = exchange_cache(nullptr);
+  if (cache) cache->truncate(std::min(cache->length(), agreed_length(conditioning_.get(), conditioning.get())));
+  conditioning_ = std::move(conditioning);
+  exchange_cache(std::move(cache));
+}
+
 std::span<const int32_t> Row::unfed() {
   if (has_logits() || length_ == 0) return {};
   const size_t kept = cached() < length_ ? cached() : cache_->truncate(length_ - 1);
   if (kept + 1 < length_) tokens_.resize(length_);  // A draft goes only with a last token, as a prompt may be split.
   return std::span(tokens_).subspan(kept);
+}
+
+std::span<const int32_t> Row::unfed(size_t count) {
+  const std::span<const int32_t> all = unfed();
+  const size_t first = tokens_.size() - all.size();
+  return all.first(std::min(all.size(), spans_of(conditioning_.get()).visible_end(first + count - 1) - first));
 }
 
 Sequence& Row::cache_to_feed(const Model& model) {

@@ -68,7 +68,8 @@ class Row {
   // How many of the tokens the cache holds.
   size_t cached() const { return cache_ ? std::min(cache_->length(), length_) : 0; }
   Sequence* cache() const { return cache_.get(); }
-  // `cache` holds a prefix of the tokens, or is null. Returns the one it replaces.
+  // `cache` holds a prefix of the tokens, under a conditioning that agrees on those, or is null. Returns the one it
+  // replaces.
   std::unique_ptr<Sequence> exchange_cache(std::unique_ptr<Sequence> cache);
 
   // See Sequence::mark. It holds for whichever cache the row has when it is fed that far.
@@ -78,12 +79,16 @@ class Row {
 
   // Its branches inherit it. Setting it drops the cache.
   void set_conditioning(SharedConditioning conditioning);
+  // Keeps the cache as far as the two conditionings agree.
+  void change_spans(SharedConditioning conditioning);
   const SharedConditioning& conditioning() const { return conditioning_; }
 
   // For the step.
   // The tokens to feed before there are logits, draft included. It first cuts the cache back to before the last token,
   // since only the cache can say how much that loses.
   std::span<const int32_t> unfed();
+  // The first `count` of those, or more if they would end in a span whose tokens attend to later ones.
+  std::span<const int32_t> unfed(size_t count);
   // The cache that unfed() continues.
   Sequence& cache_to_feed(const Model& model);
   // From row `first` on, `logits` holds those after the last token and after each token of the draft.
@@ -103,7 +108,7 @@ class Row {
   float temperature_ = 1;
 };
 
-// How many leading tokens of two rows have the same cache: none, if their conditionings differ.
+// How many leading tokens of two rows have the same cache, which their conditionings must agree on.
 size_t shared_length(const Row& a, const Row& b);
 
 }  // namespace ortgen

@@ -12,9 +12,9 @@ namespace {
 
 Feed to_feed(const Work& work, const Model& model) {
   Sequence& cache = work.row->cache_to_feed(model);
-  const auto unfed = work.row->unfed();
-  const size_t needed = work.tokens == unfed.size() ? 1 + work.row->draft_length() : 0;
-  return {&cache, unfed.first(work.tokens), work.visit ? work.tokens : needed, work.row->temperature()};
+  const auto tokens = work.row->unfed(work.tokens);
+  const size_t needed = tokens.size() == work.row->unfed().size() ? 1 + work.row->draft_length() : 0;
+  return {&cache, tokens, work.visit ? tokens.size() : needed, work.row->temperature()};
 }
 
 // Decoding rows all go at once; they cost one token each, or a short draft.
@@ -49,7 +49,7 @@ void run_pass(const Model& model, RunContext& context, std::span<const Work> wor
     const size_t fed = feeds[i].sequence->length();
     end += feeds[i].logit_rows;
     if (fed >= row.length()) row.set_logits(logits, end - 1 - row.draft_length(), vocab_size);
-    for (size_t back = works[i].visit ? works[i].tokens : 0; back > 0; --back) {
+    for (size_t back = works[i].visit ? feeds[i].logit_rows : 0; back > 0; --back) {
       works[i].visit(fed - back, logits->values.host().subspan((end - back) * vocab_size, vocab_size));
     }
   }

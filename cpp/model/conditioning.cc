@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "model/embedder.h"
 #include "model/model.h"
 #include "ops/cross_pages.h"
 #include "ops/tuned_program.h"
@@ -45,6 +46,24 @@ Conditioning::Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<c
     throw ArgumentError("only a text model that is tuned whole can choose among adapters");
 }
 
+Conditioning::Conditioning(std::shared_ptr<const Model> model, Spans spans, const Conditioning* base)
+    : model_(std::move(model)),
+      features_(),
+      for_operations_{.adapter = base ? base->for_operations_.adapter : nullptr, .spans = std::move(spans)} {
+  if (!model_->embedder()) throw ArgumentError("this model takes no images");
+  if (base) model_->check_conditioning(base);
+  for (const Span& span : this->spans().list()) {
+    if (const size_t width = model_->embedder()->width(); span.embeddings->width() != width)
+      throw ModelError("the image's features are ", span.embeddings->width(), " wide, but the embeddings ", width);
+  }
+}
+
+size_t Conditioning::bytes() const {
+  size_t total = features_.bytes.size() + derived_bytes_;
+  for (const Span& span : spans().list()) total += span.embeddings->bytes();
+  return total;
+}
+
 std::span<const int32_t> Conditioning::source() const {
   if (features_.type != ElementType::kInt32) return {};
   return {reinterpret_cast<const int32_t*>(features_.bytes.data()), features_.bytes.size() / sizeof(int32_t)};
@@ -83,10 +102,18 @@ void Conditioning::merge(Tensors tensors) const {
 }
 
 // The hash settles nearly every case. The bytes are compared too, since a collision would give wrong tokens.
-bool same_conditioning(const Conditioning* a, const Conditioning* b) {
-  if (!a || !b || a == b) return a == b;
-  if (a->for_operations_.adapter != b->for_operations_.adapter) return false;
-  return a->hash_ == b->hash_ && a->features_.shape == b->features_.shape && a->features_.bytes == b->features_.bytes;
+size_t agreed_length(const Conditioning* a, const Conditioning* b) {
+  if (a == b) return SIZE_MAX;
+  const auto adapter_of = [](const Conditioning* own) { return own ? own->for_operations_.adapter.get() : nullptr; };
+  const bool same_features = a && b ? a->hash_ == b->hash_ && a->features_.shape == b->features_.shape &&
+                                          a->features_.bytes == b->features_.bytes
+                                    : (a ? a : b)->features_.bytes.empty();
+  return same_features && adapter_of(a) == adapter_of(b) ? spans_of(a).agreed_length(spans_of(b)) : 0;
+}
+
+const Spans& spans_of(const Conditioning* conditioning) {
+  static const Spans none;
+  return conditioning ? conditioning->spans() : none;
 }
 
 }  // namespace ortgen

@@ -1,4 +1,5 @@
-// All that decides a sequence's logits besides its tokens. That is the input of an encoder, or an adapter.
+// All that decides a sequence's logits besides its tokens. That is the input of an encoder, or else an adapter and
+// spans of embeddings.
 #pragma once
 
 #include <atomic>
@@ -32,13 +33,16 @@ class Conditioning {
   Conditioning(std::shared_ptr<const Model> model, HostTensor features);
   // Throws ArgumentError unless the model takes nothing but tokens, and runs whole on our kernels.
   Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter);
+  // Under the adapter of `base`, which may be null. Throws ArgumentError unless the model takes such embeddings.
+  Conditioning(std::shared_ptr<const Model> model, Spans spans, const Conditioning* base);
 
   const Model& model() const { return *model_; }
   const HostTensor& features() const { return features_; }
   // The features of a model that reads a source text; otherwise empty.
   std::span<const int32_t> source() const;
+  const Spans& spans() const { return for_operations_.spans; }
   // The memory that it holds, derived tensors included.
-  size_t bytes() const { return features_.bytes.size() + derived_bytes_; }
+  size_t bytes() const;
 
   // Those derived so far. The first call runs `encode`, while others wait.
   std::shared_ptr<const Tensors> derived(const std::function<Tensors()>& encode) const;
@@ -51,8 +55,8 @@ class Conditioning {
   // For a batch plan, after that.
   const SegmentConditioning& for_operations() const { return for_operations_; }
 
-  // Whether sequences under the two may share a cache. Either may be null, for none.
-  friend bool same_conditioning(const Conditioning* a, const Conditioning* b);
+  // For how many leading tokens sequences under the two may share a cache: SIZE_MAX for all. Null stands for none.
+  friend size_t agreed_length(const Conditioning* a, const Conditioning* b);
 
  private:
   void merge(Tensors tensors) const;
@@ -65,5 +69,8 @@ class Conditioning {
   mutable SegmentConditioning for_operations_;
   mutable std::atomic<size_t> derived_bytes_ = 0;
 };
+
+// Empty for null.
+const Spans& spans_of(const Conditioning* conditioning);
 
 }  // namespace ortgen

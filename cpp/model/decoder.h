@@ -29,6 +29,8 @@ class Sequence {
   virtual ~Sequence() = default;
 
   const SharedConditioning& conditioning() const { return conditioning_; }
+  // Goes on under another, which agrees with its own on all the tokens that it holds: see agreed_length.
+  virtual void continue_under(SharedConditioning conditioning) { conditioning_ = std::move(conditioning); }
   // The number of tokens fed so far.
   virtual size_t length() const = 0;
   // A sequence with the same conditioning and tokens, which then goes its own way.
@@ -50,7 +52,7 @@ class Sequence {
 // New tokens for one sequence.
 struct Feed {
   Sequence* sequence;
-  std::span<const int32_t> tokens;  // Not empty; inside the vocabulary.
+  std::span<const int32_t> tokens;  // Not empty; inside the vocabulary. They end in no bidirectional span.
   size_t logit_rows;                // Logits are wanted after this many of the last tokens; may be 0.
   float temperature = 1;            // For their shortlists. Above 0.
 };

@@ -16,7 +16,8 @@ class TunedProgram;
 // The names under which a model holds its graphs.
 inline constexpr char kDecoderGraph[] = "decoder";
 inline constexpr char kEncoderGraph[] = "encoder";
-inline constexpr char kPrefillGraph[] = "prefill";  // Stands in for the decoder while a sequence has no cache.
+inline constexpr char kEmbeddingGraph[] = "embedding";  // Looks up the tokens of a decoder that takes embeddings.
+inline constexpr char kPrefillGraph[] = "prefill";      // Stands in for the decoder while a sequence has no cache.
 
 struct PositionLimit {
   size_t positions;

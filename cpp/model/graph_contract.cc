@@ -43,7 +43,7 @@ std::set<std::string> managed_inputs(const ModelSpec& spec) {
   const TensorNames& names = spec.names;
   std::set<std::string> managed = layer_names({names.past_key, names.past_value, names.past}, spec.layers);
   managed.insert({names.input_ids, names.attention_mask, names.position_ids, names.token_type_ids, kCachePosition,
-                  kUseCacheBranch, kNumLogitsToKeep, kLogitsToKeep});
+                  kUseCacheBranch, kNumLogitsToKeep, kLogitsToKeep, names.inputs_embeds});
   for (const StateNames& state : spec.states) managed.insert(state.past);
   if (!spec.conditioning) return managed;
   managed.insert({kDecoderInputIds, spec.conditioning->input, spec.conditioning->source_mask});
@@ -69,6 +69,7 @@ void read_link(const Session& session, const TensorLink& link, size_t layers, Gr
 
 GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
     : input_ids(declared_input(session, {spec.names.input_ids, spec.conditioning ? kDecoderInputIds : ""})),
+      inputs_embeds(declared_input(session, {spec.names.inputs_embeds})),
       attention_mask(declared_input(session, {spec.names.attention_mask})),
       position_ids(declared_input(session, {spec.names.position_ids})),
       token_type_ids(declared_input(session, {spec.names.token_type_ids})),

@@ -10,6 +10,7 @@
 
 namespace ortgen {
 
+class Embedder;
 class Session;
 
 inline constexpr char kTokenLogprobs[] = "token_logprobs";
@@ -20,6 +21,8 @@ struct GraphContract {
   GraphContract(const Session& session, const ModelSpec& spec);
 
   std::optional<TensorInfo> input_ids;
+  std::optional<TensorInfo> inputs_embeds;
+  const Embedder* embedder = nullptr;  // What fills that. A decoder's contract sets it.
   std::optional<TensorInfo> attention_mask;
   std::optional<TensorInfo> position_ids;
   std::optional<TensorInfo> token_type_ids;

@@ -1,9 +1,12 @@
 #include "model/graph_inputs.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "kernels/half.h"
+#include "model/embedder.h"
+#include "ops/spans.h"
 #include "runtime/errors.h"
 
 namespace ortgen {
@@ -15,49 +18,52 @@ void store(std::span<const int64_t> values, HostTensor& tensor) {
                          [](int64_t v) { return static_cast<T>(v); });
 }
 
-NamedTensor integers(const TensorInfo& input, Shape shape, std::span<const int64_t> values) {
-  HostTensor tensor = HostTensor::zeros(input.type, std::move(shape));
-  switch (input.type) {
-    case ElementType::kInt64:
-      store<int64_t>(values, tensor);
-      break;
-    case ElementType::kInt32:
-      store<int32_t>(values, tensor);
-      break;
-    case ElementType::kFloat32:
-      store<float>(values, tensor);
-      break;
-    case ElementType::kBool:
-      store<bool>(values, tensor);
-      break;
-    default:
-      throw ModelError("the input '", input.name, "' must hold integers, not ", element_name(input.type));
-  }
-  return {&input.name, std::move(tensor)};
-}
-
 NamedTensor scalar(const TensorInfo& input, int64_t value) {
-  return integers(input, Shape(input.shape.size(), 1), {&value, 1});
+  return fill_integers(input, Shape(input.shape.size(), 1), {&value, 1});
 }
 
 NamedTensor list(const TensorInfo& input, std::span<const int64_t> values) {
-  return integers(input, {static_cast<int64_t>(values.size())}, values);
+  return fill_integers(input, {static_cast<int64_t>(values.size())}, values);
 }
 
 // [rows, columns], or [1, 1, columns] for an input of rank 3.
 NamedTensor grid(const TensorInfo& input, size_t rows, std::span<const int64_t> values) {
   Shape shape = {static_cast<int64_t>(rows), static_cast<int64_t>(values.size() / rows)};
   if (input.shape.size() == 3 && rows == 1) shape.insert(shape.begin(), 1);
-  return integers(input, std::move(shape), values);
+  return fill_integers(input, std::move(shape), values);
 }
 
-// Multi-axis rotary embedding takes [3, rows, columns]: time, height and width, which are equal for text.
-NamedTensor position_grid(const TensorInfo& input, size_t rows, std::span<const int64_t> values) {
-  constexpr int64_t kAxes = 3;
-  if (input.shape.size() != 3 || input.shape[0] != kAxes) return grid(input, rows, values);
-  std::vector<int64_t> repeated;
-  for (int64_t axis = 0; axis < kAxes; ++axis) repeated.insert(repeated.end(), values.begin(), values.end());
-  return integers(input, {kAxes, static_cast<int64_t>(rows), static_cast<int64_t>(values.size() / rows)}, repeated);
+// Multi-axis rotary embedding takes [3, rows, columns]: time, height and width. `indices` are [rows, columns].
+NamedTensor position_grid(const TensorInfo& input, std::span<const InputRow> rows, std::span<const int64_t> indices) {
+  constexpr size_t kAxes = std::tuple_size_v<Position>;
+  if (input.shape.size() != 3 || input.shape[0] != kAxes) return grid(input, rows.size(), indices);
+  const size_t width = indices.size() / rows.size();
+  std::vector<int64_t> values;
+  for (size_t axis = 0; axis < kAxes; ++axis) {
+    for (size_t i = 0; i < indices.size(); ++i) {
+      const Spans* spans = rows[i / width].spans;
+      values.push_back(spans ? static_cast<int64_t>(spans->position(indices[i])[axis]) : indices[i]);
+    }
+  }
+  return fill_integers(input, {kAxes, static_cast<int64_t>(rows.size()), static_cast<int64_t>(width)}, values);
+}
+
+// [rows, columns, the embedder's width], with zeros for padding.
+NamedTensor embedding_grid(const GraphContract& contract, std::span<const InputRow> rows, size_t columns) {
+  const std::vector<float> values = contract.embedder->embed(rows);
+  const size_t sizes[] = {rows.size(), columns, contract.embedder->width()};
+  HostTensor padded = HostTensor::zeros(ElementType::kFloat32, Shape(std::begin(sizes), std::end(sizes)));
+  const float* next = values.data();
+  for (size_t r = 0; r < rows.size(); next += rows[r++].tokens.size() * sizes[2])
+    std::copy_n(next, rows[r].tokens.size() * sizes[2],
+                reinterpret_cast<float*>(padded.bytes.data()) + r * columns * sizes[2]);
+  return {&contract.inputs_embeds->name, fill_floats(*contract.inputs_embeds, padded)};
+}
+
+// Rounds to nearest even.
+uint16_t to_bfloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 // Indices into the flattened [rows, width].
@@ -97,8 +103,9 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   const GraphContract& c = contract;
   std::vector<NamedTensor> tensors;
   if (c.input_ids) tensors.push_back(grid(*c.input_ids, count, ids));
+  if (c.embedder) tensors.push_back(embedding_grid(c, rows, width));
   if (c.attention_mask) tensors.push_back(grid(*c.attention_mask, count, mask));
-  if (c.position_ids) tensors.push_back(position_grid(*c.position_ids, count, positions));
+  if (c.position_ids) tensors.push_back(position_grid(*c.position_ids, rows, positions));
   if (c.token_type_ids) tensors.push_back(grid(*c.token_type_ids, count, types));
   if (c.cache_position) tensors.push_back(list(*c.cache_position, std::span(positions).first(width)));
   if (c.use_cache_branch) tensors.push_back(scalar(*c.use_cache_branch, rows.front().position > 0));
@@ -107,11 +114,36 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   return tensors;
 }
 
+NamedTensor fill_integers(const TensorInfo& input, Shape shape, std::span<const int64_t> values) {
+  HostTensor tensor = HostTensor::zeros(input.type, std::move(shape));
+  switch (input.type) {
+    case ElementType::kInt64:
+      store<int64_t>(values, tensor);
+      break;
+    case ElementType::kInt32:
+      store<int32_t>(values, tensor);
+      break;
+    case ElementType::kFloat32:
+      store<float>(values, tensor);
+      break;
+    case ElementType::kBool:
+      store<bool>(values, tensor);
+      break;
+    default:
+      throw ModelError("the input '", input.name, "' must hold integers, not ", element_name(input.type));
+  }
+  return {&input.name, std::move(tensor)};
+}
+
 HostTensor fill_floats(const TensorInfo& input, const HostTensor& values) {
-  if (input.type != ElementType::kFloat16) return values;
+  if (input.type != ElementType::kFloat16 && input.type != ElementType::kBfloat16) return values;
   HostTensor halves = HostTensor::zeros(input.type, values.shape);
   const std::span floats(reinterpret_cast<const float*>(values.bytes.data()), element_count(values.shape));
-  std::ranges::transform(floats, reinterpret_cast<kernels::Half*>(halves.bytes.data()), kernels::to_half);
+  if (input.type == ElementType::kFloat16) {
+    std::ranges::transform(floats, reinterpret_cast<kernels::Half*>(halves.bytes.data()), kernels::to_half);
+  } else {
+    std::ranges::transform(floats, reinterpret_cast<uint16_t*>(halves.bytes.data()), to_bfloat16);
+  }
   return halves;
 }
 

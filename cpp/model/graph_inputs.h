@@ -9,6 +9,8 @@
 
 namespace ortgen {
 
+class Spans;
+
 struct NamedTensor {
   const std::string* name;  // The contract's.
   HostTensor tensor;
@@ -21,6 +23,7 @@ struct InputRow {
   size_t position = 0;             // Of the first token.
   size_t first_column = 0;         // Where the row starts in the mask; before it are pads.
   std::span<const int32_t> types;  // Of the tokens, for a pair of texts. None means that all are 0.
+  const Spans* spans = nullptr;    // The sequence's; may be null.
 };
 
 // Rows are padded on the right, to the longest or to these widths.
@@ -34,6 +37,9 @@ struct Padding {
 // The tokens, mask, positions and the like: every input but the cache and the conditioning.
 std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::span<const InputRow> rows,
                                            Padding padding);
+
+// Integer `values` as `input` takes them.
+NamedTensor fill_integers(const TensorInfo& input, Shape shape, std::span<const int64_t> values);
 
 // Float32 `values` as `input` takes them.
 HostTensor fill_floats(const TensorInfo& input, const HostTensor& values);

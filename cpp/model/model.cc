@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "model/conditioning.h"
+#include "model/embedder.h"
 #include "runtime/errors.h"
 #include "runtime/session.h"
 
@@ -15,9 +16,14 @@ Model::Model(ModelSpec spec, const std::map<std::string, PreparedGraph>& graphs)
     for (Provider& provider : settings.providers) {
       if (provider.name == "CUDA" && !prepared.traits.pages_on_device) provider.options.emplace("sdpa_kernel", "631");
     }
+    // Spans are laid over its result on the host.
+    if (name == kEmbeddingGraph) settings = {.threads = 1};
     graphs_.try_emplace(name, prepared, settings);
   }
+  if (const Graph* graph = find_graph(kEmbeddingGraph)) embedder_ = std::make_unique<Embedder>(*this, graph->session());
 }
+
+Model::~Model() = default;
 
 const Graph* Model::find_graph(const std::string& name) const {
   const auto found = graphs_.find(name);
@@ -26,7 +32,7 @@ const Graph* Model::find_graph(const std::string& name) const {
 
 const Graph& Model::main_graph() const {
   const Graph* decoder = find_graph(kDecoderGraph);
-  return decoder ? *decoder : graphs_.at(kEncoderGraph);
+  return decoder ? *decoder : graphs_.begin()->second;
 }
 
 Decoder& Model::decoder() const {

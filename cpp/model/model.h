@@ -13,17 +13,22 @@
 
 namespace ortgen {
 
+class Embedder;
+
 // Safe to share between threads, once it has its decoder.
 class Model {
  public:
   Model(ModelSpec spec, const std::map<std::string, PreparedGraph>& graphs);
+  ~Model();
 
   const ModelSpec& spec() const { return spec_; }
   // Null if the model has no graph of that name.
   const Graph* find_graph(const std::string& name) const;
-  // The decoder graph, or the encoder of a model that has no other.
+  // The decoder graph, or the one graph of a model that only encodes.
   const Graph& main_graph() const;
   Session& session() const { return main_graph().session(); }
+  // Null unless the decoder takes embeddings.
+  const Embedder* embedder() const { return embedder_.get(); }
 
   // Throws ArgumentError if the model only encodes.
   Decoder& decoder() const;
@@ -45,6 +50,7 @@ class Model {
   ModelSpec spec_;
   mutable ForkGuard fork_guard_;
   std::map<std::string, Graph> graphs_;  // Outlives the decoder.
+  std::unique_ptr<const Embedder> embedder_;
   std::unique_ptr<Decoder> decoder_;
 };
 

@@ -14,6 +14,7 @@ namespace ortgen {
 // In the cache's names, %d stands for the layer. A name is empty if the model has no such tensor.
 struct TensorNames {
   std::string input_ids, attention_mask, position_ids, token_type_ids, logits;
+  std::string inputs_embeds;
   std::string past_key, past_value, present_key, present_value;
   std::string past, present;  // Keys and values in one tensor, [2, batch, heads, length, head_size].
 };

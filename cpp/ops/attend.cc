@@ -24,7 +24,7 @@ size_t position_of(const RowRun& run, size_t index) { return run.length - run.ro
 kernels::RotaryArgs angles_of(const RowRun& run, size_t index, size_t head_size) {
   const RotaryTable* table = run.rotary;
   if (!table) return {head_size, 0};
-  const size_t offset = position_of(run, index) * table->pairs;
+  const size_t offset = (position_of(run, index) - table->first_index) * table->pairs;
   return {head_size, table->pairs, table->interleaved, &table->cos[offset], &table->sin[offset]};
 }
 
@@ -84,7 +84,8 @@ class AttentionCall {
   kernels::Range visible(const RowRun& run, size_t query) const {
     if (!form_.causal) return {0, run.length};
     const size_t end = position_of(run, query / group_) + 1;
-    return {form_.window && end > form_.window ? end - form_.window : 0, end};
+    const size_t begin = form_.window && end > form_.window ? end - form_.window : 0;
+    return {begin, run.spans ? std::min(run.spans->visible_end(end - 1), run.length) : end};
   }
 
   void cut_tiles(const RowRun& run) {

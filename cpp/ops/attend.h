@@ -6,6 +6,7 @@
 
 #include "ops/region.h"
 #include "ops/relative_bias.h"
+#include "ops/spans.h"
 
 namespace ortgen {
 
@@ -13,6 +14,8 @@ struct RotaryTable {
   size_t pairs;
   bool interleaved;
   std::span<const float> cos, sin;  // [positions, pairs]
+  size_t first_index = 0;           // Of the token that the first row is for.
+  std::vector<uint8_t> axes;        // For multi-axis rotation: which of a Position's three each pair turns with.
 };
 
 // One layer's settings.
@@ -39,6 +42,7 @@ struct RowRun {
   size_t length;  // The positions in `pages`.
   LayerPages pages;
   const RotaryTable* rotary = nullptr;  // Optional; it covers `length`.
+  const Spans* spans = nullptr;         // Optional; a causal query in one of them may see further.
 };
 
 // Writes the rows' keys and values to their pages. The runs are in the order of their rows.

@@ -1,11 +1,13 @@
 // Self-attention for a flat list of rows from many sequences: causal, over the paged cache, or else within each
 // segment.
+#include <list>
 #include <numeric>
 
 #include "ops/attend.h"
 #include "ops/expect.h"
 #include "ops/operations.h"
 #include "ops/rotation.h"
+#include "ops/segment_conditioning.h"
 
 namespace ortgen {
 namespace {
@@ -28,12 +30,17 @@ struct Attention {
 
   void operator()(Frame& frame, const Value& output) const {
     std::vector<RowRun> runs;
+    std::list<SegmentAngles> angles;
     runs.reserve(frame.plan->segments().size());
     for (size_t first_row = 0; const BatchPlan::Segment& segment : frame.plan->segments()) {
       const size_t rows = output.selected ? segment.logit_rows : segment.rows;
       const size_t length = form.causal ? segment.past + segment.rows : segment.rows;
       const LayerPages pages = form.causal ? frame.plan->pages(form.cache, segment) : LayerPages{};
-      if (rows) runs.push_back({std::exchange(first_row, first_row + rows), rows, length, pages, rotary_table(length)});
+      if (!rows) continue;
+      const RotaryTable* table = rotary_table(length);
+      if (table && SegmentAngles::are_needed(segment)) table = &angles.emplace_back(*table, segment).table();
+      const Spans* spans = segment.conditioning ? &segment.conditioning->spans : nullptr;
+      runs.push_back({std::exchange(first_row, first_row + rows), rows, length, pages, table, spans});
     }
     if (runs.empty()) return;
     const std::vector<int32_t> blocks = form.causal ? std::vector<int32_t>() : lend_pages(frame, runs);

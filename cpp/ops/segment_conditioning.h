@@ -3,6 +3,8 @@
 
 #include <memory>
 
+#include "ops/spans.h"
+
 namespace ortgen {
 
 struct CrossPages;     // ops/cross_pages.h
@@ -12,6 +14,7 @@ class LowRankAdapter;  // ops/low_rank.h
 struct SegmentConditioning {
   std::shared_ptr<const CrossPages> cross_pages;  // Null unless the decoder has cross-attention.
   std::shared_ptr<const LowRankAdapter> adapter;  // May be null.
+  Spans spans;
 };
 
 }  // namespace ortgen

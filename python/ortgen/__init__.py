@@ -29,6 +29,7 @@ from ortgen.api.events import (
 )
 from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
+from ortgen.api.images import Images
 from ortgen.api.log import set_log_callback, set_log_options
 from ortgen.api.model import Model, ModelInfo
 from ortgen.api.named_tensors import NamedTensors
@@ -39,7 +40,7 @@ from ortgen.api.telemetry import disable_telemetry_events, enable_telemetry_even
 from ortgen.api.tensor import Tensor
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.api.turn_options import RequestOptions, TurnOptions
-from ortgen.api.unsupported import Images, MtpGenerator, StreamingProcessor
+from ortgen.api.unsupported import MtpGenerator, StreamingProcessor
 from ortgen.chat.events import ToolCall
 from ortgen.model.engine import EngineStats, FinishReason, TokenLogprobs
 from ortgen.tasks.encoding.encoder import Classification, Encoder

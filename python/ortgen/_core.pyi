@@ -83,6 +83,25 @@ class Adapters(metaclass=_Pybind11Type):
     def load(self, path: os.PathLike[str] | str | bytes, name: str) -> None: ...
     def unload(self, name: str) -> None: ...
 
+class Embeddings(metaclass=_Pybind11Type):
+    """
+    An image's features, [tokens, width].
+    """
+    def __init__(
+        self,
+        values: typing.Annotated[numpy.typing.ArrayLike, numpy.float32],
+        grid_width: typing.SupportsInt,
+        bidirectional: bool,
+    ) -> None: ...
+    @property
+    def bytes(self) -> int: ...
+
+class Span(metaclass=_Pybind11Type):
+    """
+    Embeddings that stand in for the tokens from `start` on.
+    """
+    def __init__(self, start: typing.SupportsInt, embeddings: Embeddings) -> None: ...
+
 class EncoderShape(metaclass=_Pybind11Type):
     """
     What an encoder's graph declares.
@@ -298,7 +317,7 @@ class Generator(metaclass=_Pybind11Type):
     The core of `ortgen.Generator`.
     """
     def __init__(self, model: Model, params: GeneratorParams) -> None: ...
-    def append_tokens(self, tokens: typing.Any) -> None: ...
+    def append_tokens(self, tokens: typing.Any, spans: collections.abc.Sequence[Span] = []) -> None: ...
     def compute_logits(self) -> None: ...
     def device_logits(self) -> DeviceArray_float: ...
     def device_tokens(self) -> DeviceArray_int32: ...
@@ -428,6 +447,13 @@ def register_provider_library(name: str, path: os.PathLike[str] | str | bytes) -
     Load a plugin provider.
     """
 
+def run_tower(
+    model: Model, tensors: collections.abc.Mapping[str, typing.Any], output: str
+) -> numpy.typing.NDArray[numpy.float32]:
+    """
+    One run of a vision graph.
+    """
+
 def score(
     model: Model, texts: list[typing.Any], conditioning: Conditioning | None = None
 ) -> list[numpy.typing.NDArray[numpy.float32]]:
@@ -448,6 +474,13 @@ def set_log_options(flags: collections.abc.Mapping[str, bool], filename: os.Path
 def unregister_provider_library(name: str) -> None:
     """
     Unload a plugin provider.
+    """
+
+def with_spans(
+    model: Model, spans: collections.abc.Sequence[Span], adapter: Conditioning | None = None
+) -> Conditioning:
+    """
+    The conditioning of a prompt that has images.
     """
 
 MAX_DRAFT_TOKENS: int = 16

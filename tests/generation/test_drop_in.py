@@ -32,7 +32,6 @@ def test_named_tensors_are_a_mapping_whose_keys_are_a_list_too():
 
 def test_what_cannot_work_says_why(int4):
     calls = {
-        "vision models": lambda: og.Images.open("cat.png"),
         "streaming speech": int4.create_streaming_processor,
         "multi-token prediction": lambda: og.MtpGenerator(int4, int4, og.GeneratorParams(int4)),
         "model packages": lambda: og.Config.from_package_ep("package", "cpu"),

@@ -61,7 +61,7 @@ def test_every_public_name_exists():
 
 def test_what_is_said_not_to_work_says_why():
     names = [name for name, status, _ in documented() if status == "raises"]
-    assert "Images.open" in names
+    assert "MtpGenerator" in names
     for name in names:
         call = find(ortgen, name)
         with pytest.raises(ortgen.ModelError, match="ortgen does not"):

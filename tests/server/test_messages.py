@@ -122,7 +122,7 @@ def test_structured_output_through_the_clients_parser(server):
     "fields, message",
     [
         ({"max_tokens": None}, "max_tokens is required"),
-        ({"messages": [USER | {"content": [{"type": "image"}]}]}, "messages.0.content.0.type.*image"),
+        ({"messages": [USER | {"content": [{"type": "image"}]}]}, "the type image needs source"),
         ({"messages": [USER | {"content": [{"type": "tool_use", "id": "1", "name": "f"}]}]}, "cannot have the role"),
         ({"messages": [USER | {"content": [{"type": "tool_result"}]}]}, "needs tool_use_id"),
         ({"messages": [USER | {"content": "x " * LONG_CONTEXT}]}, "prompt is too long"),

@@ -29,7 +29,7 @@ def tool(parameters):
         ({"messages": None}, "messages is required"),
         ({"messages": []}, "messages.*at least 1"),
         ({"messages": [{"role": "user"}]}, "user message needs content"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "content.0.type.*image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "the type image_url needs image_url"),
         ({"temperature": -1}, "temperature.*0.*-1"),
         ({"temperature": "hot"}, "temperature.*hot"),
         ({"temprature": 1}, "temprature is not a supported field"),

@@ -88,13 +88,23 @@ StateTensor state_tensor(const Session& session, const StateNames& names) {
       past.name, required_output(session, names.present).name, past.type, {past.shape.begin() + 1, past.shape.end()}};
 }
 
-void check_shapes(const DecoderContract& contract) {
-  const TensorInfo& ids = *contract.input_ids;
+// [batch, length], as the graph declares it for its tokens or their embeddings.
+Shape token_shape(const DecoderContract& contract) {
+  if (contract.input_ids) return contract.input_ids->shape;
+  const Shape& shape = contract.inputs_embeds->shape;
+  return shape.empty() ? shape : Shape(shape.begin(), shape.end() - 1);
+}
+
+void check_ids(const TensorInfo& ids) {
   if ((ids.type != ElementType::kInt32 && ids.type != ElementType::kInt64) || ids.shape.size() == 1 ||
       ids.shape.size() > 3) {
     throw ModelError("the input '", ids.name, "' is ", element_name(ids.type), shape_text(ids.shape),
                      ", but must be int32 or int64 [batch, length]");
   }
+}
+
+void check_shapes(const DecoderContract& contract) {
+  if (contract.input_ids) check_ids(*contract.input_ids);
   if (!contract.logits || contract.logits->shape.empty()) return;
   const int64_t width = contract.logits->shape.back();
   if (width >= 0 && static_cast<size_t>(width) != contract.vocab_size) {
@@ -122,15 +132,18 @@ DecoderContract::DecoderContract(const Model& model)
       rotary_switch_length(model.main_graph().traits().rotary_switch_length) {
   const Session& session = model.session();
   const GraphTraits& traits = model.main_graph().traits();
-  if (!input_ids) required_input(session, model.spec().names.input_ids);
+  embedder = model.embedder();
+  if (embedder) required_input(session, model.spec().names.inputs_embeds);
+  if (!input_ids && !embedder) required_input(session, model.spec().names.input_ids);
   cache = find_cache(session, model.spec());
   for (const StateNames& names : model.spec().states) states.push_back(state_tensor(session, names));
+  if (cache.empty() && embedder) throw ModelError("a decoder that takes embeddings needs a cache");
   if (cache.empty() && !states.empty()) throw ModelError("a model with recurrent layers needs an attention layer too");
   const bool scores = session.find_output(kTokenLogprobs);
   if (!scores) required_output(session, model.spec().names.logits);
   check_shapes(*this);
 
-  const Shape& ids = input_ids->shape;
+  const Shape ids = token_shape(*this);
   in_place = traits.cache_in_place && attention_mask && !cache.empty();
   last_logits_only = gives_last_logits_only(*this);
   // Each of these takes a sequence's first tokens apart from the rest.

@@ -78,6 +78,11 @@ class DenseDecoder final : public Decoder {
     bool takes_past;
   };
 
+  // Null unless the model has an encoder. Rows that differ only in their spans can share a run.
+  const Conditioning* encoder_input(const Sequence& sequence) const {
+    return contract_.embedder ? nullptr : sequence.conditioning().get();
+  }
+
   void check_long_passes(const SharedConditioning& conditioning, RunContext& context) {
     if (session_.provider() != "WebGpu" || contract_.needs_whole_prompt || context_length_ < 4 * kSafePassTokens)
       return;
@@ -109,7 +114,7 @@ class DenseDecoder final : public Decoder {
         run_in_chunks(feeds, whole, limit, results);
       } else {
         const size_t position = contract_.batches_ragged ? 0 : whole.position;
-        decoding[{feeds[i].sequence->conditioning().get(), position}].push_back(whole);
+        decoding[{encoder_input(*feeds[i].sequence), position}].push_back(whole);
       }
     }
     run_prompts(feeds, std::move(prompts), results);
@@ -162,7 +167,7 @@ class DenseDecoder final : public Decoder {
     return std::min(size, rest.position == 0 && size >= shortest ? std::max(shortest, limit) : limit);
   }
 
-  // The chunks have the same conditioning. Each sequence grows by the first's length, which is the greatest.
+  // The chunks have the same encoder's input. Each sequence grows by the first's length, which is the greatest.
   void run_batch(std::span<const Feed> feeds, std::span<const Chunk> chunks, Results& results) {
     const size_t tokens = chunks.front().tokens.size();
     const bool replay = tokens == 1 && chunks.front().position > 0 && capture_.applies(chunks.size(), results.context);
@@ -174,11 +179,12 @@ class DenseDecoder final : public Decoder {
     for (size_t i = 0; i < chunks.size(); ++i) {
       rows[lease.row(i)] = chunks[i];
       rows[lease.row(i)].first_column = lease.first_column(i);
+      rows[lease.row(i)].spans = &spans_of(sequences[i]->conditioning().get());
     }
     if (replay) {
       capture_.run(PaddedBatch(contract_, std::move(rows), lease.slab().columns()), lease.slab(), results);
     } else {
-      run_graph(std::move(rows), sequences.front()->conditioning().get(), lease, results);
+      run_graph(std::move(rows), encoder_input(*sequences.front()), lease, results);
     }
     lease.commit();
   }

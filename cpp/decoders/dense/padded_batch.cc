@@ -42,7 +42,8 @@ PaddedBatch::PaddedBatch(const GraphContract& contract, std::vector<Chunk> rows,
 
 std::vector<NamedTensor> PaddedBatch::inputs() const {
   std::vector<InputRow> rows;
-  for (const Chunk& row : rows_) rows.push_back({row.tokens, row.logit_rows, row.position, row.first_column});
+  for (const Chunk& row : rows_)
+    rows.push_back({row.tokens, row.logit_rows, row.position, row.first_column, {}, row.spans});
   return fill_token_inputs(contract_, rows, {.mask_width = mask_width_});
 }
 

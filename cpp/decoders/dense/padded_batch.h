@@ -20,6 +20,7 @@ struct Chunk {
   size_t first_result;      // and go to these rows of the result.
   size_t position = 0;      // Of the first token.
   size_t first_column = 0;  // Where the row starts in the mask; before it are pads.
+  const Spans* spans = nullptr;
 };
 
 // What all the runs of one pass write to.

@@ -4,7 +4,9 @@
 
 #include "kernels/half.h"
 #include "model/conditioning.h"
+#include "model/embedder.h"
 #include "model/graph_call.h"
+#include "model/model.h"
 #include "model/run_context.h"
 #include "ops/batch_plan.h"
 #include "ops/mapped_memory.h"
@@ -40,8 +42,11 @@ PagedLayout layout_of(const CacheLayout& cache) {
 
 class HostBackend final : public PagedBackend {
  public:
-  HostBackend(Session& session, const TunedProgram& program, const ModelSpec& spec)
-      : session_(session), program_(program), spec_(spec) {}
+  explicit HostBackend(const Model& model)
+      : session_(model.session()),
+        program_(*model.main_graph().program()),
+        spec_(model.spec()),
+        embedder_(model.embedder()) {}
 
   PagedLayout layout() const override { return layout_; }
   bool grows_slowly() const override { return false; }
@@ -115,6 +120,11 @@ class HostBackend final : public PagedBackend {
       call.input(spec_.names.input_ids, view(ids.data(), ElementType::kInt64, {1, ids.size()}));
     if (session_.find_input(spec_.names.position_ids))
       call.input(spec_.names.position_ids, view(positions.data(), ElementType::kInt64, {1, ids.size()}));
+    std::vector<float> embeddings = embed(feeds);
+    if (embedder_) {
+      call.input(spec_.names.inputs_embeds,
+                 view(embeddings.data(), ElementType::kFloat32, {1, ids.size(), embedder_->width()}));
+    }
     call.output(spec_.names.logits,
                 view(logits.host().data(), ElementType::kFloat32, {1, plan.logit_rows(), spec_.vocab_size}));
     program_.run(plan, [&] { call.run(); });
@@ -123,6 +133,18 @@ class HostBackend final : public PagedBackend {
 
  private:
   std::byte* block(size_t pool, int32_t index) const { return pools_[pool].data() + index * layout_.block_bytes(pool); }
+
+  // Empty if the graph takes tokens.
+  std::vector<float> embed(std::span<const Feed> feeds) const {
+    if (!embedder_) return {};
+    std::vector<InputRow> rows;
+    for (const Feed& feed : feeds) {
+      const Sequence& sequence = *feed.sequence;
+      rows.push_back(
+          {.tokens = feed.tokens, .position = sequence.length(), .spans = &spans_of(sequence.conditioning().get())});
+    }
+    return embedder_->embed(rows);
+  }
 
   SegmentState addresses(const StateBlocks& blocks) const {
     SegmentState state;
@@ -140,14 +162,13 @@ class HostBackend final : public PagedBackend {
   Session& session_;
   const TunedProgram& program_;
   const ModelSpec& spec_;
+  const Embedder* const embedder_;
   const PagedLayout layout_ = layout_of(program_.cache());
   std::vector<MappedMemory> pools_ = std::vector<MappedMemory>(layout_.pools());
 };
 
 }  // namespace
 
-std::unique_ptr<PagedBackend> make_host_backend(Session& session, const TunedProgram& program, const ModelSpec& spec) {
-  return std::make_unique<HostBackend>(session, program, spec);
-}
+std::unique_ptr<PagedBackend> make_host_backend(const Model& model) { return std::make_unique<HostBackend>(model); }
 
 }  // namespace ortgen

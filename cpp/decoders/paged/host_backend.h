@@ -4,14 +4,12 @@
 #include <memory>
 
 #include "decoders/paged/backend.h"
-#include "model/spec.h"
 
 namespace ortgen {
 
-class Session;
-class TunedProgram;
+class Model;
 
-// All three must outlive it.
-std::unique_ptr<PagedBackend> make_host_backend(Session& session, const TunedProgram& program, const ModelSpec& spec);
+// The model's decoder graph is tuned whole. The model must outlive it.
+std::unique_ptr<PagedBackend> make_host_backend(const Model& model);
 
 }  // namespace ortgen

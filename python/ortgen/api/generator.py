@@ -13,6 +13,7 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.adapters import Adapters
 from ortgen.api.generator_params import GeneratorParams
 from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
+from ortgen.api.images import ImageInputs
 from ortgen.api.unsupported import NO_MTP
 from ortgen.model.audio_features import FEATURES, conditionings, mels_of
 
@@ -133,7 +134,12 @@ class Generator(Handle[_core.Generator]):
         return unwrap(self).speculative_stats()
 
     def set_inputs(self, inputs: Mapping[str, npt.ArrayLike]) -> None:
-        """Takes a Whisper model's `audio_features` and `input_ids`, as its processor makes them, and runs it."""
+        """Takes `input_ids` with audio or images, as the model's processor makes them, and runs the model.
+
+        A vision-language model takes more in later turns, and adds them to what it has.
+        """
+        if self._model.images and isinstance(inputs, Mapping):
+            return unwrap(self).append_tokens(*ImageInputs(self._model).read(inputs))
         mels_of(self._model)
         if not isinstance(inputs, Mapping) or {*inputs, "input_ids"} != {FEATURES, "input_ids"}:
             found = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__

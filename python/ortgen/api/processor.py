@@ -1,4 +1,4 @@
-"""Audio and prompts to a Whisper model's inputs, as onnxruntime-genai's multimodal processor makes them."""
+"""Prompts with audio or images to a model's inputs, as onnxruntime-genai's multimodal processor makes them."""
 
 import os
 import warnings
@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from ortgen._arguments import instance
+from ortgen._arguments import check_text, instance
 from ortgen._errors import ArgumentError
-from ortgen.api.handle import ModelHandle, loaded_model
+from ortgen.api.handle import ModelHandle, loaded_model, unwrap
+from ortgen.api.images import ImageInputs, Images
 from ortgen.api.named_tensors import NamedTensors
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.media.audio import Audio, Samples, open_audio
@@ -46,13 +47,24 @@ class MultiModalProcessor:
     """What `Model.create_multimodal_processor` returns."""
 
     def __init__(self, model: ModelHandle) -> None:
-        self._mels = mels_of(loaded_model(model))
+        loaded = loaded_model(model)
+        self._images = ImageInputs(loaded) if loaded.images else None
+        self._mels = 0 if loaded.images else mels_of(loaded)
         self._tokenizer = Tokenizer(model)
 
     def __call__(
-        self, prompt: str | Iterable[str] | None = None, *, audios: Audios | None = None, images: None = None
+        self, prompt: str | Iterable[str] | None = None, *, audios: Audios | None = None, images: Images | None = None
     ) -> NamedTensors:
-        """`audio_features` and `input_ids`, from one prompt for each audio or one for all."""
+        """`audio_features` and `input_ids`, from one prompt for each audio or one for all.
+
+        For a vision-language model: `input_ids` and the images' tensors, from a prompt that has been templated.
+        """
+        if self._images:
+            if audios is not None:
+                raise ArgumentError("this model takes images, not audios")
+            pictures = () if images is None else unwrap(instance("images", images, Images))
+            prompts = list(prompt) if isinstance(prompt, list | tuple) and len(prompt) == 1 else [prompt]
+            return NamedTensors(self._images.make(check_text(prompts[0], "the prompt"), pictures))
         if images is not None:
             raise ArgumentError("a Whisper model takes audios, not images")
         if prompt is None:

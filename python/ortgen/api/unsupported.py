@@ -4,26 +4,8 @@ from typing import NoReturn
 
 from ortgen._errors import ModelError
 
-NO_IMAGES = "ortgen does not run vision models, so it takes no images"
 NO_STREAMING = "ortgen does not run streaming speech models (Nemotron, Moonshine); ortgen.Transcriber runs Whisper"
 NO_MTP = "ortgen does not run multi-token prediction heads; set_speculative_options drafts by lookup or a smaller model"
-
-
-class Images:
-    """Not supported: every call raises `ModelError`."""
-
-    def __init__(self) -> None:
-        raise ModelError(NO_IMAGES)
-
-    @staticmethod
-    def open(*paths: object) -> NoReturn:
-        """Raises."""
-        raise ModelError(NO_IMAGES)
-
-    @staticmethod
-    def open_bytes(*data: object) -> NoReturn:
-        """Raises."""
-        raise ModelError(NO_IMAGES)
 
 
 class StreamingProcessor:

@@ -13,12 +13,15 @@ from ortgen.chat.effort import plan_effort
 from ortgen.chat.formats import HERMES, REASONING_FORMATS, TOOL_FORMATS
 from ortgen.chat.messages import read_conversation
 from ortgen.chat.parser import ReplyParser
+from ortgen.chat.pictures import count_images, lift_images, split_at_images
 from ortgen.chat.reply_grammar import Compile, ReplyGrammars
 from ortgen.chat.request import ChatError, ChatRequest, Guidance, Message
 from ortgen.chat.shape import ReplyShape, SpecialTokens
 from ortgen.chat.template import ChatTemplate
 from ortgen.chat.tools import Tool, read_tools
 from ortgen.chat.truncation import drop_oldest
+from ortgen.media.image_prompts import ImageWriter, PromptImages
+from ortgen.media.images import NO_IMAGES, Picture
 from ortgen.text.control_tokens import ControlTokens, unescape
 from ortgen.text.tokenizer import LoadedTokenizer
 
@@ -39,6 +42,7 @@ class ChatPrompt:
     """How many messages `truncate` left out."""
     has_template: bool = True
     """False if the reply goes on from the prompt's last words."""
+    images: PromptImages | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class _Conversation:
     variables: dict[str, Any]
     budget: int | None
     continues: bool
+    pictures: Sequence[Picture]
 
     def open_thought(self) -> str | None:
         """The unfinished thought that the reply is to go on with, if the last message holds nothing else."""
@@ -76,15 +81,22 @@ class _Conversation:
 class Prompter:
     """Prepares the requests for one model. Safe to share between threads.
 
-    With `parse_special`, a special token that a message spells is that token.
+    With `parse_special`, a special token that a message spells is that token. Only some models take `images`.
     """
 
     def __init__(
-        self, tokenizer: LoadedTokenizer, max_tokens: int, compile_grammar: Compile, *, parse_special: bool = False
+        self,
+        tokenizer: LoadedTokenizer,
+        max_tokens: int,
+        compile_grammar: Compile,
+        *,
+        parse_special: bool = False,
+        images: ImageWriter | None = None,
     ) -> None:
         self._tokenizer, self._max_tokens, self._parse_special = tokenizer, max_tokens, parse_special
-        self._grammars = ReplyGrammars(compile_grammar)
-        self._templates = [ChatTemplate(tokenizer, with_tools=with_tools) for with_tools in (False, True)]
+        self._grammars, self._images = ReplyGrammars(compile_grammar), images
+        marker = images.form.marker if images else None
+        self._templates = [ChatTemplate(tokenizer, with_tools=tools, image_marker=marker) for tools in (False, True)]
 
     @property
     def reasons(self) -> bool:
@@ -94,10 +106,17 @@ class Prompter:
     def render(self, request: ChatRequest) -> str:
         """The text that the reply continues, with no turn dropped."""
         conversation = self._read(request)
-        return unescape(conversation.render(conversation.messages))
+        text = conversation.render(conversation.messages)
+        if self._images and conversation.pictures:
+            text = self._images.join(*split_at_images(text, conversation.pictures, self._images.form))
+        return unescape(text)
 
     def encode(self, request: ChatRequest) -> list[int]:
         """The tokens of that text, however many."""
+        return self.encode_with_images(request)[0]
+
+    def encode_with_images(self, request: ChatRequest) -> tuple[list[int], PromptImages | None]:
+        """The same, and where its images are."""
         conversation = self._read(request)
         return self._encode(conversation, conversation.render(conversation.messages))
 
@@ -112,20 +131,22 @@ class Prompter:
 
         def fits(kept: list[Message], room: int) -> bool:
             text = conversation.render(kept)
-            return not self._is_far_over(text, room) and len(self._encode(conversation, text)) <= room
+            return not self._is_far_over(text, room) and len(self._encode(conversation, text)[0]) <= room
 
         if request.truncate:
             room = limit - max(1, min(request.max_new_tokens or limit, limit // 4))
             messages = drop_oldest(messages, lambda kept: fits(kept, room), stride=max(1, room))
         text = conversation.render(messages)
-        tokens = None if self._is_far_over(text, limit) else self._encode(conversation, text)
+        tokens, images = (None, None) if self._is_far_over(text, limit) else self._encode(conversation, text)
         if tokens is None or len(tokens) >= limit:
             length = f"over {limit}" if tokens is None else len(tokens)
             raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {limit}")
         shape, guidance = self._grammars.settle(self._shape(request, conversation, text))
         new_parser = functools.partial(ReplyParser, shape) if shape.tools or shape.reasoning else None
         starts_afresh = conversation.template.source is not None and not conversation.continues
-        return ChatPrompt(tokens, guidance, new_parser, len(conversation.messages) - len(messages), starts_afresh)
+        return ChatPrompt(
+            tokens, guidance, new_parser, len(conversation.messages) - len(messages), starts_afresh, images
+        )
 
     @functools.cached_property
     def _special(self) -> SpecialTokens:
@@ -134,7 +155,8 @@ class Prompter:
     @functools.cached_property
     def _control(self) -> ControlTokens:
         sources = [template.source or "" for template in self._templates]
-        return ControlTokens(self._tokenizer.vocabulary, " ".join([*sources, _REPLY_TAGS]))
+        placeholder = self._images.form.placeholder if self._images else ""
+        return ControlTokens(self._tokenizer.vocabulary, " ".join([*sources, _REPLY_TAGS, placeholder]))
 
     @functools.cached_property
     def _own_tags(self) -> str:
@@ -146,7 +168,12 @@ class Prompter:
             raise ChatError("template_arguments must be a dict", "template_arguments")
         if reserved := _RESERVED_VARIABLES & request.template_arguments.keys():
             raise ChatError(f"a template argument cannot set {min(reserved)}", "template_arguments")
-        messages, (listed, callable_tools) = read_conversation(request.messages), read_tools(request)
+        given, pictures = request.messages, list[Picture]()
+        if count_images(given):
+            if not self._images:
+                raise ChatError(NO_IMAGES, "messages")
+            given, pictures = lift_images(given)
+        messages, (listed, callable_tools) = read_conversation(given), read_tools(request)
         if request.continue_final_message and (messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
             problem = "continue_final_message needs a last message that is the assistant's, and has no tool calls"
             raise ChatError(problem, "continue_final_message")
@@ -159,7 +186,7 @@ class Prompter:
         except RecursionError:
             raise ChatError("the messages or the tools are nested too deeply") from None
         continues = bool(request.continue_final_message)
-        return _Conversation(template, messages, functions, callable_tools, variables, budget, continues)
+        return _Conversation(template, messages, functions, callable_tools, variables, budget, continues, pictures)
 
     def _escape(self, value: Any, allowed: str = "") -> Any:
         return value if self._parse_special else self._control.escape(value, allowed)
@@ -167,7 +194,13 @@ class Prompter:
     def _is_far_over(self, text: str, limit: int) -> bool:
         return self._tokenizer.vocabulary.is_far_over(unescape(check_text(text, "the prompt")), limit)
 
-    def _encode(self, conversation: _Conversation, text: str) -> list[int]:
+    def _encode(self, conversation: _Conversation, text: str) -> tuple[list[int], PromptImages | None]:
+        if not (self._images and conversation.pictures):
+            return self._encode_text(conversation, text), None
+        texts, shown = split_at_images(text, conversation.pictures, self._images.form)
+        return self._images.encode(texts, shown, functools.partial(self._encode_text, conversation))
+
+    def _encode_text(self, conversation: _Conversation, text: str) -> list[int]:
         """A template writes its own BOS."""
         bos = self._tokenizer.files.special_tokens.get("bos_token")
         add_special_tokens = conversation.template.source is None and not (bos and text.startswith(bos))

@@ -27,8 +27,9 @@ class ChatRequest:
     """A conversation, and what its next reply may be."""
 
     messages: Messages
-    """As OpenAI's chat completions have them. "content" is text, text parts or None. An assistant's message may have
-    "reasoning_content" and "tool_calls", whose "arguments" are an object or JSON; a tool's has "tool_call_id"."""
+    """As OpenAI's chat completions have them. "content" is text, None, or parts that are text or images. An assistant's
+    message may have "reasoning_content" and "tool_calls", whose "arguments" are an object or JSON; a tool's has
+    "tool_call_id"."""
     tools: Sequence[Mapping[str, Any]] = ()
     """Each is {"name", "description", "parameters", "strict"}, alone or as the "function" of OpenAI's wrapper. A
     schema that cannot be enforced whole is refused if "strict" is true, and otherwise enforced as far as can be."""

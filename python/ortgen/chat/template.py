@@ -9,6 +9,7 @@ from typing import Any
 
 from ortgen._errors import ArgumentError
 from ortgen.chat.formats import ID_LENGTH, REASONING_FORMATS, TOOL_FORMATS, ReasoningFormat, ToolFormat, to_json
+from ortgen.chat.pictures import as_parts, has_images
 from ortgen.chat.request import EFFORTS, Message
 from ortgen.text.tokenizer import LoadedTokenizer
 
@@ -38,8 +39,10 @@ def _round_trip(call_id: str = "z" * ID_LENGTH, **fields: str) -> list[Message]:
 class ChatTemplate:
     """Each probe runs once, when it is first needed. With no `source`, the contents are joined by newlines."""
 
-    def __init__(self, tokenizer: LoadedTokenizer, *, with_tools: bool) -> None:
-        self._tokenizer, self._with_tools = tokenizer, with_tools
+    def __init__(
+        self, tokenizer: LoadedTokenizer, *, with_tools: bool, image_marker: re.Pattern[str] | None = None
+    ) -> None:
+        self._tokenizer, self._with_tools, self._image_marker = tokenizer, with_tools, image_marker
         self.source = tokenizer.chat_template(with_tools=with_tools)
 
     def render(
@@ -55,7 +58,33 @@ class ChatTemplate:
             messages = [system | {"tools": to_json(tools)}, *messages[has_system:]]
         elif way:
             variables = {way: [{"type": "function", "function": tool} for tool in tools], **variables}
-        return self._tokenizer.apply_chat_template(messages, **variables)
+        return self._tokenizer.apply_chat_template([self._with_parts(message) for message in messages], **variables)
+
+    def _with_parts(self, message: Message) -> Message:
+        """Templates place only a user's images. Any other stays where its mark is in the text."""
+        content = message["content"]
+        if self._image_marker is None or not isinstance(content, str):
+            return message
+        if message["role"] == "user" and has_images(content) and self._places_images:
+            return message | {"content": as_parts(content)}
+        return message | {"content": [{"type": "text", "text": content}]} if self._needs_parts else message
+
+    def _shown(self, content: object) -> str:
+        """What it makes of a user's message that is given as it is. Empty if it refuses."""
+        try:
+            return self._tokenizer.apply_chat_template([{"role": "user", "content": content}])
+        except ArgumentError:
+            return ""
+
+    @functools.cached_property
+    def _places_images(self) -> bool:
+        shown = self._shown([{"type": "image"}, {"type": "text", "text": _SOUGHT}])
+        return self._image_marker is not None and bool(re.search(self._image_marker.pattern + _SOUGHT, shown))
+
+    @functools.cached_property
+    def _needs_parts(self) -> bool:
+        """Whether it drops a content that is plain text, as SmolVLM's first templates do."""
+        return self._places_images and _SOUGHT not in self._shown(_SOUGHT)
 
     def _probe(
         self, messages: list[Message], tools: Sequence[Mapping[str, Any]] = (), way: str = "", **variables: Any

@@ -5,21 +5,26 @@ import bisect
 import contextlib
 import functools
 import itertools
+import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen.chat.pictures import user_message
 from ortgen.chat.request import ChatRequest
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import piped_lines
+from ortgen.media.images import NO_IMAGES, Picture, open_picture
 from ortgen.tasks.text.pipeline import Pipeline, batcher_of
 from ortgen.tasks.text.prompts import CHAT_OPTIONS, as_messages
 
 Conversation = list[dict[str, Any]]
 
 _HELP = (
+    "/image  add an image to your next message, as in /image photo.jpg",
     "/clear  forget the conversation",
     "/help   list the commands (also /?)",
     "/bye    leave (also /exit, /quit and Ctrl-D)",
@@ -41,27 +46,51 @@ def main(args: argparse.Namespace) -> None:
         terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will continue the text, not answer")
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
+    pictures: list[Picture] = []  # for the next message
     for line in _typed_lines(pipeline.id) if is_interactive else piped_lines():
         if line in ("/bye", "/exit", "/quit"):
             return
         if line == "/clear":
-            conversation = []
+            conversation, pictures = [], []
         elif line in ("/help", "/?"):
             for entry in _HELP:
                 terminal.note(entry)
+        elif line.split()[:1] == ["/image"]:
+            with _reporting(is_interactive):
+                pictures.append(_read_image(pipeline, line.removeprefix("/image").strip()))
         elif is_interactive and re.fullmatch("/[A-Za-z]+", line):
             terminal.note(f"{line} is not a command; /help lists them")
         elif line:
-            try:
-                conversation = _fit(pipeline, [*conversation, _message(conversation, line)], settings)
+            with _reporting(is_interactive):
+                message, pictures = _message(conversation, user_message(line, pictures)), []
+                conversation = _fit(pipeline, [*conversation, message], settings)
                 if not _unanswered(conversation):
                     _reply(pipeline, conversation, settings, quiet=args.quiet)
                 if is_interactive and (calls := _unanswered(conversation)):
                     terminal.note(f"Type the result of {calls[0]['function']['name']}.", dim=True)
-            except (KeyboardInterrupt, ArgumentError) as error:
-                if not is_interactive:
-                    raise
-                terminal.note(f"ortgen: error: {error}" if isinstance(error, ArgumentError) else "(stopped)")
+
+
+@contextlib.contextmanager
+def _reporting(is_interactive: bool) -> Iterator[None]:
+    """At a terminal, the chat goes on after a mistake or Ctrl-C."""
+    try:
+        yield
+    except (KeyboardInterrupt, ArgumentError) as error:
+        if not is_interactive:
+            raise
+        terminal.note(f"ortgen: error: {error}" if isinstance(error, ArgumentError) else "(stopped)")
+
+
+def _read_image(pipeline: Pipeline, path: str) -> Picture:
+    if not batcher_of(pipeline).model.images:
+        raise ArgumentError(NO_IMAGES)
+    if not path:
+        raise ArgumentError("name the image's file, as in /image photo.jpg")
+    with contextlib.suppress(ValueError):  # A terminal quotes or escapes the path of a file that is dropped on it.
+        path = path if os.path.lexists(path) else " ".join(shlex.split(path))
+    picture = open_picture(path)
+    terminal.note(f"{path} ({picture.size.width} x {picture.size.height}) goes with your next message.", dim=True)
+    return picture
 
 
 def _unanswered(conversation: Conversation) -> list[dict[str, Any]]:
@@ -70,10 +99,10 @@ def _unanswered(conversation: Conversation) -> list[dict[str, Any]]:
     return list(conversation[-1 - results].get("tool_calls", []))[results:] if conversation else []
 
 
-def _message(conversation: Conversation, line: str) -> dict[str, Any]:
+def _message(conversation: Conversation, typed: dict[str, Any]) -> dict[str, Any]:
     if calls := _unanswered(conversation):
-        return {"role": "tool", "tool_call_id": calls[0]["id"], "content": line}
-    return {"role": "user", "content": line}
+        return typed | {"role": "tool", "tool_call_id": calls[0]["id"]}
+    return typed
 
 
 def _reply(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any], *, quiet: bool) -> None:

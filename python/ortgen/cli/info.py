@@ -59,9 +59,13 @@ def main(args: argparse.Namespace) -> None:
 def _generative_model(args: argparse.Namespace) -> dict[str, Any]:
     model = options.load_model(args)
     loaded = unwrap(model)
-    weights = describe_weights(loaded.folder, [loaded.spec.graphs[DECODER], *loaded.spec.graphs.values()])
+    weights = describe_weights(loaded.folder, [loaded.spec.graphs[DECODER], *loaded.spec.graph_files])
     kind = "text" if loaded.mels is None else "speech"
-    return dataclasses.asdict(model.info) | {"kind": kind} | dataclasses.asdict(weights)
+    return (
+        dataclasses.asdict(model.info)
+        | {"kind": kind, "takes_images": bool(loaded.images)}
+        | dataclasses.asdict(weights)
+    )
 
 
 def _encoder(name: str, args: argparse.Namespace) -> dict[str, Any]:

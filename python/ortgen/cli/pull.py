@@ -4,6 +4,7 @@ import argparse
 
 from ortgen.cli import options, terminal
 from ortgen.config.encoder_decoders import other_graphs
+from ortgen.config.vision import vision_graphs
 from ortgen.loading.locate import find_encoder, is_encoder, resolve
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
@@ -24,7 +25,7 @@ def main(args: argparse.Namespace) -> None:
     else:
         files = resolve(args.model, precision=args.precision, device=args.device, tokenizer=args.tokenizer)
         folder, graphs = files.folder, [files.config["model"]["decoder"]["filename"]]
-        graphs += other_graphs(files.config).values()
+        graphs += (other_graphs(files.config) | vision_graphs(files.config)).values()
     weights = describe_weights(folder, graphs)
     terminal.note(f"{args.model} is ready ({weights}).")
     print(folder)

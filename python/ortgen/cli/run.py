@@ -8,8 +8,10 @@ import sys
 
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
+from ortgen.chat.pictures import user_message
 from ortgen.cli import options, terminal
 from ortgen.cli.inputs import read_input
+from ortgen.media.images import check_count, open_picture
 from ortgen.tasks.text.pipeline import batcher_of
 
 _HOW_TO_PROMPT = 'write it after the model, as in `ortgen run MODEL "Hello"`, or pipe it in'
@@ -18,6 +20,7 @@ _HOW_TO_PROMPT = 'write it after the model, as in `ortgen run MODEL "Hello"`, or
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
     parser.add_argument("prompt", metavar="PROMPT", nargs="*", help="the prompt; without one, or for -, standard input")
+    parser.add_argument("--image", metavar="FILE", action="append", help="an image to show the model; may be repeated")
     parser.add_argument("--raw", action="store_true", help="continue the text as it is, without the chat template")
     parser.add_argument("-q", "--quiet", action="store_true", help="do not report token counts and rates")
     options.add_generation_arguments(parser)
@@ -25,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    for name in ("system", "chat_template", "tools", "tool_choice", "reasoning_effort", "reasoning_budget"):
+    for name in ("image", "system", "chat_template", "tools", "tool_choice", "reasoning_effort", "reasoning_budget"):
         if args.raw and getattr(args, name) is not None:
             raise ArgumentError(f"--{name.replace('_', '-')} needs the chat template, which --raw turns off")
     if not args.prompt and sys.stdin.isatty():
@@ -37,12 +40,14 @@ def main(args: argparse.Namespace) -> None:
     if not any(words) and not piped:
         raise ArgumentError(f"the prompt is empty: {_HOW_TO_PROMPT}")
 
+    check_count(len(args.image or ()))
+    pictures = [open_picture(path) for path in args.image or ()]  # These fail sooner than a model loads.
     pipeline = options.open_pipeline(args)
     is_chat = not args.raw and batcher_of(pipeline).tokenizer.chat_template() is not None
     if not reads_stdin and _stdin_has_spoken():
         piped = _read_stdin()
     text = check_text("\n\n".join(filter(None, [" ".join(words), piped])), "the prompt")
-    with pipeline.stream([{"role": "user", "content": text}] if is_chat else text, **settings) as stream:
+    with pipeline.stream([user_message(text, pictures)] if is_chat or pictures else text, **settings) as stream:
         terminal.write_text(terminal.show_reasoning(stream.events(), quiet=args.quiet))
     terminal.write_calls(stream.completion)
     if not args.quiet:

@@ -9,6 +9,7 @@ from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.generation_extras import find_extras, usable_extras
 from ortgen.config.settings import Settings
 from ortgen.config.text_to_text import infer_text_to_text_config, reads_text
+from ortgen.config.vision import EMBEDS, infer_vision_sections
 from ortgen.config.whisper import infer_whisper_config
 from ortgen.graph.facts import GraphFacts, Shape
 from ortgen.graph.graph_file import read_graph
@@ -39,6 +40,8 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
             f"{graph} belongs to an encoder-decoder model: of those Model runs only Whisper, T5, BART and Marian, "
             f"and config.json {found}"
         )
+    model_type = settings.word("model_type", "decoder")
+    vision = infer_vision_sections(folder, filename, model_type) if EMBEDS in facts.inputs else {}
     settings = settings.section("text_config").with_defaults(settings.values)
     defaults = GenerationDefaults(folder, settings, tokenizer_folder)
 
@@ -52,6 +55,7 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
         "eos_token_id": [],  # If it were absent, the pad token would end a sequence.
         **defaults.token_ids(vocab_size),
         "decoder": decoder,
+        **vision,
     }
     extras = find_extras(defaults.generation, context_length)
     extras |= {key: value for key, value in defaults.search(_BEAM_KEYS).items() if value != 1}
@@ -61,9 +65,10 @@ def infer_config(folder: ModelFolder, filename: str, tokenizer_folder: ModelFold
 
 
 def _decoder(facts: GraphFacts, settings: Settings, graph: Path) -> dict[str, Any]:
-    if "input_ids" not in facts.inputs and len(facts.inputs) != 1:
+    names_tokens = not facts.inputs.keys().isdisjoint(["input_ids", EMBEDS])
+    if not names_tokens and len(facts.inputs) != 1:
         raise ModelError(f"{graph} is not a text decoder: none of its inputs ({', '.join(facts.inputs)}) is input_ids")
-    inputs = {"input_ids": "input_ids" if "input_ids" in facts.inputs else next(iter(facts.inputs))}
+    inputs = {"input_ids": "input_ids" if names_tokens else next(iter(facts.inputs))}
     names_logits = "logits" in facts.outputs or "token_logprobs" in facts.outputs
     outputs = {"logits": "logits" if names_logits else next(iter(facts.outputs))}
     pasts, presents = _cache_patterns(facts.inputs, "past"), _cache_patterns(facts.outputs, "present")

@@ -7,6 +7,8 @@ from typing import Any
 from ortgen._errors import ModelError
 from ortgen.config.encoder_decoders import ENCODER_DECODER_KEYS, is_encoder_decoder, other_graphs
 from ortgen.config.generation_extras import saved_extras
+from ortgen.config.image_processing import CUTTINGS
+from ortgen.config.vision import VISION_KEYS, takes_images
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import GENAI_CONFIG
@@ -40,9 +42,8 @@ _UNSUPPORTED_KEYS = {
     "model": {
         "encoder": "an encoder-decoder model",
         "encoder_decoder_init": "an encoder-decoder model",
-        "embedding": "a multimodal model",
-        "vision": "a multimodal model",
-        "speech": "a multimodal model",
+        **dict.fromkeys(("embedding", "vision"), f"a multimodal model of a type other than {', '.join(CUTTINGS)}"),
+        "speech": "a multimodal model that hears",
     },
     "model.decoder": {"pipeline": "a decoder split into several graphs"},
     "model.decoder.inputs": {"past_key_scale_names": "a quantised cache"},
@@ -92,11 +93,10 @@ def read_genai_config(folder: ModelFolder) -> dict[str, Any]:
 
 def check_config(config: dict[str, Any], origin: str) -> None:
     """Raise ModelError for what ortgen cannot run. Warn of, and remove, keys that it does not know."""
+    own_keys = ENCODER_DECODER_KEYS if is_encoder_decoder(config) else VISION_KEYS if takes_images(config) else {}
     for path, known in _KNOWN_KEYS.items():
         values = section(config, path, origin)
-        for key in sorted(
-            values.keys() - known - (ENCODER_DECODER_KEYS.get(path, set()) if is_encoder_decoder(config) else set())
-        ):
+        for key in sorted(values.keys() - known - own_keys.get(path, set())):
             name, value = f"{path}.{key}".lstrip("."), values.pop(key)
             if value and (feature := _UNSUPPORTED_KEYS.get(path, {}).get(key)):
                 raise ModelError(f"{origin} has {name}, which describes {feature}: Model does not support that")

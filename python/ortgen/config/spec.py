@@ -6,6 +6,7 @@ from typing import Any
 
 DECODER, ENCODER, PREFILL = "decoder", "encoder", "prefill"
 """The names of a model's graphs. A prefill graph stands in for the decoder while a sequence has no cache."""
+EMBEDDING, VISION = "embedding", "vision"
 NO_TOKEN = -1
 SequenceBiases = Sequence[tuple[list[int], float]]
 """Each bias applies to the last of its tokens, after the others."""
@@ -45,6 +46,8 @@ class TensorNames:
     """In the cache's names, %d stands for the layer. An empty name means that there is no such tensor."""
 
     input_ids: str = "input_ids"
+    inputs_embeds: str = ""
+    """Taken in place of the ids, by a decoder that has an embedding graph."""
     attention_mask: str = "attention_mask"
     position_ids: str = "position_ids"
     token_type_ids: str = ""
@@ -82,6 +85,18 @@ class ConditioningSpec:
     """The decoder's input that marks the positions of such a source."""
     start_token: int = 0
     """What the decoder is fed first, after such a source."""
+
+
+@dataclass(frozen=True)
+class VisionSpec:
+    """A tower, which is loaded only when an image comes."""
+
+    filename: str
+    config_filename: str
+    """Says how its images are prepared."""
+    inputs: Mapping[str, str]
+    """The graph's names, by the usual ones, where they differ."""
+    output: str
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,7 @@ class ModelSpec:
     draft_head_input: str = ""
     """The decoder's output that a multi-token prediction head would read. No such head is run."""
     conditioning: ConditioningSpec | None = None
+    vision: VisionSpec | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the search options, which the core checks."""
@@ -144,3 +160,8 @@ class ModelSpec:
     def source(self) -> ConditioningSpec | None:
         """The conditioning of a text-to-text model, whose prompt is the source that its encoder reads."""
         return self.conditioning if self.conditioning and self.conditioning.source_limit else None
+
+    @property
+    def graph_files(self) -> list[str]:
+        """Those of `graphs`, and the tower's."""
+        return [*self.graphs.values(), *([self.vision.filename] if self.vision else [])]

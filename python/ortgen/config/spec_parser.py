@@ -10,8 +10,10 @@ from ortgen.config.encoder_decoders import SOURCE_LIMIT, is_text_to_text, is_whi
 from ortgen.config.generation_extras import RULES, parse_rules
 from ortgen.config.spec import (
     DECODER,
+    EMBEDDING,
     ENCODER,
     PREFILL,
+    VISION,
     ConditioningSpec,
     EngineSpec,
     GenerationRules,
@@ -20,8 +22,10 @@ from ortgen.config.spec import (
     SessionSpec,
     TensorNames,
     TokenIds,
+    VisionSpec,
 )
 from ortgen.config.text_to_text import FORCED_KEYS, RENORMALISE
+from ortgen.config.vision import EMBEDS, processor_file, vision_graphs
 
 _INT32_MAX = 2**31 - 1
 _MAX_LAYER_SIZE = 1 << 16
@@ -119,6 +123,8 @@ def parse_spec(config: dict[str, Any], origin: str) -> ModelSpec:
     _warn_of_lost_eos(model, spec, origin)
     if is_text_to_text(config):
         return _with_text_encoder(spec, root, other_graphs(config))
+    if files := vision_graphs(config):
+        return _with_vision(spec, model, files, processor_file(config))
     return _with_audio_encoder(spec, model, other_graphs(config)) if is_whisper(config) else spec
 
 
@@ -186,6 +192,19 @@ def _session(options: _Value) -> SessionSpec:
     ]
     threads = options["intra_op_num_threads"].integer(1, _MAX_THREADS, 1)
     return SessionSpec(threads, options.options("intra_op_num_threads", "provider_options"), providers)
+
+
+def _with_vision(spec: ModelSpec, model: _Value, files: dict[str, str], settings: str) -> ModelSpec:
+    """`files` has the other graphs, by their sections of the config."""
+    if EMBEDDING not in files:
+        raise ModelError("the config has model.vision, but no model.embedding")
+    names = replace(spec.names, inputs_embeds=model["decoder"]["inputs"][EMBEDS].text(EMBEDS))
+    spec = replace(spec, graphs={EMBEDDING: files[EMBEDDING], **spec.graphs}, names=names)
+    if VISION not in files:
+        return spec
+    inputs = {role: name.text(role) for role, name in model[VISION]["inputs"].members().items()}
+    output = model[VISION]["outputs"]["image_features"].text("image_features")
+    return replace(spec, vision=VisionSpec(files[VISION], settings, inputs, output))
 
 
 def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -> ModelSpec:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ortgen.config.image_processing import PROCESSOR_FILES
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.convert.version import CONVERTER_VERSION
 from ortgen.sources.folder import ModelFolder
@@ -17,6 +18,7 @@ CHECKPOINT_PATTERNS = (
     "model.safetensors.index.json",
     "model*-of-*.safetensors",
     *TOKENIZER_PATTERNS,
+    *PROCESSOR_FILES,
 )
 """The files of a hub repository that `convert` reads."""
 

@@ -32,7 +32,10 @@ class GraphWriter:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        is_empty = not self._data.tell()
         self._data.close()
+        if is_empty:
+            Path(self._data.name).unlink()
         if error is None:
             model = ir.Model(self._graph, ir_version=_IR_VERSION, producer_name="ortgen", metadata_props=self.metadata)
             ir.save(model, self._path)
@@ -62,6 +65,11 @@ class GraphWriter:
     def stack(self, name: str, arrays: Iterable[NDArray[Any]], dtype: DTypeLike) -> ir.Value:
         """`weight`, for a tensor that arrives in slices of its first axis."""
         return self._append(name, arrays, dtype, is_stack=True)
+
+    def borrow(self, weight: ir.Value) -> ir.Value:
+        """A weight of another graph in the same folder, which stays in that graph's data file."""
+        assert weight.name and weight.const_value is not None
+        return self._register(weight.name, weight.const_value)
 
     def node(self, op: str, name: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
         """Append a node with one output."""

@@ -1,5 +1,6 @@
 """The operators that hold a matrix, in their float and their quantised forms, and the activations."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ class Table:
         else:
             self.bits, self.columns = 0, matrix.shape[1]
             self.stored = [graph.weight(f"{name}.weight", matrix, dtype)]
+
+    def lent_to(self, graph: GraphWriter) -> "Table":
+        """For another graph in the same folder to look up, from the same bytes on disk."""
+        lent = copy.copy(self)
+        lent._graph, lent.stored = graph, [graph.borrow(value) for value in self.stored]
+        return lent
 
     def look_up(self, name: str, ids: ir.Value) -> ir.Value:
         """matrix[ids]. A quantised matrix must be a whole number of blocks wide, with its columns in order."""

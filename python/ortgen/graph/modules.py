@@ -17,7 +17,7 @@ from ortgen.graph.onnx_messages import NodeProto
 MODULES_KEY = "ortgen.modules"
 """In the metadata of a product that the converter writes: a JSON list of the ModuleRows that fill it, in order."""
 
-_WRAPPERS = re.compile(r"^(?:(?:model|transformer|language_model)\.)+")
+_WRAPPERS = re.compile(r"^(?:(?:model|transformer|language_model|text_model)\.)+")
 # The builder and Optimum name a node, and its output, after its module.
 _NODE_NAME = re.compile(r"/(.+)/MatMul(?:_Q\d|NBits)?")
 # ortgen 0.1.0 recorded no modules, and named its nodes after their roles in the graph.

@@ -10,6 +10,8 @@ from pathlib import Path
 from ortgen import convert
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.encoder_files import RECIPE_FILES, WORD_PIECES
+from ortgen.config.image_processing import PROCESSOR_FILES
+from ortgen.config.vision import image_settings_files
 from ortgen.convert.sizes import Size, checkpoint_size, gguf_size
 from ortgen.loading.room import Plan
 from ortgen.loading.variant import Variant
@@ -55,7 +57,9 @@ def find_converted(source: str, variant: Variant, *, older: bool = False) -> Pat
 
 def download_checkpoint(repository: Repository, plan: Plan | None = None) -> Path:
     """A local folder with the repository's files that the converter reads, if there is room for the `plan`."""
-    files = repository.matching(*(name for name in convert.CHECKPOINT_PATTERNS if not name.endswith(".safetensors")))
+    config = ModelFolder(repository.download(["config.json"])).read_json("config.json")
+    patterns = [name for name in convert.CHECKPOINT_PATTERNS if not name.endswith((".safetensors", *PROCESSOR_FILES))]
+    files = repository.matching(*patterns, *image_settings_files(config))
     if "model.safetensors" in repository.files:  # The converter then ignores an index.
         files, weights = [file for file in files if file != _INDEX], ["model.safetensors"]
     else:

@@ -1,5 +1,6 @@
 """Models on the Hugging Face hub. It is asked only for what has not been fetched before."""
 
+import glob
 import json
 import posixpath
 from collections.abc import Collection, Iterable
@@ -11,6 +12,7 @@ from ortgen.config.adapter_config import AdapterConfig
 from ortgen.config.encoder_decoders import optimum_graphs, other_graphs
 from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
+from ortgen.config.vision import export_graphs, image_settings_files, vision_graphs
 from ortgen.graph.graph_file import read_graph
 from ortgen.loading import checkpoints
 from ortgen.loading.gguf_files import download_gguf, is_gguf_repository
@@ -49,7 +51,7 @@ def cached_snapshot(name: HubName, variant: Variant) -> Path | None:
     if _converts(repository, variant.precision):
         return checkpoints.download_checkpoint(repository)
     graphs = _graphs(repository, variant)[1]
-    return repository.download([*repository.matching(*CONFIG_FILES, *TOKENIZER_PATTERNS), *repository.named(graphs)])
+    return repository.download([*repository.matching(*_companions(repository)), *repository.named(graphs)])
 
 
 def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tuple[Path, str | None]:
@@ -211,7 +213,7 @@ def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | 
     if _converts(repository, variant.precision):
         return _convert(repository, variant, checkpoints.download_checkpoint(repository, Plan(variant))), None
     graph, graphs = _graphs(repository, variant)
-    wanted = _with_weights(repository, [*CONFIG_FILES, *TOKENIZER_PATTERNS], graphs)
+    wanted = _with_weights(repository, _companions(repository), graphs)
     require_room_as_is(repository.name.text, variant, repository.size_of(wanted), repository.missing_bytes(wanted))
     return _remember(repository, wanted, variant.label, graph), graph
 
@@ -256,14 +258,22 @@ def _graphs(repository: Repository, variant: Variant) -> tuple[str | None, list[
         repository.download([layouts.GENAI_CONFIG])
         config, path = folder.read_json(layouts.GENAI_CONFIG), folder.path / layouts.GENAI_CONFIG
         decoder = str(section(config, "model.decoder", str(path)).get("filename", "model.onnx"))
-        return None, [decoder, *other_graphs(config).values()]
+        return None, [decoder, *other_graphs(config).values(), *vision_graphs(config).values()]
     repository.download(repository.matching(layouts.GENAI_CONFIG))  # Offline, a built folder may have lost it.
     graph = layouts.find_graph(repository.files, variant.precision, variant.gpu)
     if graph is None:
         raise repository.explain(layouts.no_model_error(repository.name.text, repository.files, variant.precision))
     config = folder.read_json("config.json", optional=True)
     has_encoder = config.get("model_type") == "whisper" or config.get("is_encoder_decoder")
-    return graph, [graph, *(optimum_graphs(graph).values() if has_encoder else ())]
+    others = optimum_graphs(graph) if has_encoder else export_graphs(graph, repository.files)
+    return graph, [graph, *others.values()]
+
+
+def _companions(repository: Repository) -> list[str]:
+    """The patterns of the files that go with a generative model's graphs."""
+    name = config_file(repository.files)
+    config = ModelFolder(repository.download([name])).read_json(name) if name else {}
+    return [*CONFIG_FILES, *TOKENIZER_PATTERNS, *map(glob.escape, image_settings_files(config))]
 
 
 def _export_label(precision: str | None) -> str:

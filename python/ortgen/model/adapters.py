@@ -49,7 +49,7 @@ class Base:
         return read_graph(self.files.folder, filename, self.files.data.get(filename), confined=False)
 
     def _updates(self, file: GraphFile, adapter: ModelFolder) -> list[Update]:
-        if len(self.spec.graphs) > 1:
+        if self.spec.conditioning:
             raise ModelError(f"{adapter}: {unsupported('an adapter on a model of several graphs, such as Whisper,')}")
         changes = read_adapter(adapter)
         modules = find_modules(file.graph, self.spec.kv_heads * self.spec.head_size)

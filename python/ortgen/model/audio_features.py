@@ -14,7 +14,8 @@ FEATURES = "audio_features"
 def mels_of(model: LoadedModel) -> int:
     """The bands in a speech model's features. Raises ArgumentError for any other model."""
     if model.mels is None:
-        raise ArgumentError(f"{model.id} is a text model ({model.spec.type}), which takes no audio")
+        lacks = "no audio" if model.images else "no audio and no images"
+        raise ArgumentError(f"{model.id} is a text model ({model.spec.type}), which takes {lacks}")
     return model.mels
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ortgen.config.spec import DECODER, ENCODER, PREFILL, ModelSpec
+from ortgen.config.spec import DECODER, ENCODER, PREFILL, VISION, ModelSpec
 from ortgen.tuning import Interface, Tuning
 
 MERGED_SWITCH = "use_cache_branch"
@@ -51,12 +51,15 @@ def decoder_interface(spec: ModelSpec) -> Interface:
         cross_inputs=frozenset(cross_links(spec).values()),
         source_mask=spec.source.source_mask if spec.source else "",
         conditioning_inputs=conditioning_inputs(spec),
+        inputs_embeds=names.inputs_embeds,
         threads=spec.session.threads,
     )
 
 
 def feeder_interface(spec: ModelSpec, name: str, later: Mapping[str, Tuning]) -> Interface:
-    """For an encoder or a prefill graph, by `name`. `later` has the tunings of those that run after it."""
+    """For any graph but the decoder, by `name`. `later` has the tunings of those that run after it."""
+    if name == VISION:
+        return Interface(is_encoder=True, is_tower=True, threads=spec.session.threads)
     feeds_pages = DECODER in later and later[DECODER].attends and PREFILL not in later
     source = [spec.names.input_ids, spec.names.attention_mask] if spec.source and name == ENCODER else []
     return Interface(

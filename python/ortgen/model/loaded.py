@@ -1,6 +1,8 @@
 """A generative model, loaded: its spec, its tokenizer and its handles in the core."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,12 @@ from ortgen.config.model_files import ModelFiles
 from ortgen.config.spec_parser import parse_spec
 from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
 from ortgen.loading.locate import check_device
+from ortgen.media.image_prompts import PromptImages
 from ortgen.model.adapters import Base, load_adapted
+from ortgen.model.images import ImageEncoder
 from ortgen.model.preparation import LoadedGraphs, load_graphs, reason_not_to_tune
 from ortgen.model.search import configured_params
+from ortgen.model.tower import Tower
 from ortgen.runtime.cores import default_threads
 from ortgen.runtime.library import load_runtime
 from ortgen.runtime.providers import choose_providers
@@ -64,6 +69,10 @@ class LoadedModel:
         except ModelError as error:
             raise ModelError(f"cannot load {files.folder}: {error}") from None
 
+        # A graph's data files are named after it.
+        own = {name: data for name, data in files.data.items() if spec.vision and name.startswith(spec.vision.filename)}
+        files = replace(files, data={name: data for name, data in files.data.items() if name not in own})
+
         def load(data: Mapping[str, bytes]) -> LoadedGraphs:
             return load_graphs(self.id, self.folder, spec, data, tuned, KV_BITS.get(kv_precision or ""))
 
@@ -76,8 +85,12 @@ class LoadedModel:
         if kv_precision and not self.is_exact:
             raise ArgumentError(f"kv_precision needs a model that is tuned whole on the CPU, but {self.tuning_reason}")
         self.kv_precision = kv_precision
-        self.mels = self._mel_bands(graphs.features_shape) if spec.conditioning and not spec.source else None
+        features = graphs.inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
+        self.mels = self._mel_bands(features) if spec.conditioning and not spec.source else None
         """The bands in a speech model's audio features."""
+        tower = partial(Tower, self.id, self.folder, spec, own, tuned)
+        self.images = ImageEncoder(self.folder, spec, tower, is_exact=self.is_exact) if spec.vision else None
+        """None unless the model takes images."""
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""
         self._base = None if files.data else Base(files, spec, graphs.tuning.adaptable)  # The bytes are not kept.
@@ -100,6 +113,14 @@ class LoadedModel:
                 f"cannot load {folder} beside {self.id}: a PEFT adapter needs the graph's file, not its bytes"
             )
         return _core.Conditioning.of_adapter(self.core, self._base.pack(folder))
+
+    def conditioning(
+        self, images: PromptImages | None, adapter: _core.Conditioning | None
+    ) -> _core.Conditioning | None:
+        """What a prompt runs under. This encodes those of its images that are new."""
+        if not (self.images and images and images.pictures):
+            return adapter
+        return _core.with_spans(self.core, self.images.spans_of(images), adapter)
 
     def new_params(self) -> _core.GeneratorParams:
         """Settings that start from the config's."""

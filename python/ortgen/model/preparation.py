@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ortgen import _core
 from ortgen._errors import ArgumentError, ModelError, OrtException
-from ortgen.config.spec import DECODER, PREFILL, ModelSpec
+from ortgen.config.spec import DECODER, EMBEDDING, PREFILL, ModelSpec
 from ortgen.graph.facts import Shape
 from ortgen.graph.gelu_experts import expand_gelu_experts, has_experts
 from ortgen.graph.graph_edits import (
@@ -50,8 +50,8 @@ class LoadedGraphs:
     tuning: Tuning
     """The decoder graph's, or the encoder's if there is none."""
     tuning_reason: str
-    features_shape: Shape
-    """As declared for the conditioning's input, if there is one."""
+    inputs: Mapping[str, Shape]
+    """Of all the graphs, as they are declared."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ def load_graphs(
     provider = next((provider.name for provider in spec.session.providers), None)
     if data.keys() - spec.graphs.values():
         attempt = _Attempt(why_not_tune or "its external data was given as bytes")
+    elif provider and EMBEDDING in spec.graphs:
+        attempt = _Attempt(why_not_tune, on_device=True, why_not_page="on a device, a model for images is not paged")
     elif provider in _PAGING_PROVIDERS and DECODER in spec.graphs:
         # The only run option that a folder may set frees memory that a recording uses.
         captures = not spec.run_options and os.environ.get("ORTGEN_CAPTURE") != "0"
@@ -125,6 +127,9 @@ def _load(
         interface = decoder_interface(spec) if name == DECODER else feeder_interface(spec, name, tunings)
         if name == PREFILL and interface.cross_outputs:  # The decoder will take its tokens too.
             _check_prefill(file, spec, data)
+        if name == EMBEDDING:  # It is one look-up, and always runs on the host.
+            graphs[name], _ = _prepare_graph(file, spec, data, limit, _Attempt("it is a look-up"), interface)
+            continue
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
         if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
             pending[PREFILL] = filename  # Its other branch makes the keys and values of cross-attention.
@@ -141,8 +146,7 @@ def _load(
         if tuning.pages_on_device:
             raise _PagingFailed(" ".join(str(error).split())) from None
         raise type(error)(f"cannot load {folder.path / spec.graphs.get(DECODER, filename)}: {error}") from None
-    features = inputs.get(spec.conditioning.input, ()) if spec.conditioning else ()
-    return LoadedGraphs(core, tuning, explain(list(tunings.values())), features)
+    return LoadedGraphs(core, tuning, explain(list(tunings.values())), inputs)
 
 
 def _check_prefill(file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes]) -> None:
@@ -175,14 +179,14 @@ def _prepare_graph(
 
     keep_all_logit_rows(file)  # Such a graph is either rewritten or refused.
     interface = replace(interface, cache_bits=attempt.cache_bits)
-    if spec.conditioning and (attempt.on_device or attempt.why_not_page):
+    if attempt.why_not_page or (spec.conditioning and attempt.on_device):
         interface = replace(interface, may_page=False)
     obstacle = attempt.why_not_tune or (disagreement(spec, facts) if interface.may_page else None)
     if not obstacle and spec.draft_head_input != spec.names.logits:
         drop_output(file, spec.draft_head_input)  # Only a graph that gives nothing but logits is tuned whole.
     if attempt.on_device:
         tuning = tune(file, replace(interface, on_device=True, may_page=interface.may_page and not obstacle))
-        tuning = replace(tuning, obstacle=obstacle or tuning.obstacle)
+        tuning = replace(tuning, obstacle=obstacle or attempt.why_not_page or tuning.obstacle)
     else:
         tuning = Tuning(obstacle=obstacle) if obstacle else tune(file, interface)
         tuning = replace(tuning, obstacle=tuning.obstacle or attempt.why_not_page)

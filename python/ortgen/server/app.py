@@ -46,6 +46,7 @@ class Application:
             raise ArgumentError("the API key is empty; give one, or leave the option out to serve without a key")
         self.models: dict[str, int | None] = {}
         """The served models' names, each with the tokens that its context holds."""
+        self._image_models: list[str] = []
         self.read_seconds = read_seconds
         self._services: list[TextService | Worker] = []
         self._max_requests = max_requests
@@ -66,7 +67,7 @@ class Application:
             include(transcriptions.create_router(transcriber, self._add_worker("speech", transcriber.id)))
         else:
             include(absent.create_router("speech"))
-        include(models.create_router(self.models))
+        include(models.create_router(self.models, self._image_models))
         include(status.create_router(self.is_ready, self._registry))
         self._guard(api_key, cors_origins)
 
@@ -87,6 +88,7 @@ class Application:
     def _serve_text(self, text: TextService, store: ResponseStore) -> None:
         self._services.append(text)
         self.models |= dict.fromkeys(text.names, text.max_tokens)
+        self._image_models += text.names if text.model.images else []
         for route in (chat, plain, messages, generate, tokens):
             self.asgi.include_router(route.create_router(text))
         self.asgi.include_router(responses.create_router(text, store))
@@ -109,7 +111,7 @@ class Application:
         for kind in (ApiError, HTTPException, RuntimeError, MemoryError):
             self.asgi.add_exception_handler(kind, handle_error)
         add = self.asgi.add_middleware  # Each runs before those that were added earlier.
-        add(WatchClient, read_seconds=self.read_seconds)
+        add(WatchClient, read_seconds=self.read_seconds, takes_images=bool(self._image_models))
         if api_key is not None:  # so no stranger's body is read
             add(RequireApiKey, key=api_key.strip(), open_paths=("/", "/health"))
         if cors_origins:  # A browser's preflight has no key, and its page must be able to read a 401.

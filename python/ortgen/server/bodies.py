@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import pydantic
 import pydantic_core
 from fastapi import Request
 from pydantic import BeforeValidator, Field
 
+from ortgen.media.images import is_data_url
 from ortgen.server import limits
 from ortgen.server.errors import ApiError
 from ortgen.sources.files import decode_text
@@ -47,6 +49,12 @@ class Variant(Body):
         return self
 
 
+class ImagePart(NamedTuple):
+    """An image among a message's texts."""
+
+    url: str  # a data URL
+
+
 BodyType = TypeVar("BodyType", bound=Body)
 _Item = TypeVar("_Item")
 Items = Annotated[list[_Item], Field(fail_fast=True)]
@@ -73,16 +81,22 @@ async def read_body(request: Request, kind: type[BodyType]) -> BodyType:
 
 
 def _parse(data: bytes, kind: type[BodyType]) -> BodyType:
-    text = decode_text(data, "the request body")
+    too_large = ApiError(413, f"apart from its images, the request body is over {limits.MAX_BODY_BYTES} bytes")
+    if data.count(b",") > limits.MAX_BODY_BYTES // 2:  # It has more values than would fit, and parsing them is slow.
+        raise too_large
+    text, image_sizes = decode_text(data, "the request body"), list[int]()
     try:
         fields = pydantic_core.from_json(text.strip() or "{}", allow_inf_nan=False)
     except ValueError as error:
         raise ApiError(400, f"the request body is not valid JSON: {error}") from None
     try:
-        return kind.model_validate(fields)
+        body = kind.model_validate(fields, context=image_sizes)
     except pydantic.ValidationError as error:
         # Of a union's complaints, the deepest is about the form that the client meant.
         raise _describe(max(error.errors(include_url=False), key=lambda details: len(details["loc"]))) from None
+    if len(data) - sum(image_sizes) > limits.MAX_BODY_BYTES:
+        raise too_large
+    return body
 
 
 def _describe(details: pydantic_core.ErrorDetails) -> ApiError:
@@ -109,12 +123,37 @@ def as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+def content_of(parts: Sequence[str | ImagePart]) -> str | list[dict[str, str]]:
+    """A message's content, as the chat layer takes it."""
+    if all(isinstance(part, str) for part in parts):
+        return "\n".join(map(str, parts))
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else {"type": "image_url", "image_url": part.url}
+        for part in parts
+    ]
+
+
+def _count_image(text: str, info: pydantic.ValidationInfo) -> str:
+    if info.context is not None:
+        info.context.append(len(text))
+    return text
+
+
+def _holds_its_data(url: str) -> str:
+    """The chat layer would take anything else for a path."""
+    if not is_data_url(url):
+        raise ValueError("an image must be a data URL (data:image/png;base64,...); this server fetches nothing")
+    return url
+
+
 def _within_size(schema: dict[str, Any]) -> dict[str, Any]:
     if (size := len(json.dumps(schema))) > limits.MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema has {size} bytes; the limit is {limits.MAX_SCHEMA_BYTES}")
     return schema
 
 
+ImageData = Annotated[str, pydantic.AfterValidator(_count_image)]
+ImageUrl = Annotated[ImageData, pydantic.AfterValidator(_holds_its_data)]
 Schema = Annotated[dict[str, Any], pydantic.AfterValidator(_within_size)]
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=limits.MAX_STOP_LENGTH)]],

@@ -39,9 +39,13 @@ class RequireApiKey:
 class WatchClient:
     """Reads the body, within limits, and then cancels the route if the client leaves before the reply is complete."""
 
-    def __init__(self, app: ASGIApp, read_seconds: float) -> None:
+    def __init__(self, app: ASGIApp, read_seconds: float, takes_images: bool = False) -> None:
         self._app = app
         self._read_seconds = read_seconds
+        with_images = dict.fromkeys(
+            limits.CONVERSATION_PATHS if takes_images else (), limits.MAX_BODY_BYTES_WITH_IMAGES
+        )
+        self._body_limits = limits.BODY_BYTES_BY_PATH | with_images
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,7 +58,7 @@ class WatchClient:
 
     async def _read(self, scope: Scope, receive: Receive) -> bytes | None:
         """The body, or None if the client has left. Neither a pause nor a trickle may last for ever."""
-        limit = limits.BODY_BYTES_BY_PATH.get(route_path(scope), limits.MAX_BODY_BYTES)
+        limit = self._body_limits.get(route_path(scope), limits.MAX_BODY_BYTES)
         declared = int(Headers(scope=scope).get("content-length", 0))
         now = asyncio.get_running_loop().time
         body, start = bytearray(), now()

@@ -2,6 +2,12 @@
 
 MAX_BODY_BYTES = 2 << 20
 BODY_BYTES_BY_PATH = {"/v1/audio/transcriptions": 25 << 20}  # in place of that
+# With a model that takes images, a conversation's body may be this large. All but its images must fit in the first.
+MAX_BODY_BYTES_WITH_IMAGES = 48 << 20
+CONVERSATION_PATHS = (
+    *("/v1/chat/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"),
+    *("/v1/responses/input_tokens", "/tokenize", "/apply-template"),
+)
 QUICK_BYTES = 64 << 10  # A larger body is read on a thread, so that other requests go on.
 DEFAULT_READ_SECONDS = 30  # for a request's headers, and for any pause in its body
 LEAST_BYTES_PER_SECOND = 8 << 10  # of a body, on average, after that much grace

@@ -17,6 +17,7 @@ from ortgen.tuning.lowering import Region, lower
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.experts import Experts
 from ortgen.tuning.operations.products import Linear
+from ortgen.tuning.towers import has_fused_attention, tower_regions
 from ortgen.tuning.tracing.prefill import check_prefill
 
 __all__ = ["Interface", "Tuning", "Unsupported", "check_prefill", "explain", "tune"]
@@ -58,8 +59,9 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
         keep_cross_sources(file, interface.cross_outputs, interface.conditioning_inputs)
     left_over = ""
     if interface.is_encoder and has_attention(file.graph):
+        is_fused = interface.is_tower and has_fused_attention(file.graph)
         try:
-            regions = encoder_regions(file, interface)
+            regions = (tower_regions if is_fused else encoder_regions)(file, interface)
             skips = any(layer.skips_padding for region in regions for layer in region.attention)
             return _emit(file, regions, interface, Tuning(attends=True, skips_padding=skips))
         except Unsupported as error:

@@ -8,7 +8,7 @@ from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, describe
 from ortgen.tuning.operations import attention, experts, products, recurrent, rowwise
-from ortgen.tuning.operations.base import TOKENS, Operations, Translation, needed_for
+from ortgen.tuning.operations.base import TOKENS, Input, Operations, Translation, needed_for
 from ortgen.tuning.tracing.decoder import trace_decoder
 from ortgen.tuning.tracing.walk import TRACED
 
@@ -40,6 +40,8 @@ def _read_nodes(file: GraphFile, interface: Interface) -> tuple[Operations, str]
     found = Translation(file, interface)
     obstacle = _interface_obstacle(file.graph, interface) if interface.may_page else ""
     indices = ([interface.input_ids], [interface.position_ids])
+    if interface.may_page and (shape := file.facts.inputs.get(interface.inputs_embeds)) and shape[-1]:
+        found.define(interface.inputs_embeds, Input(shape[-1], ()))
     routed = experts.router_values(file)
     for node in file.graph.nodes:
         if not routed.isdisjoint(node.output):
@@ -47,7 +49,7 @@ def _read_nodes(file: GraphFile, interface: Interface) -> tuple[Operations, str]
         pageable = interface.may_page and not obstacle
         is_embedding = pageable and is_one_of(node, "Gather", "GatherBlockQuantized") and node.input[1:2] in indices
         try:
-            _translate(found, node, is_embedding)
+            translate(found, node, is_embedding=is_embedding)
         except Unsupported as error:
             # A node that reads no token's activations computes a constant or a length. Whoever reads it checks it.
             if is_embedding or (pageable and any(found.rows.get(name) == TOKENS for name in names_read(node))):
@@ -57,7 +59,8 @@ def _read_nodes(file: GraphFile, interface: Interface) -> tuple[Operations, str]
     return found.operations, obstacle
 
 
-def _translate(found: Translation, node: NodeProto, is_embedding: bool) -> None:
+def translate(found: Translation, node: NodeProto, *, is_embedding: bool = False) -> None:
+    """Define the operations that equal a node, or raise Unsupported."""
     if not node.output:
         raise Unsupported(f"a {node.op_type} node has no output")
     spelling = products.read_embedding if is_embedding else _SPELLINGS.get(node.op_type)
@@ -72,6 +75,7 @@ def _interface_obstacle(graph: Graph, interface: Interface) -> str:
     if not layers:
         return "the graph does not use GroupQueryAttention"
     known = {interface.input_ids, interface.attention_mask, interface.position_ids, interface.logits}
+    known.update([interface.inputs_embeds])
     known.update(name for node in layers for name in (*node.input[3:5], *node.output[1:3]))
     known.update(name for node in layers if node.op_type == "PagedAttention" for name in node.input[5:])
     known.update(recurrent.state_names(graph))

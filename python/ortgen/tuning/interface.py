@@ -37,6 +37,10 @@ class Interface:
     """The input that marks the positions which cross-attention sees. It is fed ones."""
     is_encoder: bool = False
     """The graph has no cache, and any padding follows a row's tokens. Its outputs are not read at padding."""
+    is_tower: bool = False
+    """It is an encoder of images."""
+    inputs_embeds: str = ""
+    """If set, the input that holds each token's embedding."""
     on_device: bool = False
     """A device's provider runs every operation, so the limits of our kernels do not apply."""
     cache_bits: int | None = None

@@ -21,6 +21,7 @@ def select_logit_rows(file: GraphFile, interface: Interface, operations: Operati
     graph, proto = file.graph, file.graph.proto
     shapes = {value.name: value.type.tensor_type.shape.dim[:] for value in (*proto.input, *proto.output)}
     ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
+    ids = ids or shapes.get(interface.inputs_embeds, [])[:-1]
     if len(ids) != 2 or len(logits) != 3 or not ids[1].dim_param or ids[1].dim_param != logits[1].dim_param:
         return False
     if not (tail := _head_and_tail(file, interface.logits)):

@@ -74,14 +74,20 @@ class AttentionBuilder:
             tables = self._rotary_tables(attention.rotary)
             x = self._graph.node("RotaryEmbedding", name, x, parts.position_ids, *tables, domain=MICROSOFT)
         normed = parts.norm(role, layer, parts.regroup(f"{name}/split", x, attention.head_size), parts.dtype)
-        return parts.regroup(f"{name}/join", normed, heads * attention.head_size)
+        x = parts.regroup(f"{name}/join", normed, heads * attention.head_size)
+        if not (parts.rotary_sections and attention.rotary):
+            return x
+        form = {"num_heads": heads, "rotary_embedding_dim": 2 * len(attention.rotary.frequencies)}
+        axes = {"mrope_section": list(parts.rotary_sections), "mrope_layout": 1}  # The three take turns.
+        inputs = (x, parts.position_ids, *self._rotary_tables(attention.rotary))
+        return self._graph.node("MRotaryEmbedding", name, *inputs, domain=MICROSOFT, **form, **axes)
 
     def _attend(self, layer: int, attention: Attention, qkv: list[ir.Value]) -> ir.Value:
         """Attention over `qkv`: one packed value, or three."""
         graph, model, dtype = self._graph, self._model, self._parts.dtype
         name = node_name("attention", layer)
         past = [graph.input(pattern % layer, dtype, _cache_shape(attention, "past")) for pattern in PAST_NAMES]
-        rotary = None if model.family.norms_after_rotation else attention.rotary
+        rotary = None if model.family.norms_after_rotation or self._parts.rotary_sections else attention.rotary
         optional: list[ir.Value | None] = [*self._rotary_tables(rotary)] if rotary else []
         if model.has("sinks"):
             sinks = graph.weight(f"{name}.sinks", self._parts.weights.vector("sinks", layer), dtype)

@@ -10,7 +10,7 @@ from ortgen.convert.decoder.attention import AttentionBuilder
 from ortgen.convert.decoder.mixture import mix_experts
 from ortgen.convert.decoder.parts import TOKENS_SHAPE, Parts, node_name
 from ortgen.convert.decoder.recurrent import delta_net, short_convolution
-from ortgen.convert.graph import MICROSOFT
+from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.layers import Attention, DeltaNet
 from ortgen.convert.operators import Table, multiply
 from ortgen.convert.quantize import BLOCK
@@ -36,12 +36,11 @@ class DecoderBuilder:
         self._tied_table: Table | None = None
 
     def embed(self) -> Stream:
-        """Token ids to the residual stream."""
+        """Token ids, or embeddings, to the residual stream."""
         parts, model = self._parts, self._model
-        table = parts.table("embedding", None, model.hidden_size)
-        if self._weights.tied and not model.hidden_size % BLOCK:
-            self._tied_table = table
-        x = parts.widen("/embedding", table.look_up("/embedding", parts.input_ids))
+        if parts.images:
+            return self._read_embeddings(parts.images.deepstack)
+        x = parts.widen("/embedding", self.embedding_table(self._graph).look_up("/embedding", parts.tokens))
         x = parts.scale("/embedding", x, model.embedding_scale, parts.stream_dtype)
         if model.layer_input_size:
             scaled = parts.scale("/layer_input", x, model.hidden_size**-0.5, parts.stream_dtype)
@@ -50,6 +49,14 @@ class DecoderBuilder:
             return Stream(x)
         positions = Table(self._graph, "positions", self._weights.matrix("positions"), parts.stream_dtype)
         return Stream(x, positions.look_up("/positions", parts.position_ids))
+
+    def embedding_table(self, graph: GraphWriter) -> Table:
+        """For `graph` to look tokens up in. If the head is the same table, it is stored once."""
+        parts, width = self._parts, self._model.hidden_size
+        if not self._weights.tied or width % BLOCK:
+            return parts.table("embedding", None, width, graph)
+        self._tied_table = parts.table("embedding", None, width)
+        return self._tied_table if graph is self._graph else self._tied_table.lent_to(graph)
 
     def layer(self, layer: int, stream: Stream) -> Stream:
         """Attention or a recurrence, then an MLP or experts."""
@@ -64,6 +71,7 @@ class DecoderBuilder:
             stream = Stream(total, self._finish_update("mlp_out", layer, mix_experts(parts, layer, x, total)))
         else:
             stream = Stream(total, self._update("mlp_out", layer, parts.mlp("mlp", layer, x)))
+        stream = self._with_deepstack(layer, stream)
         if model.layer_input_size:
             total = self._sum("layer_gate", layer, stream)
             stream = Stream(total, self._update("layer_out", layer, self._layer_input(layer, total)))
@@ -84,6 +92,20 @@ class DecoderBuilder:
             squashed = graph.node("Tanh", "/softcap", graph.node("Div", "/softcap", logits, cap))
             logits = graph.node("Mul", "/softcap", squashed, cap)
         graph.output(logits, "logits", dtype, [*TOKENS_SHAPE, self._model.vocab_size])
+
+    def _read_embeddings(self, deepstack: int) -> Stream:
+        parts, graph = self._parts, self._graph
+        x = parts.widen("/embedding", parts.tokens)
+        if deepstack:
+            sizes = graph.constant([self._model.hidden_size] * (1 + deepstack))
+            x, *later = graph.nodes("Split", "/embedding", [x, sizes], [True] * (1 + deepstack), axis=-1)
+            parts.carried |= {f"deepstack.{layer}": part for layer, part in enumerate(later)}
+        return Stream(x)
+
+    def _with_deepstack(self, layer: int, stream: Stream) -> Stream:
+        """The stream after `layer`, with the image features that are added there, if any."""
+        added = self._parts.carried.get(f"deepstack.{layer}")
+        return stream if added is None else Stream(self._sum("deepstack", layer, stream), added)
 
     def _plain_head(self, x: ir.Value) -> ir.Value:
         if not self._tied_table:
@@ -118,7 +140,7 @@ class DecoderBuilder:
         """Gemma 4: the token's embedding for this layer, and a projection of its main one, gated by the stream."""
         parts, graph, size = self._parts, self._graph, self._model.layer_input_size
         name, gate_name = node_name("layer_embedding", layer), node_name("layer_gate", layer)
-        own = parts.table("layer_embedding", layer, size).look_up(name, parts.input_ids)
+        own = parts.table("layer_embedding", layer, size).look_up(name, parts.tokens)
         own = parts.scale(name, own, size**0.5, parts.dtype)
         projected = parts.project("layer_input", layer, parts.carried["embedding"])
         both = graph.node("Add", name, parts.norm("layer_input_norm", layer, projected, parts.dtype), own)

@@ -1,6 +1,7 @@
 """The projections, norms and activations that every kind of layer is made of."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
@@ -18,6 +19,7 @@ from ortgen.convert.weights import Weights
 from ortgen.graph.modules import MODULES_KEY, describe_rows
 
 TOKENS_SHAPE = ("batch_size", "sequence_length")
+EMBEDS = "inputs_embeds"
 # Small matrices whose outputs choose or gate, so that an error in one spreads far.
 _FLOAT_ROLES = ("router", "shared_gate", "delta_decay", "delta_beta")
 
@@ -30,28 +32,51 @@ class MatrixSource(Protocol):
     def __call__(self, role: str, layer: int | None, expert: int | None = None) -> Matrix: ...
 
 
+@dataclass(frozen=True)
+class ImageInput:
+    """A decoder that reads images takes embeddings in place of tokens."""
+
+    deepstack: int = 0
+    """Each row has this many more parts, which are added to the stream after the first layers. For text they are 0."""
+    rotary_sections: tuple[int, int, int] | None = None
+    """For multi-axis rotary embedding: how many frequencies turn with time, with height and with width."""
+
+    def width(self, model: Architecture) -> int:
+        return (1 + self.deepstack) * model.hidden_size
+
+
 class Parts:
     """Adds nodes to a graph, with the weights that the checkpoint has for their roles."""
 
     def __init__(
-        self, graph: GraphWriter, model: Architecture, weights: Weights, matrices: MatrixSource, form: Format
+        self,
+        graph: GraphWriter,
+        model: Architecture,
+        weights: Weights,
+        matrices: MatrixSource,
+        form: Format,
+        images: ImageInput | None = None,
     ) -> None:
         self.graph, self.model, self.weights, self.matrices = graph, model, weights, matrices
         self.form, self.dtype = form, np.dtype(form.dtype)
         self.stream_dtype = np.dtype(np.float32) if model.family.float32_residual else self.dtype
-        self.input_ids = graph.input("input_ids", np.int64, TOKENS_SHAPE)
+        self.images, self.rotary_sections = images, images and images.rotary_sections
+        if images:
+            self.tokens = graph.input(EMBEDS, self.dtype, [*TOKENS_SHAPE, images.width(model)])
+        else:
+            self.tokens = graph.input("input_ids", np.int64, TOKENS_SHAPE)
         self.is_quantized = False
         self.matrix_inputs: dict[str, ir.Value] = {}  # by role, of the latest layer
         self.carried: dict[str, ir.Value] = {}  # what later layers read besides the residual stream, by name
 
     @cached_property
     def position_ids(self) -> ir.Value:
-        return self.graph.input("position_ids", np.int64, TOKENS_SHAPE)
+        return self.graph.input("position_ids", np.int64, [3, *TOKENS_SHAPE] if self.rotary_sections else TOKENS_SHAPE)
 
-    def table(self, role: str, layer: int | None, width: int) -> Table:
-        """An embedding. Rows that end inside a block cannot be looked up in quantised form."""
+    def table(self, role: str, layer: int | None, width: int, graph: GraphWriter | None = None) -> Table:
+        """An embedding, by default in this graph. Rows that end inside a block cannot be looked up quantised."""
         matrix = self.weights.matrix(role, layer) if width % BLOCK else self.matrices(role, layer)
-        return Table(self.graph, node_name(role, layer)[1:], matrix, self.dtype)
+        return Table(graph or self.graph, node_name(role, layer)[1:], matrix, self.dtype)
 
     def project(self, role: str, layer: int | None, x: ir.Value) -> ir.Value:
         """x times a matrix, plus its bias."""

@@ -11,11 +11,13 @@ WRAPPERS: Mapping[str, tuple[str, ...]] = {
     "gemma3": ("gemma3_text",),
     "gemma4": ("gemma4_text",),
     "gemma4_unified": ("gemma4_unified_text",),
+    "idefics3": ("llama", "mistral", "qwen2"),
     "lfm2_vl": ("lfm2",),
     "mistral3": ("mistral", "ministral", "ministral3"),
     "qwen2_5_vl": ("qwen2_5_vl_text",),
     "qwen3_5": ("qwen3_5_text",),
     "qwen3_5_moe": ("qwen3_5_moe_text",),
     "qwen3_vl": ("qwen3_vl_text",),
+    "smolvlm": ("llama", "mistral", "qwen2"),
 }
-"""Model types that wrap a text model, which alone is converted, and the types that it may have, the usual one first."""
+"""Model types that wrap a text model, and the types that it may have, the usual one first."""

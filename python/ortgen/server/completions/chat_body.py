@@ -7,7 +7,21 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from ortgen.chat.request import ChatRequest
 from ortgen.server import limits
-from ortgen.server.bodies import Body, Echoed, Items, Schema, TokenLimit, ToolName, Unused, as_parts, refuse
+from ortgen.server.bodies import (
+    Body,
+    Echoed,
+    ImagePart,
+    ImageUrl,
+    Items,
+    Schema,
+    TokenLimit,
+    ToolName,
+    Unused,
+    Variant,
+    as_parts,
+    content_of,
+    refuse,
+)
 from ortgen.server.completions.choices import OpenAIBody
 from ortgen.server.conversation import ReplyRequest, allow_only
 from ortgen.server.errors import ApiError
@@ -15,11 +29,25 @@ from ortgen.server.fields import ChatOptions, Effort
 from ortgen.server.json_reply import Json
 
 
-class Part(Echoed):
+class Image(Echoed):
+    """An "image_url". The model's own settings decide its detail."""
+
+    url: ImageUrl
+
+
+class Part(Variant, Echoed):
     """One part of a message's content."""
 
-    type: Literal["text", "refusal"]
-    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+    type: Literal["text", "refusal", "image_url"]
+    text: str = Field("", validation_alias=AliasChoices("text", "refusal"))
+    image_url: Annotated[Image | None, BeforeValidator(lambda url: {"url": url} if isinstance(url, str) else url)] = (
+        None
+    )
+
+    NEEDS = {"text": ["text"], "refusal": ["text"], "image_url": ["image_url"]}
+
+    def translate(self) -> str | ImagePart:
+        return ImagePart(self.image_url.url) if self.type == "image_url" and self.image_url else self.text
 
 
 class CalledFunction(Echoed):
@@ -47,7 +75,7 @@ class Message(Echoed):
     tool_calls: Items[ToolCall] = Field([])
     tool_call_id: str | None = None
     function_call: CalledFunction | None = None
-    audio: Annotated[Any, refuse("this server reads only text")] = None
+    audio: Annotated[Any, refuse("this server takes no audio in a chat")] = None
 
     @pydantic.model_validator(mode="after")
     def _has_content(self) -> "Message":
@@ -59,7 +87,7 @@ class Message(Echoed):
         """The message as the chat layer takes it."""
         message = self.model_dump(include={"name", "tool_call_id", "reasoning_content"}, exclude_defaults=True)
         message["role"] = "tool" if self.role == "function" else self.role
-        message["content"] = "\n".join(part.text for part in self.content) or self.refusal
+        message["content"] = content_of([part.translate() for part in self.content]) or self.refusal
         if calls := [ToolCall(function=self.function_call)] if self.function_call else self.tool_calls:
             message["tool_calls"] = [{"type": "function", **call.model_dump()} for call in calls]
         return message

@@ -1,5 +1,6 @@
 """The body of a request for a message, and its translation."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -9,6 +10,8 @@ from ortgen.server import limits
 from ortgen.server.bodies import (
     Body,
     Echoed,
+    ImageData,
+    ImagePart,
     Items,
     Schema,
     StopStrings,
@@ -17,6 +20,7 @@ from ortgen.server.bodies import (
     Unused,
     Variant,
     as_parts,
+    content_of,
     refuse,
 )
 from ortgen.server.conversation import ReplyRequest, tool_call
@@ -26,13 +30,13 @@ from ortgen.server.json_reply import Json
 
 _BLOCKS_OF_ROLE = {
     "system": {"text"},
-    "user": {"text", "tool_result"},
+    "user": {"text", "image", "tool_result"},
     "assistant": {"text", "thinking", "redacted_thinking", "tool_use"},
 }
 
 
 class TextBlock(Echoed):
-    """A part of the system prompt, or of a tool's result."""
+    """A part of the system prompt."""
 
     type: Literal["text"]
     text: str
@@ -41,20 +45,38 @@ class TextBlock(Echoed):
 Texts = Annotated[Items[TextBlock], BeforeValidator(as_parts)]
 
 
+class ImageSource(Echoed):
+    """An image's own bytes. The server fetches no address, and keeps no files."""
+
+    type: Literal["base64"]
+    data: ImageData
+
+
+class ResultBlock(Variant, Echoed):
+    """A part of a tool's result."""
+
+    type: Literal["text", "image"]
+    text: str = ""
+    source: ImageSource | None = None
+
+    NEEDS = {"text": ["text"], "image": ["source"]}
+
+
 class Block(Variant, Echoed):
     """One block of a message's content."""
 
-    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
+    type: Literal["text", "image", "thinking", "redacted_thinking", "tool_use", "tool_result"]
     text: str = ""
+    source: ImageSource | None = None
     thinking: str = ""
     id: str = ""
     name: str = ""
     input: dict[str, Any] = {}
     tool_use_id: str = ""
-    content: Texts = Field([])
+    content: Annotated[Items[ResultBlock], BeforeValidator(as_parts)] = Field([])
     is_error: bool = False
 
-    NEEDS = {"text": ["text"], "thinking": ["thinking"], "tool_use": ["id", "name"], "tool_result": ["tool_use_id"]}
+    NEEDS = ResultBlock.NEEDS | {"thinking": ["thinking"], "tool_use": ["id", "name"], "tool_result": ["tool_use_id"]}
 
 
 class Message(Echoed):
@@ -207,17 +229,24 @@ def _translate_turn(role: str, blocks: list[Block]) -> list[Json]:
         {
             "role": "tool",
             "tool_call_id": block.tool_use_id,
-            "content": "Error: " * block.is_error + _join(block.content),
+            "content": _content(block.content, "Error: " * block.is_error),
         }
         for block in blocks
         if block.type == "tool_result"
     ]
-    message: Json = {"role": role, "content": "\n".join(block.text for block in blocks if block.type == "text")}
+    message: Json = {"role": role, "content": _content([block for block in blocks if block.type in ("text", "image")])}
     if thoughts := [block.thinking for block in blocks if block.type == "thinking"]:
         message["reasoning_content"] = "\n".join(thoughts)
     if calls := [tool_call(block.id, block.name, block.input) for block in blocks if block.type == "tool_use"]:
         message["tool_calls"] = calls
     return results if results and not message["content"] else [*results, message]
+
+
+def _content(blocks: Sequence[Block | ResultBlock], lead: str = "") -> str | list[dict[str, str]]:
+    content = content_of(
+        [ImagePart(f"data:;base64,{b.source.data}") if b.type == "image" and b.source else b.text for b in blocks]
+    )
+    return lead + content if isinstance(content, str) else [{"type": "text", "text": lead}] * bool(lead) + content
 
 
 def _join(blocks: list[TextBlock]) -> str:

@@ -6,16 +6,21 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from ortgen.server.bodies import Echoed, Items, Variant, as_parts
+from ortgen.server.bodies import Echoed, ImagePart, ImageUrl, Items, Variant, as_parts, content_of
 from ortgen.server.conversation import tool_call
 from ortgen.server.json_reply import Json
 
+_TEXT_TYPES = ("input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text")
 
-class Content(Echoed):
-    """One part of an item's text."""
 
-    type: Literal["input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"]
-    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+class Content(Variant, Echoed):
+    """One part of an item's content."""
+
+    type: Literal["input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text", "input_image"]
+    text: str = Field("", validation_alias=AliasChoices("text", "refusal"))
+    image_url: ImageUrl = ""
+
+    NEEDS = {kind: ["text"] for kind in _TEXT_TYPES} | {"input_image": ["image_url"]}
 
 
 Contents = Annotated[Items[Content], BeforeValidator(as_parts)]
@@ -40,6 +45,12 @@ class Item(Variant, Echoed):
         "function_call_output": ["output"],
         "item_reference": ["id"],
     }
+
+    @pydantic.model_validator(mode="after")
+    def _has_no_image_of_its_own(self) -> "Item":
+        if self.role == "assistant" and any(part.type == "input_image" for part in (*self.content, *self.summary)):
+            raise ValueError("what the model wrote cannot hold an image")
+        return self
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -77,5 +88,5 @@ def _goes_on(message: Json, item: Item) -> bool:
     return item.type == "function_call" or not message["content"]
 
 
-def _join(parts: list[Content]) -> str:
-    return "\n".join(part.text for part in parts)
+def _join(parts: list[Content]) -> str | list[dict[str, str]]:
+    return content_of([ImagePart(part.image_url) if part.type == "input_image" else part.text for part in parts])

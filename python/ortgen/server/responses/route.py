@@ -82,6 +82,7 @@ async def _conversation(service: TextService, store: ResponseStore, body: Respon
     history = store.get(previous, "previous_response_id").messages if previous else b"[]"
     named = {response_id_of(item.id) for item in body.input if item.type == "item_reference"}
     sources = [store.get(response_id, "input").response for response_id in named]
+    most = limits.MAX_BODY_BYTES_WITH_IMAGES if service.model.images else limits.MAX_RECALLED_BYTES
 
     def read(items: list[Item]) -> list[Json]:
         known = {item["id"]: item for source in sources for item in json.loads(source)["output"]}
@@ -93,8 +94,8 @@ async def _conversation(service: TextService, store: ResponseStore, body: Respon
                 item = Item.model_validate(known[item.id])
                 size += len(item.model_dump_json())
             whole.append(item)
-            if size > limits.MAX_RECALLED_BYTES:
-                problem = f"the stored part of the conversation is over the limit of {limits.MAX_RECALLED_BYTES} bytes"
+            if size > most:
+                problem = f"the stored part of the conversation is over the limit of {most} bytes"
                 raise ApiError(400, f"{problem}: send its last turns as input", code="context_length_exceeded")
         return [*json.loads(history), *to_messages(whole)]
 

@@ -1,7 +1,7 @@
 """GET /v1/models."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -10,7 +10,7 @@ from ortgen.server.errors import ApiError, speaks_anthropic
 from ortgen.server.json_reply import Json
 
 
-def create_router(models: Mapping[str, int | None]) -> APIRouter:
+def create_router(models: Mapping[str, int | None], image_models: Collection[str] = ()) -> APIRouter:
     """The routes that list and describe the served models, which are given with the lengths of their contexts."""
     router = APIRouter()
     started = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
@@ -22,7 +22,15 @@ def create_router(models: Mapping[str, int | None]) -> APIRouter:
             return {"id": name, **about, "max_input_tokens": length, "max_tokens": length}
         # OpenAI has no field for the length. Clients look for OpenRouter's or for vLLM's.
         lengths = {"context_length": length, "max_model_len": length} if length else {}
-        return {"id": name, "object": "model", "created": int(started.timestamp()), "owned_by": "ortgen", **lengths}
+        inputs = {"architecture": {"input_modalities": ["text", "image"]}} if name in image_models else {}
+        return {
+            "id": name,
+            "object": "model",
+            "created": int(started.timestamp()),
+            "owned_by": "ortgen",
+            **lengths,
+            **inputs,
+        }
 
     @router.get("/v1/models")
     async def list_models(request: Request) -> Response:

@@ -10,14 +10,15 @@ import numpy as np
 
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
+from ortgen.chat.pictures import user_message
 from ortgen.tasks.text.prompts import CHAT_OPTIONS
 from ortgen.text.grammar import KINDS
 
 Request = str | Mapping[str, Any]
 """A "prompt" or "messages" with any keywords of `Pipeline.stream`; as a dict, or as JSON."""
 
-_TEXT_FIELDS = ("prompt", "system", "stop", "adapter", "reasoning_effort", *KINDS)
-_NESTED_FIELDS = ("messages", "logit_bias", "tools", "tool_choice", "template_arguments")
+_TEXT_FIELDS = ("prompt", "system", "stop", "image", "adapter", "reasoning_effort", *KINDS)
+_NESTED_FIELDS = ("messages", "images", "logit_bias", "tools", "tool_choice", "template_arguments")
 _OTHER_NAMES = {"seed": "random_seed"}  # As the command line and the server call it.
 
 
@@ -51,12 +52,24 @@ def read_fields(fields: Mapping[str, Any], search_options: Collection[str]) -> d
             meant = [_OTHER_NAMES[name]] if name in _OTHER_NAMES else difflib.get_close_matches(name, known, 1, 0.75)
             guess = "".join(f' (did you mean "{near}"?)' for near in meant)
             raise ArgumentError(f'unknown field {_quoted(name)}{guess}; put your own data in "metadata"')
-    return {name: _read_field(name, _plain(value)) for name, value in given.items()}
+    return _with_images({name: _read_field(name, _plain(value)) for name, value in given.items()})
 
 
 def is_empty(value: object) -> bool:
     """Whether this is what an export writes for an empty cell."""
     return value is None or (isinstance(value, str | float | np.floating) and (value == "" or value != value))
+
+
+def _with_images(fields: dict[str, Any]) -> dict[str, Any]:
+    """A "prompt" with an "image", or a list of "images", is a user's message."""
+    listed = fields.pop("images", [])
+    images = [
+        *([fields.pop("image")] if "image" in fields else []),
+        *(listed if isinstance(listed, list) else [listed]),
+    ]
+    if images and not isinstance(fields.get("prompt"), str):
+        raise ArgumentError('"image" and "images" go with a "prompt" that is text; in "messages", images are parts')
+    return fields | {"prompt": [user_message(fields["prompt"], images)]} if images else fields
 
 
 def _read_field(name: str, value: Any) -> Any:

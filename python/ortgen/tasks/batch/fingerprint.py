@@ -24,12 +24,13 @@ def fingerprint(model: LoadedModel) -> str:
 
 def _files_of(model: LoadedModel) -> Iterator[Path]:
     folder, tokenizer = model.folder, model.tokenizer_folder
-    for graph in model.spec.graphs.values():
+    for graph in model.spec.graph_files:
         yield folder.file(graph)
         for name in sorted(read_graph(folder, graph).facts.external_sizes):
             yield folder.file(Path(graph).parent / name)
     unused = _GPT2_FILES if tokenizer.has("tokenizer.json") else set()
     companions = [folder.file(name) for name in CONFIG_FILES]
+    companions += [folder.file(model.spec.vision.config_filename)] if model.spec.vision else []
     companions += [tokenizer.file(name) for name in tokenizer.matching(*TOKENIZER_PATTERNS) if name not in unused]
     companions += [model.own_adapter.file(name) for name in ADAPTER_FILES] if model.own_adapter else []
     yield from filter(Path.is_file, companions)

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -32,6 +33,9 @@ class PreparedJob:
     params: _core.GeneratorParams
     streams: bool
     """False for a beam search, whose tokens all come at its end."""
+    conditioning: _core.Conditioning | None
+    encoding_seconds: float
+    """What its images took, which counts towards its time to the first token."""
     deliver: Deliver = lambda _: None
     cancelled: bool = False
     group: int = 0
@@ -54,7 +58,10 @@ class Batcher:
         self.max_tokens = engine.max_request_length()
         if chat_template is not None:
             self.tokenizer.replace_chat_template(chat_template)
-        self.chat = Prompter(self.tokenizer, self.max_tokens, model.grammars.compile, parse_special=parse_special)
+        images = model.images.writer(self.tokenizer) if model.images else None
+        self.chat = Prompter(
+            self.tokenizer, self.max_tokens, model.grammars.compile, parse_special=parse_special, images=images
+        )
         self._arrivals: collections.deque[PreparedJob] = collections.deque()
         self._active: dict[int, PreparedJob] = {}  # by the engine's request
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
@@ -79,11 +86,11 @@ class Batcher:
         return None if name is None else self.adapters[name]
 
     def prepare(self, job: Job) -> PreparedJob:
-        """Check a job and compile its grammar, on the caller's thread so that running jobs do not wait."""
+        """Check a job, compile its grammar and encode its images, on the caller's thread so that running jobs go on."""
         if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
         self.check_length(job.prompt)
-        self.adapter(job.adapter)
+        adapter = self.adapter(job.adapter)
         job = for_source(job) if self.model.spec.source else job
         params = self.model.new_params()
         set_search_options(params, job.search)
@@ -101,7 +108,9 @@ class Batcher:
         if reply.may_call:  # The engine would count the markup of calls against the limit.
             reply.limit = int(search["max_new_tokens"])
             set_search_options(params, {"max_new_tokens": self.max_tokens})
-        return PreparedJob(reply, params, streams=search["num_beams"] == 1)
+        started = time.perf_counter()
+        conditioning = job.prompt.conditioning or self.model.conditioning(job.prompt.images, adapter)
+        return PreparedJob(reply, params, search["num_beams"] == 1, conditioning, time.perf_counter() - started)
 
     def new_group(self) -> int:
         """A number to submit several jobs with, so that together they get one caller's share of the batch."""
@@ -110,7 +119,7 @@ class Batcher:
     def submit(self, prepared: PreparedJob, deliver: Deliver, group: int = 0) -> None:
         """Queue a job, without waiting for the step under way. Set its `cancelled` to drop it at the next step."""
         prepared.deliver, prepared.group = deliver, group
-        prepared.reply.start_clock()
+        prepared.reply.start_clock(prepared.encoding_seconds)
         self._arrivals.append(prepared)
 
     def is_idle(self) -> bool:
@@ -158,7 +167,7 @@ class Batcher:
         if prepared.cancelled:
             return
         job = prepared.reply.job
-        request = self.engine.open_request(0, job.prompt.conditioning or self.adapter(job.adapter))
+        request = self.engine.open_request(0, prepared.conditioning)
         self._active[request] = prepared
         try:
             self.engine.begin_turn(

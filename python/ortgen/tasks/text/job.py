@@ -45,7 +45,7 @@ def chat_job(
     prompt: ChatPrompt, search: Mapping[str, Any], stop: str | Sequence[str] = (), top_logprobs: int | None = None
 ) -> Job:
     """One reply to a prepared conversation. The stop strings end its answer, but not its reasoning or its calls."""
-    tokens = Prompt(prompt.tokens, is_chat=prompt.has_template)
+    tokens = Prompt(prompt.tokens, is_chat=prompt.has_template, images=prompt.images)
     return Job(tokens, search, stop, prompt.guidance, top_logprobs, new_parser=prompt.new_parser)
 
 

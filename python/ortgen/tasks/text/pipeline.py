@@ -20,7 +20,7 @@ from ortgen.runtime.library import load_runtime
 from ortgen.tasks.text.batcher import Batcher
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.job import Job, chat_job, pop_guidance
-from ortgen.tasks.text.prompts import CHAT_OPTIONS, Tokens, as_messages, make_prompt
+from ortgen.tasks.text.prompts import CHAT_OPTIONS, Prompt, Tokens, as_messages, make_prompt
 from ortgen.tasks.text.stream import CompletionStream, follow
 from ortgen.text.chat_template import check_template
 
@@ -126,17 +126,21 @@ class Pipeline:
         `adapter` is the name of one of the pipeline's `adapters`. For a text-to-text model, such as T5, the prompt is
         the source, and the model's own length limit stands in for the default of `max_new_tokens`.
 
+        For a vision-language model, a message's content may be a list of parts, among them
+        `{"type": "image", "image": ...}` with a path, a file's bytes or a PIL image.
+
         A conversation also takes `tools`, `tool_choice`, `parallel_tool_calls`, `reasoning_effort`, `reasoning_budget`,
         `template_arguments`, `continue_final_message` and `truncate`. With any of these, a string is a user's message.
         """
-        options["adapter"] = adapter
-        with self.stream(prompt, system=system, max_new_tokens=max_new_tokens, stop=stop, **options) as stream:
+        batcher = self._load()
+        options |= {"system": system, "max_new_tokens": max_new_tokens, "stop": stop, "adapter": adapter}
+        prepared = batcher.prepare(make_job(batcher, prompt, **options))
+        with CompletionStream(follow(batcher, prepared)) as stream:
             for _ in stream:
                 pass
         if not return_logits:
             return stream.completion
-        batcher = self._load()
-        model, tokens, conditioning = batcher.model, stream.completion.tokens, batcher.adapter(adapter)
+        model, tokens, conditioning = batcher.model, stream.completion.tokens, prepared.conditioning
         if source := model.spec.source:
             (conditioning,) = model.new_params().read_sources([tokens[: stream.completion.tokens_in]])
             tokens = (source.start_token, *tokens[stream.completion.tokens_in :])
@@ -165,9 +169,16 @@ class Pipeline:
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise ArgumentError(f"score takes a list of texts or of token lists, not a {type(texts).__name__}")
         batcher = self._load()
-        rows = [_tokens_of(batcher, text) for text in texts]
-        scores = iter(batcher.model.score([row for row in rows if len(row) > 1], batch_size, batcher.adapter(adapter)))
-        return [next(scores) if len(row) > 1 else np.empty(0, np.float32) for row in rows]
+        prompts, model, chosen = [_prompt_of(batcher, text) for text in texts], batcher.model, batcher.adapter(adapter)
+        plain = [prompt.tokens for prompt in prompts if len(prompt.tokens) > 1 and not prompt.images]
+        scores = iter(model.score(plain, batch_size, chosen))
+
+        def score_of(prompt: Prompt) -> npt.NDArray[np.float32]:
+            if prompt.images:
+                return model.score([prompt.tokens], 1, model.conditioning(prompt.images, chosen))[0]
+            return next(scores) if len(prompt.tokens) > 1 else np.empty(0, np.float32)
+
+        return [score_of(prompt) for prompt in prompts]
 
     def _load(self) -> Batcher:
         with self._fork_guard, self._loading:
@@ -229,9 +240,11 @@ def make_job(
     return dataclasses.replace(chat_job(batcher.chat.prepare(request), search, stop), adapter=adapter)
 
 
-def _tokens_of(batcher: Batcher, text: str | Messages | Tokens) -> list[int]:
-    messages = as_messages(text)
-    return batcher.chat.encode(ChatRequest(messages)) if messages else make_prompt(batcher.tokenizer, text).tokens
+def _prompt_of(batcher: Batcher, text: str | Messages | Tokens) -> Prompt:
+    if not (messages := as_messages(text)):
+        return make_prompt(batcher.tokenizer, text)
+    tokens, images = batcher.chat.encode_with_images(ChatRequest(messages))
+    return Prompt(tokens, images=images)
 
 
 def named_model(spec: str | None) -> str:

@@ -11,6 +11,7 @@ from ortgen import _core
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
 from ortgen.chat.request import Messages
+from ortgen.media.image_prompts import PromptImages
 from ortgen.text.tokenizer import LoadedTokenizer
 
 Tokens = Sequence[int] | npt.NDArray[np.integer[Any]]
@@ -35,6 +36,7 @@ class Prompt:
     tokens: list[int]
     is_chat: bool = False  # the reply is a text of its own, not the rest of the prompt's sentence
     conditioning: _core.Conditioning | None = None  # what the model reads besides the tokens
+    images: PromptImages | None = None  # which become its conditioning when its job is prepared
 
 
 def as_messages(

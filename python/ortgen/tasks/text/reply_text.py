@@ -36,9 +36,9 @@ class ReplyText:
         self._stream = self.tokenizer.create_stream(stop=() if self._parser else stop, context=context)
         self.start_clock()
 
-    def start_clock(self) -> None:
-        """Count latency from now."""
-        self._started_at = time.perf_counter()
+    def start_clock(self, spent: float = 0) -> None:
+        """Count latency from now, on top of the seconds that are `spent`."""
+        self._started_at = time.perf_counter() - spent
 
     @property
     def may_call(self) -> bool:

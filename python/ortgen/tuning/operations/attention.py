@@ -1,6 +1,6 @@
 """Causal attention over the paged cache. Its node must be fed the lengths that the paged decoder will assume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ortgen.graph.graph import KEEPS_VALUES, Constant
@@ -19,6 +19,8 @@ class RotaryTable:
     sin: Constant
     pairs: int
     above_length: int
+    axes: tuple[int, ...] = ()
+    """For multi-axis rotation: whether each pair turns with time (0), height (1) or width (2)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,12 +176,13 @@ def _read_rotation(found: Translation, node: NodeProto) -> None:
     file, names = found.file, found.interface
     source, positions, cos, sin = inputs(node, 4)
     width = found.width(found.value(source, per_token=True))
-    # Each frequency may take its position from one of three axes, but for text they are equal.
     axes: dict[str, object] = {"mrope_section": [], "mrope_layout": 0} if node.op_type == "MRotaryEmbedding" else {}
     form = attributes(node, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0, **axes)
     if node.domain != "com.microsoft" or file.graph.source(positions, *KEEPS_VALUES) != names.position_ids:
         raise Unsupported(f"{describe(node)} does not rotate by {names.position_ids!r}")
     tables = _rotary_tables(found, cos, sin)
+    if axes:
+        tables = tuple(replace(table, axes=_pair_axes(node, form, table.pairs)) for table in tables)
     rotated = 2 * tables[0].pairs
     head_size = width // max(form["num_heads"], 1) if form["rotary_embedding_dim"] else rotated
     plain = form["scale"] == 1 and not form["is_packed_batching"] and form["interleaved"] in (0, 1)
@@ -187,6 +190,16 @@ def _read_rotation(found: Translation, node: NodeProto) -> None:
         raise Unsupported(f"{describe(node)} is not a plain rotation")
     kind = Rotation if len(tables) == 1 and not found.interface.on_device else _Rotated
     found.define(node.output[0], kind(width, (source,), _Rotation(tables, bool(form["interleaved"]), head_size)))
+
+
+def _pair_axes(node: NodeProto, form: dict[str, Any], pairs: int) -> tuple[int, ...]:
+    """The axes have a run of pairs each, or take turns until height and width have their share."""
+    counts = form["mrope_section"]
+    if len(counts) != 3 or min(counts) < 0 or sum(counts) != pairs or form["mrope_layout"] not in (0, 1):
+        raise Unsupported(f"{describe(node)} does not share its frequencies out among three axes")
+    if form["mrope_layout"] == 0:
+        return tuple(axis for axis, count in enumerate(counts) for _ in range(count))
+    return tuple(pair % 3 if pair < 3 * counts[pair % 3] else 0 for pair in range(pairs))
 
 
 def _computed_by(file: GraphFile, name: str, op_type: str) -> NodeProto | None:

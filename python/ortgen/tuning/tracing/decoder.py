@@ -12,7 +12,7 @@ from ortgen.graph.onnx_messages import TensorProto, numpy_type
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.attention import Attention
-from ortgen.tuning.operations.base import Operations, needed_for
+from ortgen.tuning.operations.base import Input, Operations, needed_for
 from ortgen.tuning.operations.products import Linear, TiedEmbedding
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import Array, blank, widened
@@ -39,6 +39,7 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
     if extra := [value.name for value in file.graph.proto.input if value.name not in file.facts.inputs]:
         raise Unsupported(f"the graph has an extra input or output, {extra[0]!r}")
     interface, ids = replace(interface, context_length=length), file.facts.inputs.get(interface.input_ids, ())
+    ids = ids or file.facts.inputs.get(interface.inputs_embeds, ())[:-1]
     # With cross-attention, another graph or branch takes the first tokens, and this one may take only one at a time.
     steps_only = bool(interface.cross_inputs) and (_USE_CACHE in file.facts.inputs or ids[-1:] == (1,))
     if len(ids) not in (2, 3) or any(size != 1 for size in ids[:-1] if size) or (ids[-1] and not steps_only):
@@ -113,6 +114,8 @@ def _feed(trace: Trace) -> None:
             trace.terms[name] = trace.given[name]
         elif name == names.input_ids:
             trace.terms[name] = ids_input(trace, len(shape))
+        elif name == names.inputs_embeds and len(shape) == 3 and shape[-1]:
+            trace.terms[name] = trace.rows_of(trace.found.define(name, Input(shape[-1], ())))
         elif name in names.caches and len(shape) == 4:
             trace.terms[name] = cache_input(trace, name, shape[1] or names.kv_heads, shape[3] or names.head_size)
         elif name in names.cross_inputs and len(shape) == 4:
