@@ -1,100 +1,141 @@
-"""Measure Transcriber against faster-whisper: int8, greedy, the same threads, from the file to the text.
+"""Measure Transcriber against faster-whisper: int8, greedy, the same threads and options, from the file to the text.
 
-    python benchmarks/speech.py [AUDIO[=TRANSCRIPT.txt] ...]
+    python benchmarks/speech.py [AUDIO=TRANSCRIPT.txt ...] [--plain]
 
-Two minutes of speech, which espeak-ng reads from speech.txt, follow the files that are given. A file with no
-transcript is scored against what whisper-small hears with 5 beams. Each time is the median of alternating runs.
+The recordings are those of recordings.py, which also sets each given clip in noise. Both engines use their voice
+detector and find word timestamps, unless --plain is given. Each time is the median of alternating runs.
 faster-whisper gets its fastest settings: a given language, no retries and no earlier text in the prompt.
+
+Where a cell has two figures, the second is faster-whisper's. ortgen's cues are those of its SubRip file.
 
 Needs espeak-ng, faster-whisper, jiwer, and (to convert for faster-whisper) torch and transformers.
 """
 
 import argparse
-import functools
+import difflib
 import re
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import jiwer
-from ctranslate2.converters import TransformersConverter
-from faster_whisper import WhisperModel
+from faster_whisper import BatchedInferencePipeline, WhisperModel
 
 import ortgen
 from ortgen.loading.locate import find_checkpoint
 from ortgen.runtime.cores import default_threads
-
-TALK = Path(__file__).with_name("speech.txt")
-JUDGE = "openai/whisper-small"
-Engine = Callable[[Path], str]
+from recordings import Recording, Span, cue_times, make_recordings
 
 
-def load_ortgen(model: str, threads: int, num_beams: int = 1) -> Engine:
+@dataclass(frozen=True)
+class Result:
+    text: str
+    cues: list[Span]
+    word_starts: list[tuple[str, float]]
+
+
+Engine = Callable[[Path], Result]
+
+
+def load_ortgen(model: str, threads: int, subtitles: bool) -> Engine:
     transcriber = ortgen.Transcriber(model, precision="int8", threads=threads)
-    return lambda audio: transcriber.transcribe(audio, language="en", num_beams=num_beams).text
+
+    def run(audio: Path) -> Result:
+        heard = transcriber.transcribe(audio, language="en", vad=subtitles, word_timestamps=subtitles)
+        starts = [(word.text, word.start) for segment in heard.segments for word in segment.words]
+        return Result(heard.text, cue_times(heard.to_srt()), starts)
+
+    return run
 
 
-def load_peer(model: str, threads: int, scratch: Path) -> Engine:
+def load_peer(model: str, threads: int, subtitles: bool, batched: bool, scratch: Path) -> Engine:
     folder = scratch / Path(model).name
     if not (folder / "model.bin").exists():
+        from ctranslate2.converters import TransformersConverter
+
         converter = TransformersConverter(str(find_checkpoint(model)), copy_files=["tokenizer.json"])
         converter.convert(str(folder), quantization="int8", force=True)
     peer = WhisperModel(str(folder), device="cpu", compute_type="int8", cpu_threads=threads)
+    transcribe = (BatchedInferencePipeline(peer) if batched else peer).transcribe
     options = {"language": "en", "beam_size": 1, "temperature": 0.0, "condition_on_previous_text": False}
-    return lambda audio: "".join(segment.text for segment in peer.transcribe(str(audio), **options)[0])
+
+    def run(audio: Path) -> Result:
+        segments = list(transcribe(str(audio), vad_filter=subtitles, word_timestamps=subtitles, **options)[0])
+        starts = [(word.word, word.start) for segment in segments for word in segment.words or ()]
+        return Result("".join(one.text for one in segments), [(one.start, one.end) for one in segments], starts)
+
+    return run
 
 
-def recordings(arguments: list[str], threads: int, scratch: Path) -> dict[Path, str]:
-    """Each audio file and its true text."""
-    judge = functools.cache(lambda: load_ortgen(JUDGE, threads, num_beams=5))
-    texts = {}
-    for audio, _, transcript in (argument.partition("=") for argument in arguments):
-        texts[Path(audio)] = Path(transcript).read_text() if transcript else judge()(Path(audio))
-    talk = scratch / "talk.wav"
-    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "145", "-f", str(TALK), "-w", str(talk)], check=True)
-    return texts | {talk: TALK.read_text()}
+def bare(text: str) -> str:
+    """Without case or punctuation."""
+    return " ".join(re.findall(r"[\w']+", text.lower()))
 
 
-def word_error_rate(truth: str, heard: str) -> float:
-    """In percent, without case or punctuation."""
-    truth, heard = (" ".join(re.findall(r"[\w']+", text.lower())) for text in (truth, heard))
-    return 100 * float(jiwer.wer(truth, heard))
+def word_start_gap(ours: Result, theirs: Result) -> str:
+    """The median distance between the starts of the words that both heard."""
+    our_words, their_words = [[bare(word) for word, _ in result.word_starts] for result in (ours, theirs)]
+    gaps = [
+        abs(ours.word_starts[first + at][1] - theirs.word_starts[second + at][1])
+        for first, second, size in difflib.SequenceMatcher(
+            None, our_words, their_words, autojunk=False
+        ).get_matching_blocks()
+        for at in range(size)
+    ]
+    return f"{statistics.median(gaps):.2f}" if gaps else "-"
 
 
-def race(engines: list[Engine], audio: Path, runs: int) -> list[list[float]]:
-    """The seconds that each engine took in each run."""
-    times: list[list[float]] = [[] for _ in engines]
+def race(engines: list[Engine], audio: Path, runs: int) -> tuple[list[Result], list[float]]:
+    """What each engine heard, and its median time."""
+    results, times = [], [list[float]() for _ in engines]
     for _ in range(runs):
         for engine, own in zip(engines, times, strict=True):
             time.sleep(0.3)  # The other engine's threads stop spinning.
             start = time.perf_counter()
-            engine(audio)
+            results.append(engine(audio))
             own.append(time.perf_counter() - start)
-    return times
+    return results[: len(engines)], [statistics.median(own) for own in times]
+
+
+def row(recording: Recording, results: list[Result], times: list[float]) -> list[str]:
+    return [
+        f"{recording.name}, {recording.seconds:.0f} s",
+        " / ".join(f"{seconds:.2f}" for seconds in times),
+        f"{times[1] / times[0]:.2f}x",
+        " / ".join(f"{100 * jiwer.wer(bare(recording.text), bare(one.text)):.1f}" for one in results),
+        " / ".join(f"{recording.worst_offset(one.cues):.2f}" for one in results),
+        " / ".join(str(recording.invented(one.cues)) for one in results),
+        word_start_gap(*results),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("audio", nargs="*")
+    parser.add_argument("clips", nargs="*", metavar="AUDIO=TRANSCRIPT.txt")
     parser.add_argument("--models", nargs="+", default=["openai/whisper-tiny", "openai/whisper-base"])
+    parser.add_argument("--recordings", nargs="+", metavar="NAME", help="only these, such as talk or chimes")
+    parser.add_argument("--plain", action="store_true", help="no voice detector and no word timestamps")
+    parser.add_argument("--batched", action="store_true", help="use faster-whisper's BatchedInferencePipeline")
     parser.add_argument("--threads", type=int, default=default_threads())
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep faster-whisper's models here between runs")
     args = parser.parse_args()
+    recordings = [one for one in make_recordings(args.clips) if one.name in (args.recordings or [one.name])]
+    print("| Model | Recording | Seconds | Speed | Word errors, % | Worst cue, s | Invented cues | Word starts, s |")
+    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        texts = recordings(args.audio, args.threads, Path(scratch))
-        print("| Model | Audio | ortgen s | faster-whisper s | Speed | ortgen WER | faster-whisper WER |")
-        print("|---|---|---|---|---|---|---|")
+        folder = Path(scratch)
+        warm_up = Recording("warm-up", recordings[0].samples[:80_000], []).save(folder)
         for model in args.models:
-            engines = [load_ortgen(model, args.threads), load_peer(model, args.threads, args.keep or Path(scratch))]
-            for audio, truth in texts.items():
-                errors = [word_error_rate(truth, engine(audio)) for engine in engines]  # Also the warm-up.
-                ours, theirs = map(statistics.median, race(engines, audio, args.runs))
-                figures = f"{ours:.2f} | {theirs:.2f} | {theirs / ours:.2f}x | {errors[0]:.1f}% | {errors[1]:.1f}%"
-                print(f"| {Path(model).name} | {audio.name} | {figures} |", flush=True)
+            peer = load_peer(model, args.threads, not args.plain, args.batched, args.keep or folder)
+            engines = [load_ortgen(model, args.threads, not args.plain), peer]
+            race(engines, warm_up, 1)
+            for recording in recordings:
+                cells = row(recording, *race(engines, recording.save(folder), args.runs))
+                print(f"| {Path(model).name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

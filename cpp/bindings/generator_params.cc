@@ -89,7 +89,8 @@ void bind_logits_processors(py::module_& module) {
   py::classh<SequenceBias, LogitsProcessor>(module, "SequenceBias", "Biases the last token of some sequences.")
       .def(py::init<SequenceBias::Biases, bool>(), "biases"_a, "first_only"_a);
   py::classh<WhisperTimestamps, LogitsProcessor>(module, "WhisperTimestamps", "The grammar of Whisper's timestamps.")
-      .def(py::init<size_t, size_t, size_t>(), "end_of_text"_a, "first_timestamp"_a, "max_initial_timestamp"_a);
+      .def(py::init<size_t, size_t, size_t, size_t>(), "end_of_text"_a, "first_timestamp"_a, "max_initial_timestamp"_a,
+           "finish_before"_a = 0);
 }
 
 void bind_generator_params(py::module_& module) {

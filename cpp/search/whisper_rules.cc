@@ -33,7 +33,9 @@ void WhisperTimestamps::apply(std::span<float> logits, History history) const {
   const auto is_timestamp = [&](int32_t token) { return static_cast<size_t>(token) >= first_timestamp_; };
   const bool after_timestamp = is_timestamp(generated.back());
   if (after_timestamp && (generated.size() == 1 || is_timestamp(generated[generated.size() - 2]))) {
-    return ban(logits, first_timestamp_, logits.size());  // A segment has just opened.
+    // A segment has just opened.
+    const bool must_go_on = generated.size() > 1 && generated.back() - first_timestamp_ < finish_before_;
+    return ban(logits, must_go_on ? end_of_text_ : first_timestamp_, logits.size());
   }
   if (after_timestamp) ban(logits, 0, end_of_text_);
   // A segment may open where the last one closed, but must close later than it opened.

@@ -45,7 +45,8 @@ from ortgen.chat.events import ToolCall
 from ortgen.model.engine import EngineStats, FinishReason, TokenLogprobs
 from ortgen.tasks.encoding.encoder import Classification, Encoder
 from ortgen.tasks.encoding.router import Decision, Router
-from ortgen.tasks.speech.transcript import Segment, Transcript
+from ortgen.tasks.speech.transcript import Segment, Transcript, Word
+from ortgen.tasks.speech.voices import VadOptions
 from ortgen.tasks.text.completion import Completion
 from ortgen.tasks.text.stream import CompletionStream
 
@@ -97,6 +98,8 @@ __all__ = [
     "Transcript",
     "TurnOptions",
     "TurnUsage",
+    "VadOptions",
+    "Word",
     "__version__",
     "disable_telemetry_events",
     "enable_telemetry_events",

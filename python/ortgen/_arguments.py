@@ -48,6 +48,13 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     return int(value)
 
 
+def number_between(name: str, value: object, least: float, most: float) -> float:
+    """A real number of any type, within a range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not least <= option_value(name, value) <= most:
+        raise ArgumentError(f"{name} must be a number from {least} to {most}; got {value!r:.60}")
+    return float(value)
+
+
 def thread_count(threads: object) -> int:
     """A `threads` argument."""
     return whole_number("threads", threads, 1, _MAX_THREADS)

@@ -244,6 +244,7 @@ class WhisperTimestamps(LogitsProcessor):
         end_of_text: typing.SupportsInt,
         first_timestamp: typing.SupportsInt,
         max_initial_timestamp: typing.SupportsInt,
+        finish_before: typing.SupportsInt = 0,
     ) -> None: ...
 
 class GeneratorParams(metaclass=_Pybind11Type):

@@ -7,16 +7,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizerFast
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 import ortgen as og
 from ortgen.convert import convert
 from ortgen.loading.locate import find_checkpoint
 from ortgen.media.audio import open_audio
 from ortgen.media.log_mel import log_mel
+from ortgen.tasks.speech.languages import language_code
 from ortgen.tasks.speech.transcriber import model_of
-from ortgen.tasks.speech.window_decoder import WindowDecoder
-from support.whisper import write_audio
+from support.whisper import decode_window, write_audio
 
 NAME = "openai/whisper-tiny"
 # whisper-tiny mishears much of what espeak-ng says, but not this.
@@ -94,7 +95,7 @@ def test_features(samples, mels, length):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_fp32_writes_transformers_tokens_and_timestamps(fp32, samples, generate, beams):
     transcriber = og.Transcriber(fp32)
-    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", beams).decode(samples)
+    heard = decode_window(transcriber, samples, "en", num_beams=beams)[0].tokens
     assert heard == generate(return_timestamps=True, num_beams=beams, early_stopping=True)
 
 
@@ -118,8 +119,36 @@ def test_our_folder_and_the_builders_are_alike(fp32, int8, recording, generate, 
 def test_a_published_optimum_export_runs_whole(samples, generate):
     transcriber = og.Transcriber("Xenova/whisper-tiny", precision="fp32")
     assert model_of(transcriber).tuning_reason.startswith("every layer runs")
-    heard = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 1).decode(samples)
+    heard = decode_window(transcriber, samples, "en")[0].tokens
     assert heard == generate(return_timestamps=True)
+
+
+def test_words_start_where_transformers_says(fp32, samples):
+    checkpoint = find_checkpoint(NAME)
+    model = WhisperForConditionalGeneration.from_pretrained(
+        checkpoint, dtype=torch.float32, attn_implementation="eager"
+    )
+    inputs = WhisperFeatureExtractor()(samples, sampling_rate=16000, return_tensors="pt", return_attention_mask=True)
+    theirs = model.generate(**inputs, language="en", return_token_timestamps=True, return_dict_in_generate=True)
+    tokens, ends = theirs["sequences"][0].tolist(), theirs["token_timestamps"][0].tolist()
+    spelt = WhisperTokenizerFast.from_pretrained(checkpoint).convert_ids_to_tokens(tokens)
+    starts = [ends[index - 1] for index, token in enumerate(spelt) if token.startswith("Ġ")]
+    heard = og.Transcriber(fp32).transcribe(samples, language="en", word_timestamps=True)
+    found = [word for segment in heard.segments for word in segment.words]
+    assert [word.text for word in found] == ENGLISH.split()
+    assert np.median([abs(word.start - start) for word, start in zip(found, starts, strict=True)]) <= 0.04
+    assert 0.5 < np.median([word.probability for word in found]) <= 1
+
+
+def test_a_prompt_spells_a_name(int8, tmp_path):
+    audio = speak(tmp_path, "The answer is simple, said Katherine.")
+    for name in ("Kathryn", "Catharine"):
+        assert name in int8.transcribe(audio, language="English", prompt=f"This is {name}. Hello, {name}.").text
+
+
+def test_every_language_has_its_name():
+    assert {name: language_code(name) for name in TO_LANGUAGE_CODE} == TO_LANGUAGE_CODE
+    assert all(language_code(f"{code}-XX") == code for code in TO_LANGUAGE_CODE.values())
 
 
 def test_long_audio_loses_and_doubles_nothing(int8, samples):

@@ -175,9 +175,11 @@ def parser_facts(command, parser):
 
 
 def http_facts(pipeline, encoder, transcriber):
+    from starlette.datastructures import FormData
+
     from ortgen.server.app import Application
     from ortgen.server.completions import chat, plain
-    from ortgen.server.routes import embeddings, generate, transcriptions
+    from ortgen.server.routes import audio_form, embeddings, generate
 
     application = Application(pipeline, encoder=encoder, transcriber=transcriber)
     application.stop()
@@ -190,9 +192,13 @@ def http_facts(pipeline, encoder, transcriber):
     yield from body_facts("POST /v1/chat/completions", chat.ChatBody)
     yield from body_facts("POST /v1/completions", plain.CompletionBody)
     yield from body_facts("POST /v1/embeddings", embeddings.EmbeddingBody)
-    for name, values in {"file": None, **transcriptions._FIELDS}.items():
+    for name, values in {"file": None, **audio_form.FIELDS}.items():
+        name += "[]" if name in ("timestamp_granularities", "include", "keywords", "languages") else ""
         yield f"POST /v1/audio/transcriptions {name}"
         yield from (f"POST /v1/audio/transcriptions {name} may be {value}" for value in values or ())
+    for value in ("0", "0.0"):  # It raises for what it does not take.
+        audio_form.read_form(FormData(temperature=value), "transcribe", vad=False)
+        yield f"POST /v1/audio/transcriptions temperature may be {value}"
 
 
 def body_facts(parent, annotation):

@@ -9,7 +9,7 @@ import pytest
 from onnx import compose, helper
 
 from ortgen.convert import convert
-from support.whisper import NumpyWhisper, make_whisper, random_features, write_whisper_tokenizer
+from support.whisper import NumpyWhisper, make_detector, make_whisper, random_features, write_whisper_tokenizer
 
 OPTIMUM = Path(__file__).parents[1] / "fixtures" / "optimum_whisper"
 
@@ -33,6 +33,11 @@ def whisper_fp32(whisper, tmp_path_factory):
     folder = tmp_path_factory.mktemp("whisper-fp32")
     convert(whisper.checkpoint, folder, precision="fp32", progress=False)
     return folder
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    return make_detector(tmp_path_factory.mktemp("detector"))
 
 
 @pytest.fixture(scope="session")

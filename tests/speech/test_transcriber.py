@@ -1,32 +1,38 @@
-"""Transcriber on a random Whisper, whose words mean nothing but must follow the rules; and long audio's windows."""
+"""Transcriber on a random Whisper, whose words mean nothing but must follow the rules."""
 
-import io
-import json
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 
 import ortgen as og
 from ortgen.cli import main
 from ortgen.media.log_mel import log_mel
-from ortgen.tasks.speech.transcriber import model_of
-from ortgen.tasks.speech.window_decoder import WindowDecoder
-from ortgen.tasks.speech.windows import follow
-from support.whisper import END, FIRST_TIMESTAMP, LANGUAGES, RATE, START, SUPPRESSED, TOKEN, tone, write_audio
+from ortgen.tasks.speech.transcriber import engine_of
+from ortgen.tasks.speech.window_decoder import Decoding, WindowDecoder
+from support.whisper import (
+    END,
+    FIRST_TIMESTAMP,
+    LANGUAGES,
+    RATE,
+    START,
+    SUPPRESSED,
+    TOKEN,
+    decode_window,
+    logged_inputs,
+    tone,
+    write_audio,
+)
 
 SOUND = np.concatenate([tone(hertz, 3) for hertz in range(200, 2200, 200)])
 
 
 @pytest.fixture(scope="module")
-def transcriber(whisper_fp32):
-    return og.Transcriber(whisper_fp32, threads=1)
+def transcriber(whisper_fp32, detector):
+    return og.Transcriber(whisper_fp32, threads=1, vad_model=detector)
 
 
 def allowed_after(generated):
@@ -37,7 +43,9 @@ def allowed_after(generated):
         return [*range(FIRST_TIMESTAMP, FIRST_TIMESTAMP + 51)]
     if len(times) % 2 == 0:
         return [END, *range(times[-1], FIRST_TIMESTAMP + 1501)]
-    return text if generated[-1] == times[-1] else [*text, *range(times[-1] + 1, FIRST_TIMESTAMP + 1501)]
+    if generated[-1] == times[-1]:  # Only a segment that opens in the last second may be left without text.
+        return text[:-1] if len(generated) > 1 and times[-1] < FIRST_TIMESTAMP + 1450 else text
+    return [*text, *range(times[-1] + 1, FIRST_TIMESTAMP + 1501)]
 
 
 def rules(logits, generated):
@@ -54,20 +62,92 @@ def test_a_window_gets_the_oracles_language_and_tokens(transcriber, whisper, lan
     opening = whisper.oracle.logits(encoded, [START])[0]
     spoken = language or max(LANGUAGES, key=lambda code: opening[TOKEN[code]])
     expected = whisper.oracle.greedy(encoded, [START, TOKEN[spoken], TOKEN[task]], 3 + 24, rules)[3:]
-    decoder = WindowDecoder(model_of(transcriber), transcriber._tokens, language, task, 1)
-    assert (decoder.decode(SOUND), decoder.language) == (expected, spoken)
+    decoded, detected = decode_window(transcriber, SOUND, language, task=task)
+    assert (decoded.tokens, detected) == (expected, spoken)
+    assert decoded.no_speech_prob == pytest.approx(np.exp(log_softmax(opening)[TOKEN["nospeech"]]), rel=1e-3)
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"temperature": 0.7}], ids=str)
+def test_each_token_has_the_oracles_log_probability(transcriber, whisper, options):
+    decoded, _ = decode_window(transcriber, SOUND, "en", **options)
+    prompt = [START, TOKEN["en"], TOKEN["transcribe"]]
+    rows = log_softmax(whisper.oracle.logits(whisper.oracle.encode(log_mel(SOUND, 80)), prompt + decoded.tokens))
+    np.testing.assert_allclose(
+        decoded.logprobs, [rows[at, token] for at, token in enumerate(decoded.tokens, 2)], atol=1e-3
+    )
+    assert decoded.temperature == options.get("temperature", 0)
+    assert (decoded.tokens == decode_window(transcriber, SOUND, "en")[0].tokens) == (not options)
+
+
+def test_a_segments_confidence_is_that_of_its_own_tokens(transcriber):
+    decoded, _ = decode_window(transcriber, SOUND, "en")
+    first = transcriber.transcribe(SOUND, language="en").segments[0]
+    own = slice(1, 1 + len(first.tokens))
+    assert (first.tokens, first.no_speech_prob) == (decoded.tokens[own], decoded.no_speech_prob)
+    assert first.avg_logprob == pytest.approx(np.mean(decoded.logprobs[own]))
+
+
+@pytest.mark.parametrize(("opens_at", "may_end"), [(99, False), (100, True)])
+def test_a_segment_that_opens_in_time_is_written_out(transcriber, opens_at, may_end):
+    model, tokens = engine_of(transcriber).model, engine_of(transcriber).tokens
+    params = model.new_params()
+    for processor in tokens.processors(finish_before=100):
+        params.add_processor(processor)
+    generator = og._core.Generator(model.core, params)
+    generator.set_conditionings([og._core.Conditioning(model.core, log_mel(SOUND, 80)[None])])
+    generator.append_tokens([START])
+    for wanted in (FIRST_TIMESTAMP, 1, FIRST_TIMESTAMP + 50, FIRST_TIMESTAMP + opens_at, END):
+        generator.set_logits(np.float32(100) * (np.arange(model.spec.vocab_size) == wanted)[None, None])
+        generator.generate_next_token()
+    assert generator.is_done() == may_end
+
+
+@pytest.mark.parametrize("prompt", ["Zoë", "a<|en|>b", "<|endoftext|>", "word " * 100_000 + "the end"], ids=len)
+def test_a_prompt_comes_before_the_start_token_as_text(transcriber, whisper, prompt):
+    tokens = engine_of(transcriber).tokens
+    opening, *text = context = tokens.context(prompt)
+    assert (opening, tokens.text(text)) == (TOKEN["startofprev"], f" {prompt}"[-20:])
+    whole = [*context, START, TOKEN["en"], TOKEN["transcribe"]]
+    first = transcriber.transcribe(SOUND, language="en", prompt=prompt).segments[0]
+    opened = [*whole, FIRST_TIMESTAMP + round(50 * first.start)]
+    expected = log_softmax(whisper.oracle.logits(whisper.oracle.encode(log_mel(SOUND, 80)), opened)[-1])
+    assert first.logprobs[0] == pytest.approx(expected[first.tokens[0]], abs=1e-4)
+
+
+@pytest.mark.parametrize("given", ["DE", "de-AT", "de_DE.UTF-8", "German", " german ", ["de-CH"]], ids=str)
+def test_a_language_has_many_names(transcriber, given):
+    assert transcriber.transcribe(SOUND[: 3 * RATE], language=given).language == "de"
+
+
+def test_a_language_is_detected_among_those_given(transcriber):
+    others = sorted({*LANGUAGES} - {transcriber.transcribe(SOUND).language})
+    assert transcriber.transcribe(SOUND, language=others).language in others
 
 
 def test_beams_follow_the_rules(transcriber):
-    tokens = WindowDecoder(model_of(transcriber), transcriber._tokens, "en", "transcribe", 4).decode(SOUND)
+    tokens = decode_window(transcriber, SOUND, "en", num_beams=4)[0].tokens
     assert len(tokens) > 3
     assert all(token in allowed_after(tokens[:index]) for index, token in enumerate(tokens))
 
 
-@pytest.mark.parametrize("seconds", [0.5, 30, 70.0005])
-def test_segments_are_in_order_and_inside_the_audio(transcriber, seconds):
-    audio, calls = np.resize(SOUND, round(seconds * RATE)), []
-    transcript = transcriber.transcribe(audio, progress=lambda *call: calls.append(call))
+@pytest.mark.parametrize("options", [{}, {"word_timestamps": True}, {"vad": True, "word_timestamps": True}], ids=len)
+@pytest.mark.parametrize("seconds", [0.01, 0.5, 30, 70.0005])
+def test_segments_are_in_order_and_inside_the_audio(transcriber, seconds, options):
+    audio, calls, streamed = np.resize(SOUND, round(seconds * RATE)), [], []
+    transcript = transcriber.transcribe(
+        audio, progress=lambda *call: calls.append(call), on_segment=streamed.append, **options
+    )
+    assert streamed == transcript.segments
+    for segment in transcript.segments:
+        assert "".join("".join(word.text for word in segment.words).split()) == "".join(segment.text.split()) * bool(
+            options
+        )
+        inner = [segment.start, *(time for word in segment.words for time in (word.start, word.end)), segment.end]
+        assert inner == sorted(inner)
     times = [0, *(time for segment in transcript.segments for time in (segment.start, segment.end)), seconds]
     assert times == sorted(times)
     assert transcript.segments or seconds < 1
@@ -86,6 +166,13 @@ def test_silence_gives_no_text(transcriber, audio):
         ({"language": "xx"}, r"\(de, en, fr\), not 'xx'"),
         ({"task": "sing"}, "not 'sing'"),
         ({"num_beams": 0}, "num_beams"),
+        ({"language": ["de", "Klingon"]}, "not 'Klingon'"),
+        ({"language": 7}, "language must be a str"),
+        ({"prompt": b"names"}, "prompt must be a str"),
+        ({"vad": "no"}, "vad must be"),
+        ({"word_timestamps": "no"}, "word_timestamps must be"),
+        ({"temperature": float("nan")}, "from 0 to 1"),
+        ({"temperature": 0.5, "num_beams": 2}, "needs num_beams=1"),
     ],
 )
 def test_bad_options(transcriber, options, message):
@@ -94,74 +181,43 @@ def test_bad_options(transcriber, options, message):
 
 
 def test_threads_share_a_transcriber(transcriber):
+    def run(clip):
+        return transcriber.transcribe(clip, vad=True, word_timestamps=True).to_json()
+
     clips = [np.roll(SOUND, shift * RATE) for shift in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(transcriber.transcribe, clips)) == [transcriber.transcribe(clip) for clip in clips]
+        assert list(pool.map(run, clips)) == [run(clip) for clip in clips]
 
 
-class Numbers:
-    """A vocabulary whose token n is the word n. Every seventh ends a sentence, if `sentences` is set."""
-
-    first_timestamp = 1000
-
-    def __init__(self, sentences):
-        self._sentences = sentences
-
-    def text(self, tokens):
-        return "".join(f" {n}{'.' if self._sentences and n % 7 == 0 else ''}" for n in tokens)
+def passes_of(action):
+    return logged_inputs(action).count("position_ids")
 
 
-def speak(count):
-    """Word n is a square wave of 0.4 s whose level says n, then a pause."""
-    for n in range(1, count + 1):
-        yield np.concatenate([np.resize(np.float32([1, -1]), 6400) * np.float32(0.1 + n / 1000), np.zeros(4000, "f4")])
+def test_the_windows_of_a_recording_share_passes_and_change_nothing(transcriber, monkeypatch):
+    def run():
+        results.append(transcriber.transcribe(np.tile(SOUND, 3), word_timestamps=True).to_json())
+
+    results = []
+    shared = passes_of(run)
+    monkeypatch.setattr(engine_of(transcriber), "max_windows", 1)
+    assert shared < 0.75 * passes_of(run)
+    assert results[0] == results[1]
 
 
-def ideal_decoder(lateness, keeps):
-    """Decodes whole words only, in phrases of 7 with timestamps `lateness` ticks off; stops after `keeps`."""
-
-    def decode(window):
-        edges = np.flatnonzero(np.diff(np.r_[0, window != 0, 0])).reshape(-1, 2)
-        words = [(round((abs(window[start]) - 0.1) * 1000), end) for start, end in edges if end - start == 6400]
-        tokens = [1000]
-        for index, (n, end) in enumerate(words, 1):
-            tokens.append(n)
-            if n % 7 == 0 or index == len(words):
-                tokens += [1000 + end // 320 + lateness] * 2
-                if keeps <= index < len(words):
-                    return tokens
-        return tokens[:-1]
-
-    return decode
+def test_recordings_share_passes(transcriber):
+    engine = engine_of(transcriber)
+    with WindowDecoder(engine, Decoding(["en"])) as one, WindowDecoder(engine, Decoding(["de"])) as other:
+        first, second = one.begin(SOUND), other.begin(SOUND)
+        assert passes_of(lambda: (one.finish(first), other.finish(second))) == 24
 
 
-@pytest.mark.parametrize("sentences", [True, False])
-@pytest.mark.parametrize(("lateness", "keeps"), [(0, 99), (0, 30), (12, 30), (-8, 30), (5, 3)])
-def test_each_word_is_written_once(sentences, lateness, keeps):
-    phrases = [
-        phrase
-        for found, _ in follow(speak(200), ideal_decoder(lateness, keeps), Numbers(sentences))
-        for phrase in found
-    ]
-    assert [int(word) for word in re.findall(r"\d+", "".join(p.text for p in phrases))] == list(range(1, 201))
-
-
-@pytest.mark.parametrize(("added", "late"), [(1, True), (3, False)])
-def test_words_that_are_made_up_at_a_cut_are_not_doubled(added, late):
-    honest = ideal_decoder(0, 99)
-
-    def decode(window):
-        *tokens, word, end = honest(window)
-        guessed = [] if word % 7 == 0 or word == 200 else list(range(word + 1, word + 1 + added))
-        return [*tokens, word, *guessed, 1000 + len(window) // 320 + 10 if guessed and late else end]
-
-    text = "".join(phrase.text for found, _ in follow(speak(200), decode, Numbers(True)) for phrase in found)
-    assert [int(word) for word in re.findall(r"\d+", text)] == list(range(1, 201))
-
-
-def test_a_phrase_starts_after_the_silence_before_it():
-    [([phrase], _)] = follow(iter([np.zeros(18 * RATE, "f4"), *speak(5)]), ideal_decoder(0, 99), Numbers(True))
-    assert (phrase.start, phrase.text) == (18 * RATE, " 1 2 3 4 5")
+def test_a_call_that_is_ended_leaves_no_work_behind(transcriber):
+    alone = passes_of(lambda: transcriber.transcribe(SOUND))
+    with pytest.raises(ZeroDivisionError):
+        transcriber.transcribe(np.tile(SOUND, 3), progress=lambda done, _: 1 / (not done))
+    assert passes_of(lambda: transcriber.transcribe(SOUND)) == alone
+    assert engine_of(transcriber).batcher.is_idle()
+    assert not engine_of(transcriber).decoders
 
 
 def test_a_speech_model_is_not_served_as_text(whisper_fp32, capsys):
@@ -185,56 +241,12 @@ for path in sys.argv[2:]:
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer holds on to freed memory")
 def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
-    paths = [write_audio(tmp_path / f"{count}.wav", np.tile(SOUND, count)) for count in (2, 20)]
+    # Both have more windows than are ever under way at once.
+    paths = [write_audio(tmp_path / f"{count}.wav", np.tile(SOUND, count)) for count in (10, 28)]
     # With a fixed threshold glibc unmaps each large array when it is freed, so the peak does not hang on fragmentation.
     environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
     printed = subprocess.check_output([sys.executable, "-c", PEAKS, whisper_fp32, *paths], env=environment, text=True)
     _, short_kib, last_word_seconds, long_kib = map(float, printed.split())
-    assert last_word_seconds > 10 * 30  # The model ran, and not only at the start.
+    assert last_word_seconds > 18 * 30  # The model ran, and not only at the start.
     # A window's cross-attention cache takes 750 KiB, its features and samples more. There are 18 more windows.
     assert long_kib - short_kib < 18 * 750 / 2
-
-
-def test_subtitles():
-    segments = [og.Segment(0, 1.5, "a <b> &\n\nc"), og.Segment(3599.999, 3661.02, "x --> y")]
-    transcript = og.Transcript("", "en", segments, 4000)
-    assert transcript.to_srt() == (
-        "1\n00:00:00,000 --> 00:00:01,500\na <\u2060b> & c\n\n2\n00:59:59,999 --> 01:01:01,020\nx -> y\n\n"
-    )
-    assert transcript.to_vtt() == (
-        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\na &lt;b&gt; &amp; c\n\n00:59:59.999 --> 01:01:01.020\nx --&gt; y\n\n"
-    )
-
-
-@pytest.mark.parametrize("text", ["<i>a</i> < b >", r"{\an8}a {y:i}b \N", "1 < 2 & 3", "a ---> b ----> c", "a\x1b\0b"])
-def test_ffmpeg_reads_a_subrip_cue_as_plain_text(text):
-    srt = og.Transcript("", "en", [og.Segment(0, 1, text)], 1).to_srt()
-    with av.open(io.BytesIO(srt.encode()), format="srt") as container:
-        [cue] = [cue for packet in container.demux() if packet.size for cue in packet.decode()]
-    shown = cue.ass.decode().split(",", 8)[-1]  # Markup has become {\...} by now.
-    assert not re.search(r"\{\\|\\N", shown)
-    assert shown.replace("\u2060", "") == re.sub("-+>", "->", text).replace("\x1b\0", " ")
-    assert srt.count("-->") == 1
-
-
-def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, capsys, monkeypatch):
-    def run(*arguments):
-        return main(["transcribe", str(whisper_fp32), "--threads", "1", *map(str, arguments)]), *capsys.readouterr()
-
-    path = write_audio(tmp_path / "a.wav", SOUND)
-    expected = transcriber.transcribe(path)
-    assert run(path) == (0, expected.text + "\n", "")
-    with path.open() as file:
-        monkeypatch.setattr(sys, "stdin", file)
-        assert run("-", "--format", "srt")[1] == expected.to_srt()
-    assert run(path, "--format", "vtt")[1] == expected.to_vtt()
-    other = transcriber.transcribe(path, language="fr", task="translate", num_beams=2)
-    printed = run(path, "--format=json", "--language=fr", "--task=translate", "--num-beams=2")[1]
-    assert json.loads(printed) == {**vars(other), "segments": [vars(segment) for segment in other.segments]}
-    status, _, error = run(whisper_fp32 / "tokenizer.json")
-    assert (status, error.count("\n")) == (1, 1)
-    assert "tokenizer.json is not audio" in error
-
-    example = Path(__file__).parents[2] / "examples" / "transcribe.py"
-    printed = subprocess.run([sys.executable, example, path, whisper_fp32], capture_output=True, check=True).stdout
-    assert printed.decode().startswith(f"Language: {expected.language}\n")

@@ -1,23 +1,28 @@
-"""/v1/audio/transcriptions, through OpenAI's client."""
+"""/v1/audio/transcriptions and translations, through OpenAI's client."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import numpy as np
 import openai
 import pytest
+from openai.types.audio import TranscriptionVerbose, TranslationVerbose
 
 import ortgen as og
 from support.damage import damage_header
 from support.encoders import make_encoder
 from support.fuzzing import check_cases
-from support.server import serve
+from support.server import serve, wait_until
 from support.whisper import tone, write_audio
 
 
 @pytest.fixture(scope="module")
-def server(whisper_fp32, tiny_fp32, tmp_path_factory):
+def server(whisper_fp32, detector, tiny_fp32, tmp_path_factory):
     embedder = make_encoder(tmp_path_factory.mktemp("embedder"))
-    with serve(tiny_fp32, "--speech-model", whisper_fp32, "--embedding-model", embedder) as endpoint:
+    with serve(
+        tiny_fp32, "--speech-model", whisper_fp32, "--vad-model", detector, "--embedding-model", embedder
+    ) as endpoint:
         yield endpoint
 
 
@@ -28,11 +33,78 @@ def audio(tmp_path_factory):
     return write_audio(tmp_path_factory.mktemp("audio") / "a.wav", samples, 48000).read_bytes()
 
 
-def test_every_format(server, whisper_fp32, audio):
-    def ask(**fields):
-        return server.client.audio.transcriptions.create(model="any", file=("a.wav", audio), language="de", **fields)
+@pytest.fixture(scope="module")
+def transcribe(whisper_fp32, detector, audio):
+    """What the server should say."""
+    transcriber = og.Transcriber(whisper_fp32, threads=1, vad_model=detector)
+    return functools.partial(transcriber.transcribe, audio, vad=True, word_timestamps=True)
 
-    expected = og.Transcriber(whisper_fp32, threads=1).transcribe(audio, language="de")
+
+@pytest.fixture(scope="module")
+def ask(server, audio):
+    return functools.partial(server.client.audio.transcriptions.create, model="any", file=("a.wav", audio))
+
+
+def test_verbose_json_is_complete(ask, transcribe):
+    expected = transcribe(language="de", temperature=0.5)
+    reply = ask(language="German", temperature=0.5, response_format="verbose_json", timestamp_granularities=["word"])
+    TranscriptionVerbose.model_validate(reply.to_dict(), strict=True)
+    assert (reply.text, reply.usage.seconds) == (expected.text, 30)
+    same = attrgetter("start", "end", "text", "tokens", "avg_logprob", "no_speech_prob", "temperature")
+    assert list(map(same, reply.segments)) == list(map(same, expected.segments))
+    assert [one.seek for one in reply.segments] == [round(100 * one.window_start) for one in expected.segments]
+    words = [word for segment in expected.segments for word in segment.words]
+    assert [og.Word(one.start, one.end, one.word, one.probability) for one in reply.words] == words != []
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"prompt": "Hi.", "keywords": ["Zo", "Al"]}, {"prompt": "Hi. Zo, Al"}),
+        ({"chunking_strategy": {"type": "server_vad", "threshold": 1}}, {"vad": og.VadOptions(threshold=1)}),
+    ],
+)
+def test_fields_reach_the_model(ask, transcribe, fields, options):
+    assert ask(**fields).text == transcribe(**options).text != ask(chunking_strategy="auto").text
+
+
+def test_a_choice_of_languages(ask):
+    others = sorted({"en", "de", "fr"} - {ask().languages[0].code})
+    assert ask(languages=others).languages[0].code in others
+
+
+def test_streaming_and_log_probabilities(ask, transcribe):
+    expected, whole = transcribe(), ask(include=["logprobs"])
+    *deltas, done = ask(stream=True, include=["logprobs"])
+    assert [event.type for event in deltas] == ["transcript.text.delta"] * len(expected.segments)
+    assert done.type == "transcript.text.done"
+    assert "".join(event.delta for event in deltas) == done.text == whole.text == expected.text
+    logprobs = [logprob for segment in expected.segments for logprob in segment.logprobs]
+    for entries in (whole.logprobs, done.logprobs, [entry for event in deltas for entry in event.logprobs]):
+        assert [entry.logprob for entry in entries] == logprobs
+    assert [event.text for event in ask(stream=True, file=("a.wav", b""))] == [""]
+
+
+def test_a_stream_whose_client_leaves_is_stopped(server, ask, tmp_path):
+    long = write_audio(tmp_path / "long.wav", np.tile(tone(300, 10, 4000), 300), 4000).read_bytes()
+    with ask(stream=True, file=("long.wav", long)) as stream:
+        assert next(stream).delta
+    wait_until(lambda: server.metric('speech_requests_total{outcome="cancelled"}') == 1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_translations(server, audio, transcribe):
+    create = functools.partial(server.client.audio.translations.create, model="any", file=("a.wav", audio), prompt="Zo")
+    expected = transcribe(task="translate", prompt="Zo")
+    assert create().text == expected.text
+    assert create(response_format="vtt") == expected.to_vtt()
+    reply = TranslationVerbose.model_validate(create(response_format="verbose_json").to_dict(), strict=True)
+    assert reply.language == "english"
+    assert [one.avg_logprob for one in reply.segments] == [one.avg_logprob for one in expected.segments] != []
+
+
+def test_every_format(server, whisper_fp32, ask, transcribe):
+    ask, expected = functools.partial(ask, language="de"), transcribe(language="de")
     assert ask(temperature=0).text == expected.text != ""
     assert ask(response_format="text") == expected.text + "\n"
     assert ask(response_format="srt") == expected.to_srt()
@@ -64,8 +136,16 @@ def test_three_models_answer_together_as_they_do_alone(server, audio):
         ({"file": ("a.wav", b"These are words, not sound.")}, "is not audio"),
         ({"language": "xx"}, "not 'xx'"),
         ({"response_format": "pdf"}, "response_format must be json or"),
-        ({"timestamp_granularities": ["word"]}, "must be segment"),
-        ({"prompt": "names"}, "prompt is not a supported field"),
+        ({"timestamp_granularities": ["word"]}, "needs response_format=verbose_json"),
+        ({"stream": True, "response_format": "srt"}, "needs response_format=json or text"),
+        ({"stream": True, "file": ("a.wav", b"These are words, not sound.")}, "is not audio"),
+        ({"stream": True, "language": "xx"}, "not 'xx'"),
+        ({"temperature": float("nan")}, "from 0 to 1"),
+        ({"chunking_strategy": {"type": "server_vad", "prefix_padding_ms": 5001}}, "from 0 to 5000"),
+        ({"language": "de", "languages": ["fr"]}, "not both"),
+        ({"known_speaker_names": ["agent"]}, "who is speaking"),
+        ({"response_format": "diarized_json"}, "who is speaking"),
+        ({"extra_body": {"colour": "red"}}, "colour is not a supported field"),
     ],
 )
 def test_bad_requests(server, fields, cause):

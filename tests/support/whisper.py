@@ -6,10 +6,13 @@ from functools import cache
 
 import av
 import numpy as np
+import onnx.parser
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import ortgen as og
+from ortgen.tasks.speech.transcriber import engine_of
+from ortgen.tasks.speech.window_decoder import Decoding, WindowDecoder
 from support.checkpoints import RandomTensors
 
 RATE = 16000
@@ -169,6 +172,32 @@ def logged_inputs(action):
         og.set_log_options(enabled=False, model_input_values=False, ansi_tags=True)
         og.set_log_callback(None)
     return "".join(lines)
+
+
+def decode_window(transcriber, samples, language=None, **decoding):
+    """What Whisper writes for one window, and the language that it took."""
+    engine = engine_of(transcriber)
+    with WindowDecoder(engine, Decoding(engine.tokens.codes(language), **decoding)) as decoder:
+        return decoder.finish(decoder.begin(samples)), decoder.language
+
+
+def make_detector(folder):
+    """A graph with the inputs, outputs and frames of pyannote's, to which any sound above 0.1 is speech."""
+    graph = """
+        <ir_version: 10, opset_import: ["" : 17]>
+        loudness (float[1, 1, samples] input_values) => (float[1, frames, 2] logits) {
+            level = Abs(input_values)
+            peak = MaxPool<kernel_shape = [991], strides = [270]>(level)
+            column = Transpose<perm = [0, 2, 1]>(peak)
+            weights = Constant<value = float[1, 2] {0, 100}>()
+            bias = Constant<value = float[2] {10, 0}>()
+            product = MatMul(column, weights)
+            scores = Add(product, bias)
+            logits = LogSoftmax(scores)
+        }
+    """
+    onnx.save(onnx.parser.parse_model(graph), folder / "model.onnx")
+    return folder
 
 
 def tone(hertz, seconds, rate=RATE):

@@ -2,12 +2,15 @@
 
 import argparse
 
+from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.config.encoder_decoders import other_graphs
 from ortgen.config.vision import vision_graphs
-from ortgen.loading.locate import find_encoder, is_encoder, resolve
+from ortgen.loading.locate import find_encoder, find_plain_graph, is_encoder, resolve
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
+from ortgen.model.voice_detector import DEFAULT_DETECTOR
+from ortgen.sources.folder import ModelFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    if is_encoder(args.model, args.precision, COMPANIONS, args.device):
+    if args.model == DEFAULT_DETECTOR:
+        if args.precision or args.device or args.tokenizer:
+            raise ArgumentError("the voice detector takes no --precision, --device or --tokenizer")
+        path = find_plain_graph(args.model)
+        folder, graphs = ModelFolder(path.parent), [path.name]
+    elif is_encoder(args.model, args.precision, COMPANIONS, args.device):
         folder, graph = find_encoder(args.model, args.precision, COMPANIONS, args.device)
         graphs = [graph]
     else:

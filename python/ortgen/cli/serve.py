@@ -5,7 +5,7 @@ import os
 import re
 
 from ortgen._errors import ArgumentError
-from ortgen.cli import options, terminal
+from ortgen.cli import options, speech_options, terminal
 from ortgen.server.limits import DEFAULT_MAX_REQUESTS, DEFAULT_READ_SECONDS, DEFAULT_STORE_MIB
 from ortgen.tasks.encoding.encoder import Encoder
 from ortgen.tasks.speech.transcriber import Transcriber
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
     add("--rerank-model", metavar="MODEL", help="serve /v1/rerank with a cross-encoder, likewise")
-    add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions with a Whisper model, likewise")
+    add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions and translations with Whisper")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help="require this key of clients (default: $ORTGEN_API_KEY)")
@@ -84,6 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--truncate", action="store_true", default=None, help="drop the oldest turns of a chat that is too long")
     add("--no-access-log", action="store_true", help="do not print a line for each request")
     options.add_engine_arguments(parser)
+    speech_options.add_vad_arguments(parser)
 
 
 def _named_adapter(text: str) -> tuple[str, str]:
@@ -115,12 +116,13 @@ def main(args: argparse.Namespace) -> None:
             Encoder(name, threads=args.threads, device=args.device) if name else None
             for name in (args.embedding_model, args.rerank_model)
         )
-        transcriber = Transcriber(args.speech_model, threads=args.threads) if args.speech_model else None
+        transcriber, vad = _speech_model(args)
         application = Application(
             pipeline,
             encoder=encoder,
             reranker=reranker,
             transcriber=transcriber,
+            vad=vad,
             api_key=api_key,
             max_requests=args.max_requests,
             truncate=bool(args.truncate),
@@ -132,8 +134,18 @@ def main(args: argparse.Namespace) -> None:
             terminal.note(f"ortgen: warning: without --api-key, anyone who can reach {args.host} can use this server")
         url = process.url_of(listener)
         greeting = f"Serving {', '.join(application.models)} at {url} (OpenAI's API at {url}/v1). Ctrl-C stops."
+        greeting += f" {speech_options.NO_DETECTOR}" if transcriber and not vad and args.vad is None else ""
         with printing_logs(access=not args.no_access_log):
             process.Server(application, args.drain_seconds, on_ready=lambda: terminal.note(greeting)).run([listener])
+
+
+def _speech_model(args: argparse.Namespace) -> tuple[Transcriber | None, bool]:
+    """And whether it uses the voice detector."""
+    if args.speech_model:
+        return speech_options.open_transcriber(args.speech_model, args, threads=args.threads)
+    if args.vad or args.vad_model is not None:
+        raise ArgumentError("--vad and --vad-model apply to --speech-model, and none was given")
+    return None, False
 
 
 def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:

@@ -35,6 +35,7 @@ class Application:
         encoder: Encoder | None = None,
         reranker: Encoder | None = None,
         transcriber: Transcriber | None = None,
+        vad: bool = False,
         api_key: str | None = None,
         max_requests: int = limits.DEFAULT_MAX_REQUESTS,
         truncate: bool = False,
@@ -64,7 +65,8 @@ class Application:
         for kind, model, route in (("embedding", encoder, embeddings), ("rerank", reranker, rerank)):
             include(route.create_router(*self._add_encoder(kind, model)) if model else absent.create_router(kind))
         if transcriber:
-            include(transcriptions.create_router(transcriber, self._add_worker("speech", transcriber.id)))
+            worker = self._add_worker("speech", transcriber.id, threads=limits.SPEECH_REQUESTS_AT_ONCE)
+            include(transcriptions.create_router(transcriber, worker, vad=vad))
         else:
             include(absent.create_router("speech"))
         include(models.create_router(self.models, self._image_models))

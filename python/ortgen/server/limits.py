@@ -1,7 +1,7 @@
 """What one client may ask for. docs/server.md states these."""
 
 MAX_BODY_BYTES = 2 << 20
-BODY_BYTES_BY_PATH = {"/v1/audio/transcriptions": 25 << 20}  # in place of that
+BODY_BYTES_BY_PATH = dict.fromkeys(("/v1/audio/transcriptions", "/v1/audio/translations"), 25 << 20)  # in place of that
 # With a model that takes images, a conversation's body may be this large. All but its images must fit in the first.
 MAX_BODY_BYTES_WITH_IMAGES = 48 << 20
 CONVERSATION_PATHS = (
@@ -22,6 +22,8 @@ MAX_EMBEDDING_INPUTS = 2048  # or documents to rerank
 MAX_PROMPT_LENGTH = 2048  # in characters, of what goes before each of those inputs
 ENCODER_REQUESTS_AT_ONCE = 32  # that share passes; the others wait
 MAX_AUDIO_SECONDS = 4 * 3600
+MAX_FORM_FIELDS = 256  # beside the audio; each keyword is one
+SPEECH_REQUESTS_AT_ONCE = 8  # that share passes; the others wait
 DEFAULT_MAX_REQUESTS = 256  # generations running or queued; each choice of a request is one
 DEFAULT_STORE_MIB = 64  # of responses kept for previous_response_id
 MAX_RECALLED_BYTES = 4 << 20  # of what one request takes from them

@@ -12,7 +12,7 @@ _KINDS = {
     "text": ("MODEL", _TEXT_PATHS),
     "embedding": ("--embedding-model MODEL", ("/v1/embeddings",)),
     "rerank": ("--rerank-model MODEL", ("/v1/rerank", "/v2/rerank")),
-    "speech": ("--speech-model MODEL", ("/v1/audio/transcriptions",)),
+    "speech": ("--speech-model MODEL", ("/v1/audio/transcriptions", "/v1/audio/translations")),
 }
 
 

@@ -1,81 +1,161 @@
-"""POST /v1/audio/transcriptions."""
+"""POST /v1/audio/transcriptions and /v1/audio/translations."""
 
+import asyncio
 import json
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import UploadFile
 
-from ortgen.server import limits
+from ortgen.server import limits, sse
 from ortgen.server.errors import ApiError
+from ortgen.server.logprobs import name_and_bytes
+from ortgen.server.routes.audio_form import AudioForm, read_form
 from ortgen.server.worker import Check, Worker
-from ortgen.tasks.speech.transcriber import Transcriber
-from ortgen.tasks.speech.transcript import Transcript
+from ortgen.tasks.speech.transcriber import Transcriber, can_align, engine_of
+from ortgen.tasks.speech.transcript import Segment, Transcript
+from ortgen.tasks.speech.window_decoder import compression_ratio
+
+_FRAMES_PER_SECOND = 100  # The unit of a segment's `seek`.
 
 
-def _verbose(transcript: Transcript) -> str:
-    segments = [{"id": index, **vars(segment)} for index, segment in enumerate(transcript.segments)]
-    return json.dumps({"task": "transcribe", **vars(transcript), "segments": segments})
-
-
-_FORMATS: dict[str, tuple[str, Callable[[Transcript], str]]] = {
-    "json": ("application/json", lambda transcript: json.dumps({"text": transcript.text})),
-    "verbose_json": ("application/json", _verbose),
-    "text": ("text/plain", lambda transcript: transcript.text + "\n"),
-    "srt": ("text/plain", Transcript.to_srt),
-    "vtt": ("text/vtt", Transcript.to_vtt),
-}
-# The values that each field may have; None for any.
-_FIELDS: dict[str, tuple[str, ...] | None] = {
-    "model": None,
-    "language": None,
-    "response_format": tuple(_FORMATS),
-    "temperature": ("0", "0.0"),
-    "timestamp_granularities[]": ("segment",),
-    "stream": ("false",),
-    # Where OpenAI cuts the audio. Here, Whisper's own timestamps decide.
-    "chunking_strategy": None,
-    **dict.fromkeys(
-        f"chunking_strategy[{name}]" for name in ("type", "prefix_padding_ms", "silence_duration_ms", "threshold")
-    ),
-}
-
-
-def create_router(transcriber: Transcriber, worker: Worker) -> APIRouter:
-    """The route, answered by `transcriber` on the thread of `worker`."""
+def create_router(transcriber: Transcriber, worker: Worker, *, vad: bool) -> APIRouter:
+    """The routes, answered by `transcriber` on the threads of `worker`."""
     router = APIRouter()
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # A malformed form is the client's to hear of.
 
-    @router.post("/v1/audio/transcriptions")
-    async def transcribe(request: Request) -> Response:
-        async with request.form(max_files=1, max_fields=4 * len(_FIELDS)) as form:
+    async def answer(request: Request, task: str) -> Response:
+        async with request.form(max_files=1, max_fields=limits.MAX_FORM_FIELDS) as form:
             if not isinstance(upload := form.get("file"), UploadFile):
                 raise ApiError(400, "file is required: send the audio as multipart/form-data", param="file")
-            fields = _read_fields(form)
-            audio = await upload.read()
-        transcript = await worker.run(lambda check: _transcribe(transcriber, audio, fields.get("language"), check))
-        media_type, write = _FORMATS[fields.get("response_format", "json")]
-        return Response(write(transcript), media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
+            job = _Job(transcriber, read_form(form, task, vad=vad), await upload.read())
+        return sse.EventStream(job.events(worker)) if job.form.streams else await worker.run(job.reply)
+
+    @router.post("/v1/audio/transcriptions")
+    async def transcribe(request: Request) -> Response:
+        return await answer(request, "transcribe")
+
+    @router.post("/v1/audio/translations")
+    async def translate(request: Request) -> Response:
+        return await answer(request, "translate")
 
     return router
 
 
-def _read_fields(form: FormData) -> dict[str, str]:
-    """An empty field counts as absent."""
-    given = [(name, value) for name, value in form.multi_items() if isinstance(value, str) and value]
-    for name, value in given:
-        if name not in _FIELDS:
-            raise ApiError(400, f"{name} is not a supported field", param=name)
-        if (allowed := _FIELDS[name]) and value not in allowed:
-            raise ApiError(400, f"{name} must be {' or '.join(allowed)}, not {value!r:.60}", param=name)
-    return dict(given)
+class _Job:
+    """One request."""
+
+    def __init__(self, transcriber: Transcriber, form: AudioForm, audio: bytes) -> None:
+        self._transcriber, self.form, self._audio = transcriber, form, audio
+        self._tokens, self._vocabulary = (
+            engine_of(transcriber).tokens,
+            engine_of(transcriber).batcher.tokenizer.vocabulary,
+        )
+
+    def reply(self, check: Check) -> Response:
+        """The whole answer. This runs on the worker's thread, as that of a long file takes a while to write."""
+        options, kind = self.form.options, self.form.response_format
+        if kind in ("srt", "vtt"):  # Cues are cut where the words are.
+            options = options | {"word_timestamps": can_align(self._transcriber)}
+        transcript = self._transcribe(options, check)
+        forms: dict[str, tuple[str, Callable[[], str]]] = {
+            "json": ("application/json", lambda: json.dumps(self._plain(transcript) | _usage(transcript))),
+            "verbose_json": ("application/json", lambda: json.dumps(self._verbose(transcript))),
+            "text": ("text/plain", lambda: transcript.text + "\n"),
+            "srt": ("text/plain", transcript.to_srt),
+            "vtt": ("text/vtt", transcript.to_vtt),
+        }
+        media_type, write = forms[kind]
+        return Response(write(), media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
+
+    async def events(self, worker: Worker) -> AsyncGenerator[str, None]:
+        """A delta for each segment, and then the whole text."""
+        loop, inbox = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+
+        def send(event: str) -> None:
+            loop.call_soon_threadsafe(inbox.put_nowait, event)
+
+        working = asyncio.create_task(worker.run(lambda check: self._stream(check, send)))
+        working.add_done_callback(lambda _: inbox.put_nowait(None))
+        try:
+            while event := await inbox.get():
+                yield event
+            yield await working
+            yield sse.DONE
+        finally:
+            working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
+
+    def _stream(self, check: Check, send: Callable[[str], None]) -> str:
+        """Sends the deltas, and returns the last event."""
+        is_first = True
+
+        def on_segment(segment: Segment) -> None:
+            nonlocal is_first
+            delta = "".join(self._tokens.pieces(segment.tokens)).rstrip()  # With the space before it, if it has one.
+            event = {"type": "transcript.text.delta", "delta": delta.lstrip() if is_first else delta}
+            send(sse.event(event | self._logprobs([segment])))
+            is_first = False
+
+        def on_progress() -> None:
+            if is_first:  # The request is good, so its headers need not wait for somebody to speak.
+                send(sse.KEEP_ALIVE)
+
+        transcript = self._transcribe(self.form.options | {"on_segment": on_segment}, check, on_progress)
+        return sse.event({"type": "transcript.text.done", **self._plain(transcript)})
+
+    def _transcribe(
+        self, options: dict[str, Any], check: Check, on_progress: Callable[[], None] = lambda: None
+    ) -> Transcript:
+        def watch(done: float, total: float | None) -> None:
+            check()
+            if max(done, total or 0) > limits.MAX_AUDIO_SECONDS:
+                raise ApiError(400, f"the audio is longer than the limit of {limits.MAX_AUDIO_SECONDS} s", param="file")
+            on_progress()
+
+        return self._transcriber.transcribe(self._audio, progress=watch, **options)
+
+    def _plain(self, transcript: Transcript) -> dict[str, Any]:
+        languages = [{"code": transcript.language}] if transcript.language else []
+        return {"text": transcript.text, "languages": languages, **self._logprobs(transcript.segments)}
+
+    def _logprobs(self, segments: Sequence[Segment]) -> dict[str, Any]:
+        if not self.form.has_logprobs:
+            return {}
+        scored = (pair for segment in segments for pair in zip(segment.tokens, segment.logprobs, strict=True))
+        named = ((*name_and_bytes(self._vocabulary, token), logprob) for token, logprob in scored)
+        return {"logprobs": [{"token": name, "bytes": data, "logprob": logprob} for name, data, logprob in named]}
+
+    def _verbose(self, transcript: Transcript) -> dict[str, Any]:
+        task = self.form.options["task"]
+        reply = {
+            "task": task,
+            "language": "english" if task == "translate" else transcript.language,
+            "duration": transcript.duration,
+            "text": transcript.text,
+            "segments": [_segment(index, segment) for index, segment in enumerate(transcript.segments)],
+        }
+        if self.form.options["word_timestamps"]:
+            reply["words"] = [
+                {"word": word.text, "start": word.start, "end": word.end, "probability": word.probability}
+                for segment in transcript.segments
+                for word in segment.words
+            ]
+        return reply | _usage(transcript)
 
 
-def _transcribe(transcriber: Transcriber, audio: bytes, language: str | None, check: Check) -> Transcript:
-    def watch(done: float, total: float | None) -> None:
-        check()
-        if max(done, total or 0) > limits.MAX_AUDIO_SECONDS:
-            raise ApiError(400, f"the audio is longer than the limit of {limits.MAX_AUDIO_SECONDS} s", param="file")
+def _segment(index: int, segment: Segment) -> dict[str, Any]:
+    same = ("start", "end", "text", "tokens", "temperature", "avg_logprob", "no_speech_prob")
+    return {
+        "id": index,
+        "seek": round(segment.window_start * _FRAMES_PER_SECOND),
+        **{name: getattr(segment, name) for name in same},
+        "compression_ratio": compression_ratio(segment.text),
+    }
 
-    return transcriber.transcribe(audio, language=language, progress=watch)
+
+def _usage(transcript: Transcript) -> dict[str, Any]:
+    return {"usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}}
