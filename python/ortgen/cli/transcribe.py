@@ -52,7 +52,10 @@ def main(args: argparse.Namespace) -> int:
         transcriber.transcribe,
         vad=vad,
         word_timestamps=args.word_timestamps or (form in _SUBTITLES and can_align(transcriber)),
-        **{name: getattr(args, name) for name in ("language", "task", "prompt", "num_beams")},
+        language=args.language,
+        task=args.task,
+        prompt=args.prompt,
+        num_beams=args.num_beams,
     )
     transcribe(b"")  # A bad option is reported once, and not for each file.
     if not vad and args.vad is None and form in _SUBTITLES:
