@@ -81,8 +81,14 @@ class AttentionCall {
 
   size_t head_of(size_t kv_head, size_t query) const { return kv_head * group_ + query % group_; }
 
+  kernels::Range visible_around(const RowRun& run, size_t query) const {
+    const size_t end = position_of(run, query / group_) + 1;
+    return {form_.window && end > form_.window ? end - form_.window : 0,
+            form_.lookahead ? end + std::min(*form_.lookahead, run.length - end) : run.length};
+  }
+
   kernels::Range visible(const RowRun& run, size_t query) const {
-    if (!form_.causal) return {0, run.length};
+    if (!form_.causal) return visible_around(run, query);
     const size_t end = position_of(run, query / group_) + 1;
     const size_t begin = form_.window && end > form_.window ? end - form_.window : 0;
     return {begin, run.spans ? std::min(run.spans->visible_end(end - 1), run.length) : end};

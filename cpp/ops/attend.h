@@ -23,10 +23,11 @@ struct AttentionForm {
   LayerCache cache;  // Its group is not read.
   size_t heads;
   float scale;
-  bool causal = true;            // If not, every query sees all of its run's positions.
-  float softcap = 0;             // 0 for none.
-  size_t window = 0;             // How many positions a causal query sees, its own included; 0 for all.
-  std::span<const float> sinks;  // Optional: each head's score for a position whose value is zeros.
+  bool causal = true;               // If not, a query sees all of its run's positions, but for the two limits below.
+  float softcap = 0;                // 0 for none.
+  size_t window = 0;                // How many positions a query sees up to its own, which counts; 0 for all.
+  std::optional<size_t> lookahead;  // How many after its own, if it is not causal; none for all.
+  std::span<const float> sinks;     // Optional: each head's score for a position whose value is zeros.
   std::optional<RelativeBias> bias;
 };
 

@@ -77,10 +77,7 @@ struct Attention {
 LayerCache cache_for(const OperationSpec& spec, size_t kv_heads, size_t head_size) {
   const kernels::PageFormat format{head_size, spec.fields.at("cache_bits")};
   const size_t window = spec.fields.at("window");
-  if (!spec.fields.at("causal")) {
-    if (window) throw ModelError("attention that is not causal cannot have a window");
-    return {.kv_heads = kv_heads, .format = format};
-  }
+  if (!spec.fields.at("causal")) return {.kv_heads = kv_heads, .format = format};
   const nlohmann::json& owner = spec.fields.at("cache_of");
   if (owner.is_null()) return spec.cache.add_layer(kv_heads, format, window);
   const auto& layers = spec.cache.layers;
@@ -117,6 +114,7 @@ Operation build_attention(const OperationSpec& spec) {
                 .softcap = fields.at("softcap"),
                 .window = fields.at("window"),
                 .sinks = spec.weights.floats(fields.at("sinks"))}};
+  if (const nlohmann::json& ahead = fields.at("lookahead"); !ahead.is_null()) op.form.lookahead = ahead.get<size_t>();
   if (op.form.sinks.data()) expect_size("attention sinks", op.form.sinks.size(), heads);
   if (const std::span<const float> table = spec.weights.floats(fields.at("relative_bias")); table.data()) {
     expect_size("numbers in a relative position bias", table.size(), heads * (table.size() / heads | 1));

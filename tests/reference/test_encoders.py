@@ -68,3 +68,6 @@ def test_distilbert_classes(tmp_path):
     labels, probabilities = og.Encoder(tmp_path, threads=1).classify(TEXTS)
     np.testing.assert_allclose(probabilities, expected, atol=1e-4)
     assert (labels[0], labels[-1]) == ("POSITIVE", "NEGATIVE")
+
+    # The checkpoint has only a vocab.txt.
+    np.testing.assert_allclose(og.Encoder(SST2, precision="fp32").classify(TEXTS).probabilities, expected, atol=1e-4)

@@ -127,6 +127,18 @@ def local_window(edit):
     edit.add_to_scores(-1e9 * (abs(DISTANCES) > 40))
 
 
+def uneven_window(edit):
+    edit.add_to_scores(-1e9 * ((DISTANCES > 3) | (DISTANCES < -7)))
+
+
+def window_and_first_token(edit):
+    edit.add_to_scores(-1e9 * ((abs(DISTANCES) > 9) & (np.arange(80) > 0)))
+
+
+def every_other_token(edit):
+    edit.add_to_scores(-1e9 * (DISTANCES % 2))
+
+
 def relative_positions(edit):
     edit.add_to_scores(-0.1 * abs(DISTANCES))
 
@@ -187,14 +199,23 @@ def test_a_bias_by_relative_position_runs_whole(reach, tmp_path, monkeypatch):
     edit = Editor()
     edit.add_by_distance(np.random.default_rng(0).standard_normal((2, 2 * reach + 1)))
     # The longest table still changes where the probes end, so how it goes on is not known.
-    assert is_whole(beside_stock(save(tmp_path, edit.model), monkeypatch)) == (reach < 300)
+    update_json(save(tmp_path, edit.model) / "config.json", max_position_embeddings=None)
+    assert is_whole(beside_stock(tmp_path, monkeypatch)) == (reach < 300)
 
 
-NEAR_MISSES = [causal, local_window, relative_positions, one_layer_unmasked, masked_queries, softmax_over_queries]
+NEAR_MISSES = [
+    window_and_first_token,
+    every_other_token,
+    relative_positions,
+    one_layer_unmasked,
+    masked_queries,
+    softmax_over_queries,
+]
 NEAR_MISSES += [scaled_past_40_tokens, unknown_activation, mean_over_padding_too, last_row]
+UNDERSTOOD = [causal, local_window, uneven_window, masked_sum, no_layer_masked, gives_attention_weights]
 
 
-@pytest.mark.parametrize("change", [*NEAR_MISSES, masked_sum, no_layer_masked, gives_attention_weights])
+@pytest.mark.parametrize("change", [*NEAR_MISSES, *UNDERSTOOD])
 def test_only_what_is_understood_is_rewritten(change, tmp_path, monkeypatch):
     edit = Editor()
     change(edit)

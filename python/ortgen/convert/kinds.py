@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from ortgen._errors import ArgumentError
 from ortgen.config.settings import Settings
 from ortgen.convert.architecture import read_architecture
 from ortgen.convert.decoder.writer import write_decoder
 from ortgen.convert.encoders.bert import BERT_FAMILIES, read_bert
+from ortgen.convert.encoders.decoder import read_embedding_decoder
 from ortgen.convert.encoders.modernbert import read_modernbert
-from ortgen.convert.encoders.writer import write_bert, write_modernbert
+from ortgen.convert.encoders.writer import write_bert, write_embedding_decoder, write_modernbert
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.job import Job, Record
 from ortgen.convert.text_to_text.writer import BUILDERS, read_text_to_text, write_text_to_text
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import read_whisper_shape
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import ENCODER_PRECISIONS
 
 Model = TypeVar("Model")
 
@@ -40,6 +43,7 @@ KINDS: tuple[CheckpointKind[Any], ...] = (
     CheckpointKind([*FAMILIES, *WRAPPERS], read_architecture, write_decoder),
     CheckpointKind(BERT_FAMILIES, read_bert, write_bert, is_encoder=True),
     CheckpointKind(["modernbert"], read_modernbert, write_modernbert, is_encoder=True),
+    CheckpointKind(FAMILIES, read_embedding_decoder, write_embedding_decoder, is_encoder=True),
 )
 
 
@@ -59,4 +63,6 @@ def find_writer(source: ModelFolder, as_encoder: bool | None = None) -> Callable
 
 
 def _write(kind: CheckpointKind[Model], model: Model, job: Job) -> Record:
+    if kind.is_encoder and job.form.precision not in ENCODER_PRECISIONS:
+        raise ArgumentError(f"an encoder converts to {', '.join(ENCODER_PRECISIONS)}, not {job.form.precision}")
     return kind.write(job, model)

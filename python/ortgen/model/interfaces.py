@@ -63,6 +63,7 @@ def feeder_interface(spec: ModelSpec, name: str, later: Mapping[str, Tuning]) ->
     feeds_pages = DECODER in later and later[DECODER].attends and PREFILL not in later
     source = [spec.names.input_ids, spec.names.attention_mask] if spec.source and name == ENCODER else []
     return Interface(
+        context_length=0 if DECODER in spec.graphs else spec.context_length,
         is_encoder=name == ENCODER or feeds_pages,
         cross_outputs=tuple(cross_links(spec)) if feeds_pages else (),
         conditioning_inputs=conditioning_inputs(spec).union(source),

@@ -18,7 +18,8 @@ ROTARY_SWITCH_METADATA = "ortgen.rotary_switch_length"
 class AttentionBuilder:
     """Adds GroupQueryAttention nodes, and their inputs and outputs, to a graph."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, *, cached: bool = True) -> None:
+        self._cached = cached
         self._parts, self._graph, self._model = parts, parts.graph, parts.model
         self._tables: dict[Rotary, list[ir.Value]] = {}
         self._query_factors: dict[tuple[Rotary, int], ir.Value] = {}
@@ -86,8 +87,8 @@ class AttentionBuilder:
         """Attention over `qkv`: one packed value, or three."""
         graph, model, dtype = self._graph, self._model, self._parts.dtype
         name = node_name("attention", layer)
-        past = [graph.input(pattern % layer, dtype, _cache_shape(attention, "past")) for pattern in PAST_NAMES]
         rotary = None if model.family.norms_after_rotation or self._parts.rotary_sections else attention.rotary
+        past = self._past(layer, attention)
         optional: list[ir.Value | None] = [*self._rotary_tables(rotary)] if rotary else []
         if model.has("sinks"):
             sinks = graph.weight(f"{name}.sinks", self._parts.weights.vector("sinks", layer), dtype)
@@ -106,9 +107,13 @@ class AttentionBuilder:
             do_rotary=int(bool(rotary)),
             rotary_interleaved=int(model.family.interleaved_rotary),
         )
-        for value, pattern in zip(present, PRESENT_NAMES, strict=True):
+        for value, pattern in zip(present, PRESENT_NAMES, strict=True) if self._cached else ():
             graph.output(value, pattern % layer, dtype, _cache_shape(attention, "total"))
         return output
+
+    def _past(self, layer: int, attention: Attention) -> list[ir.Value | None]:
+        shape, dtype = _cache_shape(attention, "past"), self._parts.dtype
+        return [self._graph.input(pattern % layer, dtype, shape) if self._cached else None for pattern in PAST_NAMES]
 
     def _factors_by_position(self, rotary: Rotary, width: int) -> ir.Value:
         """Each token's factor, in `width` columns. A product spreads it, once for all layers."""

@@ -28,11 +28,11 @@ class Stream(NamedTuple):
 
 
 class DecoderBuilder:
-    """Adds the parts of a model to a graph: `embed`, each `layer`, then `head`."""
+    """Adds the parts of a model to a graph: `embed`, each `layer`, then `head` or `hidden_states`."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, *, cached: bool = True) -> None:
         self._parts, self._graph, self._model, self._weights = parts, parts.graph, parts.model, parts.weights
-        self._attention = AttentionBuilder(parts)
+        self._attention = AttentionBuilder(parts, cached=cached)
         self._tied_table: Table | None = None
 
     def embed(self) -> Stream:
@@ -80,11 +80,14 @@ class DecoderBuilder:
         total = self._sum("layer_scale", layer, stream)
         return Stream(parts.scale(node_name("layer_scale", layer), total, factor, parts.stream_dtype))
 
+    def hidden_states(self, stream: Stream) -> ir.Value:
+        """The residual stream after the last norm."""
+        return self._read_stream("final_norm", None, stream)[0]
+
     def head(self, stream: Stream) -> None:
         """The residual stream to the graph's `logits`."""
         graph, dtype = self._graph, self._parts.dtype
-        x, _ = self._read_stream("final_norm", None, stream)
-        x = self._parts.scale("/logit_scale", x, self._model.logit_scale, dtype)
+        x = self._parts.scale("/logit_scale", self.hidden_states(stream), self._model.logit_scale, dtype)
         loud = _loud_channels(self._weights.gain("final_norm")) if self._parts.is_quantized else []
         logits = self._split_head(x, loud) if loud else self._plain_head(x)
         if self._model.logit_softcap:

@@ -1,7 +1,8 @@
 """BERT, and the families that differ from it only in their names, their positions and their heads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +12,10 @@ from ortgen.convert.decoder.parts import TOKENS_SHAPE
 from ortgen.convert.encoders.builder import EncoderBuilder, Target
 from ortgen.convert.encoders.shape import EncoderShape, read_shape
 from ortgen.convert.operators import activate
+from ortgen.convert.relative_positions import bucketed_bias
 from ortgen.sources.folder import ModelFolder
+
+_BUCKETS, _MAX_DISTANCE = 32, 128  # Of MPNet's bias, in transformers, whatever the config says.
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class BertFamily:
     head: tuple[str, str, str] = ("pooler.dense", "Tanh", "classifier")
     """A module, an operator and a module."""
     has_token_types: bool = True
+    has_relative_bias: bool = False
     skips_pad_positions: bool = False
     """Positions count the tokens other than the pad token, from just after its id. Every token is then of type 0."""
 
@@ -56,6 +61,15 @@ BERT_FAMILIES = {
         mlp_norm="output_layer_norm",
         head=("pre_classifier", "Relu", "classifier"),
         has_token_types=False,
+    ),
+    "mpnet": replace(
+        _ROBERTA,
+        prefix="mpnet.",
+        qkv=("attention.attn.q", "attention.attn.k", "attention.attn.v"),
+        attention_out="attention.attn.o",
+        attention_norm="attention.LayerNorm",
+        has_token_types=False,
+        has_relative_bias=True,
     ),
 }
 
@@ -88,7 +102,7 @@ class BertBuilder(EncoderBuilder):
         blocks, family, name = self.blocks, self._family, self._family.layer.format(layer)
         width, size = self.shape.width, self.shape.mlp_size
         mixed = self.attend(
-            f"{name}attention", self.project([name + part for part in family.qkv], x, width, width), None
+            f"{name}attention", self.project([name + part for part in family.qkv], x, width, width), self._bias
         )
         x = self._add_and_norm(name + family.attention_norm, x, blocks.linear(name + family.attention_out, mixed))
         first, second = (name + part for part in family.mlp)
@@ -99,6 +113,18 @@ class BertBuilder(EncoderBuilder):
         first, operator, last = self._family.head
         hidden = self.graph.node(operator, first, self.blocks.linear(first, x, exact=True))
         return self.first_tokens(self.logits(last, hidden))
+
+    @cached_property
+    def _bias(self) -> ir.Value | None:
+        """All layers share it."""
+        if not self._family.has_relative_bias:
+            return None
+        name, stored = (
+            "encoder.relative_attention_bias",
+            self.shape.config.count("relative_attention_num_buckets", _BUCKETS, least=_BUCKETS),
+        )
+        weight = self.blocks.read(f"{name}.weight", stored, self.shape.heads)[:_BUCKETS]
+        return bucketed_bias(self.graph, name, weight, self.positions, self.positions, _MAX_DISTANCE, self.blocks.dtype)
 
     def _add_and_norm(self, name: str, x: ir.Value, update: ir.Value) -> ir.Value:
         return self.blocks.norm(name, self.graph.node("Add", name, x, update))

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ortgen.convert.arrays import Floats
 from ortgen.convert.blocks import Blocks
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.decoder.parts import TOKENS_SHAPE, runs
@@ -16,8 +17,8 @@ from ortgen.convert.encoders.calibration import Samples, fit_matrix
 from ortgen.convert.encoders.shape import EncoderShape
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
-from ortgen.convert.operators import Matrix, multiply
-from ortgen.convert.quantize import BLOCK
+from ortgen.convert.operators import multiply
+from ortgen.convert.quantize import BLOCK, Quantized
 
 HIDDEN_STATES = "last_hidden_state"
 
@@ -34,6 +35,16 @@ class Target:
     """The matrices of these products are quantised to suit their inputs."""
     is_draft: bool = False
     """The graph also gives the products' inputs, to be sampled."""
+
+    def fit(self, name: str, x: ir.Value, matrix: Floats) -> tuple[ir.Value, Quantized | None]:
+        """The input that a product is to take in place of `x`, and its matrix if there are samples to fit that to."""
+        graph, dtype = self.graph, self.form.dtype
+        if self.is_draft:
+            graph.output(graph.node("Identity", name, x), name, dtype)
+        if name not in self.samples or matrix.shape[1] % BLOCK:
+            return x, None
+        fitted, factors = fit_matrix(matrix, self.samples[name])
+        return graph.node("Mul", f"{name}/smooth", x, graph.weight(f"{name}.smoothing", factors, dtype)), fitted
 
 
 class EncoderBuilder:
@@ -96,14 +107,8 @@ class EncoderBuilder:
         """The results of linear modules that share their input. Each has `parts` results of `outputs` values."""
         graph, blocks, name, rows = self.graph, self.blocks, modules[0], parts * outputs
         matrix = np.concatenate([self._read(f"{module}.weight", rows, inputs) for module in modules])
-        if self._target.is_draft:
-            graph.output(graph.node("Identity", name, x), name, blocks.dtype)
-        stored: Matrix
-        if name in self._target.samples and inputs % BLOCK == 0:
-            stored, factors = fit_matrix(matrix, self._target.samples[name])
-            x = graph.node("Mul", f"{name}/smooth", x, graph.weight(f"{name}.smoothing", factors, blocks.dtype))
-        else:
-            stored = blocks.stored(matrix)
+        x, fitted = self._target.fit(name, x, matrix)
+        stored = blocks.stored(matrix) if fitted is None else fitted
         biases = np.concatenate([self._read(f"{module}.bias", rows) for module in modules]) if bias else None
         results = []
         for index, run in enumerate(runs([outputs] * parts * len(modules))):

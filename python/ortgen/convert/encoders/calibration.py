@@ -2,7 +2,7 @@
 
 A few channels of those inputs are far larger than the rest, and take up the range of their quantisation blocks. So
 each channel is divided by a factor, by which its column of the matrix is multiplied (SmoothQuant: Xiao et al., 2022).
-The matrix is then rounded with its errors compensated. Together these leave about a third of plain rounding's error.
+The matrix is then rounded with its errors compensated. Together these at least halve the worst texts' error.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ import tokenizers
 
 from ortgen.convert.arrays import Floats
 from ortgen.convert.gptq import quantize_compensated
-from ortgen.convert.quantize import Quantized
+from ortgen.convert.quantize import Quantized, quantize
 from ortgen.convert.session import Session
 
 Samples = Mapping[str, Floats]
@@ -21,6 +21,7 @@ Samples = Mapping[str, Floats]
 
 _QUIETEST = 0.7  # of the mean level; a channel that is quiet in these few texts may be loud in others
 _UNSEEN = 0.3  # the share of the inputs' energy that is taken to lie in directions that these texts do not show
+_MOST_COMPENSATED = 1 << 23  # weights in a matrix; a model with larger ones would take many minutes to convert
 # The large channels are much the same for any text, and largest at special tokens and punctuation, so a few short
 # texts show them.
 _TEXTS = (
@@ -58,6 +59,8 @@ def sample_inputs(draft: Path, tokenizer: tokenizers.Tokenizer, vocab_size: int,
 def fit_matrix(matrix: Floats, inputs: Floats) -> tuple[Quantized, Floats]:
     """The matrix at 8 bits, and what each channel of its input must first be multiplied by."""
     factors = np.sqrt(_column_levels(matrix) / _column_levels(inputs))
+    if matrix.size > _MOST_COMPENSATED:
+        return quantize(matrix / factors, 8), factors
     smoothed = inputs * factors
     moments = smoothed.T @ smoothed
     moments[np.diag_indices_from(moments)] += _UNSEEN * moments.diagonal().mean()

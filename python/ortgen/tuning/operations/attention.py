@@ -36,7 +36,9 @@ class Attention(Operation):
     rotary: tuple[RotaryTable, ...]
     interleaved: bool
     causal: bool = True
-    """If not, each row sees all the rows of its segment, and nothing is cached."""
+    """If not, nothing is cached, and each row sees the rows of its segment that `window` and `lookahead` allow."""
+    lookahead: int | None = None
+    """How many later rows such a row sees; None for all. It is 0 in a decoder that runs as an encoder."""
     skips_padding: bool = False
     """It is not causal, and sees only the rows that the attention mask marks."""
     sinks: ConstantRow | None = None

@@ -68,6 +68,7 @@ def attend(trace: Trace, scores: Scores, values: View, like: Expr, window: int =
         rotary=(q.rotation.table,) if q.rotation else (),
         interleaved=bool(q.rotation and q.rotation.interleaved),
         causal=trace.causal,
+        lookahead=mask.lookahead,
         skips_padding=mask.hides_padding,
         relative_bias=mask.relative_bias,
     )

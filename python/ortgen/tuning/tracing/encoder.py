@@ -21,10 +21,11 @@ from ortgen.tuning.tracing.rowwise import whole_rows
 from ortgen.tuning.tracing.trace import Ids, Term, Trace, View
 from ortgen.tuning.tracing.walk import term, walk
 
-ATTENTION_NODES = ("Attention", "MultiHeadAttention", "QAttention", "Softmax")
+ATTENTION_NODES = ("Attention", "GroupQueryAttention", "MultiHeadAttention", "QAttention", "Softmax")
 
 _LONGEST_CHECKED = 4096
-_PROBES = (Probe(3, 7), Probe(2, 4), Probe(1, 1), Probe(1, _LONGEST_CHECKED))
+_LONGEST_TABLE = 1 << 20
+_PROBES = (Probe(3, 7), Probe(2, 4), Probe(1, 1))
 _PRODUCTS = ("Attention", "DynamicQuantizeMatMul", "MatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits")
 _KEEPS_RANK = (
     *("Add", "Sub", "Mul", "Div", "Erf", "Gelu", "Cast", "DequantizeLinear", "Dropout", "Identity", "Transpose"),
@@ -34,7 +35,8 @@ _KEEPS_RANK = (
 
 def trace_encoder(file: GraphFile, interface: Interface) -> Operations:
     """The operations from the start of the layers to each tensor that ONNX Runtime then reads; or Unsupported."""
-    trace = Trace.start(file, replace(interface, context_length=_LONGEST_CHECKED), _PROBES, causal=False)
+    longest = min(interface.context_length, _LONGEST_TABLE) or _LONGEST_CHECKED
+    trace = Trace.start(file, replace(interface, context_length=longest), (*_PROBES, Probe(1, longest)), causal=False)
     graph = trace.found.file.graph
     try:
         with np.errstate(all="ignore"):
@@ -50,8 +52,9 @@ def trace_encoder(file: GraphFile, interface: Interface) -> Operations:
         raise Unsupported("a node of its layers has two outputs that are read outside them")
     operations = needed_for(trace.found.operations, results)
     items = operations.values()
-    rotates = any(isinstance(item, Rotation) or (isinstance(item, Attention) and item.rotary) for item in items)
-    if rotates or not trace.lookups.keys().isdisjoint(operations):
+    # A rotary table has a row for each position that was checked, so a text must be known to have no more.
+    rotates = any(isinstance(item, Attention) and item.rotary for item in items) and longest != interface.context_length
+    if rotates or any(isinstance(item, Rotation) for item in items) or not trace.lookups.keys().isdisjoint(operations):
         raise Unsupported("its layers take the tokens' positions")
     return operations
 
@@ -88,7 +91,7 @@ def _same_ids(file: GraphFile, stem: list[NodeProto], interface: Interface) -> s
     reshapes = [node for node in stem if is_one_of(node, "Reshape") and node.input[0] == interface.input_ids]
     if not reshapes:
         return {interface.input_ids}
-    trace = Trace.start(file, interface, _PROBES, causal=False)
+    trace = Trace.start(file, interface, (*_PROBES, Probe(1, _LONGEST_CHECKED)), causal=False)
     graph, ids = trace.found.file.graph, ids_input(trace, 2)
     graph.nodes = graph.nodes[: 1 + max(map(graph.nodes.index, reshapes))]
     trace.terms[interface.input_ids] = ids
@@ -151,7 +154,7 @@ def _define_results(trace: Trace, graph: Graph, start: str) -> list[str]:
 
 def _as_value(trace: Trace, name: str) -> str:
     """The value that the tensor holds as [batch, tokens, width], if any."""
-    view, leading = trace.terms.get(name), [(probe.batch, probe.new) for probe in _PROBES]
+    view, leading = trace.terms.get(name), [(probe.batch, probe.new) for probe in trace.pool.probes]
     with suppress(Unsupported):
         if isinstance(view, View) and [shape[:-1] for shape in trace.pool.shapes(view.expr)] == leading:
             return whole_rows(trace, view).value

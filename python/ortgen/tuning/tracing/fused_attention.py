@@ -8,9 +8,10 @@ import numpy as np
 from ortgen.graph.onnx_messages import NodeProto, TensorProto
 from ortgen.tuning.nodes import Unsupported, attributes
 from ortgen.tuning.operations.attention import grouped_attributes
+from ortgen.tuning.tracing.arrays import Array
 from ortgen.tuning.tracing.attention import Scores, attend
-from ortgen.tuning.tracing.expressions import Expr
-from ortgen.tuning.tracing.masks import HIDDEN, causal_bias
+from ortgen.tuning.tracing.expressions import Expr, Probe
+from ortgen.tuning.tracing.masks import HIDDEN, causal_bias, padding_mask
 from ortgen.tuning.tracing.products import multiply
 from ortgen.tuning.tracing.rowwise import combine, concatenated, settle
 from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds, padded
@@ -143,6 +144,10 @@ def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] 
     return [_join_heads(trace, result), *presents]
 
 
+def _by_key(probe: Probe) -> Array:
+    return padding_mask(probe)[:, None, None, :]
+
+
 def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
     inputs = inputs[: max(index for index, item in enumerate(inputs) if item) + 1]
     if not of_kinds(inputs, View, _VIEW, _VIEW, _VIEW, _VIEW, Expr, Expr, _EXPR, _EXPR, _EXPR, _EXPR):
@@ -150,7 +155,8 @@ def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | N
     form = grouped_attributes(node)
     *views, past_keys, past_values, last, total, cos, sin, positions, added = padded(inputs, 11)
     for probe in trace.pool.probes:
-        if (last.at(probe) != probe.total - 1).any() or (total.at(probe) != probe.total).any():
+        lengths = probe.total if trace.causal else padding_mask(probe).sum(axis=1)
+        if (last.at(probe).ravel() != lengths - 1).any() or (total.at(probe) != probe.total).any():
             raise Unsupported("is not given the length of each sequence")
 
     counts = [form["num_heads"], form["kv_num_heads"], form["kv_num_heads"]]
@@ -163,7 +169,8 @@ def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | N
         where = positions or trace.positions()
         heads[:2] = (_rotated(trace, view, cos, sin, where, form["rotary_interleaved"]) for view in heads[:2])
     window = max(form["local_window_size"], 0)
-    biases = [added, causal_bias(trace, window=window)]
+    padding = None if trace.causal else _hiding(trace, trace.pool.given("tokens", _by_key))
+    biases = [added, padding, causal_bias(trace, window=window)]
     result, *presents = _attention(trace, heads, [past_keys, past_values], biases, form, window)
     return [_join_heads(trace, result), *presents]
 

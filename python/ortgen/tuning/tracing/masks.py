@@ -21,7 +21,9 @@ class Mask:
     scale: float
     """Of the scores of the positions that are seen."""
     window: int
-    """How many positions a token sees, counting its own; 0 for all."""
+    """How many positions a token sees up to its own, which counts; 0 for all."""
+    lookahead: int | None = None
+    """In an encoder, how many after its own; None for all."""
     hides_padding: bool = False
     relative_bias: Computed | None = None
     """As `Attention` takes it."""
@@ -68,12 +70,14 @@ def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
         if found is None:
             count = int(seen[..., -1, :].reshape(-1, probe.total)[0].sum())
             found = Mask(float(scales.max(initial=0)), 0 if count == probe.total else count)
+            if not trace.causal and (first := int(seen[..., 0, :].reshape(-1, probe.total)[0].sum())) < probe.total:
+                found = replace(found, lookahead=max(first - 1, 0))
             if added[shown].any():
                 found = replace(found, relative_bias=tabulate_bias(added, shown, probe, context_length))
         if not fits_table(added, shown, probe, found.relative_bias):
             raise Unsupported("has a bias on its attention scores")
         if not trace.causal:
-            kinds &= _encoder_masks(seen, probe)
+            kinds &= _encoder_masks(seen, probe, found)
         if not ((seen == _causal(probe, found.window, probe.past)).all() if trace.causal else kinds):
             raise Unsupported("has a mask that is not causal" if trace.causal else "has a mask that hides tokens")
         if not (scales == found.scale).all():
@@ -83,13 +87,18 @@ def _identify(trace: Trace, gain: Expr, bias: Expr, known_window: int) -> Mask:
     return replace(found, hides_padding=kinds == {True})
 
 
-def _encoder_masks(seen: Array, probe: Probe) -> set[bool]:
-    """False if each token sees every position, and True if it sees just the tokens. Padding may see anything."""
-    tokens = padding_mask(probe)[:, None, None, :]
+def _encoder_masks(seen: Array, probe: Probe, mask: Mask) -> set[bool]:
+    """False if each token sees every position in the mask's reach, and True if it sees just the tokens among them.
+
+    Padding may then see anything.
+    """
+    tokens, ahead = padding_mask(probe)[:, None, None, :], np.arange(probe.new) - np.arange(probe.new)[:, None]
+    near = (ahead > -(mask.window or probe.new)) & (ahead <= (probe.new if mask.lookahead is None else mask.lookahead))
+    sees_all = (seen == near).all()
     if seen.ndim < 4:  # Its first axis may be the heads'.
-        return {False, *([True] if tokens.all() else [])} if seen.all() else set()
-    fits = ((seen == tokens) | ~tokens.swapaxes(-1, -2)).all() and seen.ndim == 4
-    return {kind for kind, holds in ((False, seen.all()), (True, fits)) if holds}
+        return {False, *([True] if tokens.all() else [])} if sees_all else set()
+    fits = ((seen == (tokens & near)) | ~tokens.swapaxes(-1, -2)).all() and seen.ndim == 4
+    return {kind for kind, holds in ((False, sees_all), (True, fits)) if holds}
 
 
 def _square_probe(trace: Trace, exprs: list[Expr], known_window: int) -> Probe:
