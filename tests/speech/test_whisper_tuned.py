@@ -118,7 +118,7 @@ def changed(whisper_fp32, folder, part, change):
 def test_near_misses_keep_their_meaning(whisper, whisper_fp32, tmp_path, part, change):
     folder = changed(whisper_fp32, tmp_path / "model", part, change)
     tuned, stock = (og.Model(folder, threads=1, tuned=tuned) for tuned in (True, False))
-    assert ", because " in tuned.info.reason
+    assert (", because " in tuned.info.reason) == (change is not causal)  # An encoder's attention may be causal.
     expected = start(stock).get_output("logits")
     assert np.abs(expected[0] - whisper.oracle.logits(whisper.encoded[0], PROMPT)).max() > 2e-3
     np.testing.assert_allclose(start(tuned).get_output("logits"), expected, atol=2e-4)
