@@ -94,7 +94,9 @@ class LoadedModel:
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""
         self._base = None if files.data else Base(files, spec, graphs.tuning.adaptable)  # The bytes are not kept.
-        self.grammars = GrammarCompiler(files.tokenizer_folder, spec.vocab_size, spec.tokens.eos)
+        self.grammars = GrammarCompiler(
+            files.tokenizer_folder, spec.vocab_size, spec.tokens.eos, starts_text=spec.source is not None
+        )
         self._default_params: _core.GeneratorParams | None = None
 
     def load_tokenizer(self) -> LoadedTokenizer:

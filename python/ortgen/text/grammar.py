@@ -30,9 +30,15 @@ _JSON_LAYOUT: "JsonCompileOptions" = {
 
 
 class GrammarCompiler:
-    """Compiles for one model. Indexing its vocabulary takes tenths of a second, so that is done once, when needed."""
+    """Compiles for one model. Indexing its vocabulary takes tenths of a second, so that is done once, when needed.
 
-    def __init__(self, tokenizer_folder: ModelFolder, vocab_size: int, eos_tokens: Sequence[int]) -> None:
+    `starts_text` says that a reply's tokens are a whole text's, as a text-to-text model's are.
+    """
+
+    def __init__(
+        self, tokenizer_folder: ModelFolder, vocab_size: int, eos_tokens: Sequence[int], *, starts_text: bool = False
+    ) -> None:
+        self._starts_text = starts_text
         self._folder, self._vocab_size, self._eos_tokens = tokenizer_folder, vocab_size, list(eos_tokens)
         self._fork_guard, self._lock = _core.ForkGuard(), threading.Lock()
         self._vocabulary: GrammarVocabulary | None = None
@@ -48,6 +54,8 @@ class GrammarCompiler:
             grammar = _grammar(kind, data, vocabulary)
         except (ValueError, TypeError, RecursionError) as error:
             raise ArgumentError(f"the {kind} is not valid: {error}") from None
+        if self._starts_text and vocabulary.marks_start:
+            grammar = _after_space(grammar, is_lark=kind == "lark_grammar")
         if danger := find_danger(grammar, vocabulary.names, vocabulary.index.vocab_size):
             raise ArgumentError(f"the {kind} cannot be compiled: {danger}")
         limits = llguidance.LLParserLimits(verbose_errors=False)
@@ -93,6 +101,12 @@ def _grammar(kind: str, data: str | Mapping[str, Any], vocabulary: GrammarVocabu
     if kind == "regex":
         return LLMatcher.grammar_from_regex(data)
     return LLMatcher.grammar_from_lark(vocabulary.number_tokens(data))
+
+
+def _after_space(grammar: str, *, is_lark: bool) -> str:
+    """With the space that marks a text's first word. The model has never seen a first word without it."""
+    (body,) = [{"lark_grammar": grammar}] if is_lark else json.loads(grammar)["grammars"]
+    return json.dumps({"grammars": [{"lark_grammar": 'start: " " @body'}, body | {"name": "body"}]})
 
 
 def inline_schema(schema: str | Mapping[str, Any], *, lenient: bool = False) -> str:

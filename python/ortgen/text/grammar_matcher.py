@@ -5,6 +5,7 @@ calls under way, and holds up the ones that follow.
 """
 
 import atexit
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _HOLD_SECONDS = 5.0  # not for ever: another exit handler may be waiting for the thread
+# Text that a grammar dictates became <unk>. llguidance writes a special token as the byte 0xFF and its number.
+_UNKNOWN_TOKEN_FORCED = re.compile("forced bytes: got '(.+?)'; applying '\xff'")
 
 _callers: set[threading.Thread] = set()
 _held_until = 0.0
@@ -49,7 +52,13 @@ class GrammarMatcher:
 
     def __init__(self, matcher: "llguidance.LLMatcher") -> None:
         self._matcher = matcher
-        self.is_error, self.get_error = matcher.is_error, matcher.get_error
+        self.is_error = matcher.is_error
+
+    def get_error(self) -> str:
+        error = self._matcher.get_error()
+        if lacking := _UNKNOWN_TOKEN_FORCED.search(error):
+            return f"it requires '{lacking[1]}', which the model's vocabulary cannot spell"
+        return error.replace("NoExtensionBias", "it allows no token of the model's vocabulary")
 
     def deep_copy(self) -> "GrammarMatcher":
         return GrammarMatcher(call_llguidance(self._matcher.deep_copy))

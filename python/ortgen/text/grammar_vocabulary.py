@@ -26,6 +26,9 @@ class GrammarVocabulary:
         special = {*vocabulary.special_ids, *(added.keys() & eos_tokens)}
         self.names = tuple(added.values())
         """Of the added tokens."""
+        (word,) = vocabulary.encode(["a"], False)
+        self.marks_start = b"".join(map(vocabulary.token_bytes, word)) == b" " + vocabulary.decode(word, False).encode()
+        """Whether a text's tokens begin with a space, which decoding drops."""
         self._text_tokens = {name: token for token, name in added.items() if token not in special}
 
         sizes = {"n_vocab": max(size, vocabulary.size), "eos_token": list(eos_tokens)}
@@ -62,4 +65,9 @@ def _without(special: set[int], vocabulary: Vocabulary) -> str:
         # An added token that is not among the pieces is numbered by its place in the list.
         pieces.update({token["content"]: token["id"] for token in saved["added_tokens"]})
         saved["added_tokens"] = [token for token in saved["added_tokens"] if token["id"] not in special]
+    if (saved["decoder"] or {}).get("type") == "Metaspace":  # As T5 has it. llguidance knows only Llama's spelling.
+        mark = saved["decoder"]["replacement"]
+        steps = [{"type": "Replace", "pattern": {"String": mark}, "content": " "}, {"type": "ByteFallback"}]
+        saved["decoder"], saved["normalizer"] = {"type": "Sequence", "decoders": steps}, None
+        saved["pre_tokenizer"] = {"type": "Metaspace", "replacement": mark, "prepend_scheme": "never", "split": False}
     return json.dumps(saved)

@@ -50,12 +50,13 @@ def chat_job(
 
 
 def for_source(job: Job) -> Job:
-    """A text-to-text model's job. Its reply is a text of its own, and its default beams give way to what needs one."""
+    """A text-to-text model's job. Its reply is a text of its own, and its defaults give way to what the job needs."""
     if job.prompt_logprobs:
         raise ArgumentError("a text-to-text model gives no log-probabilities for its source")
     samples = job.search.get("do_sample") and job.search.get("temperature") != 0
-    beams = {"num_beams": 1} if samples or job.guidance or job.top_logprobs is not None else {}
-    return replace(job, prompt=replace(job.prompt, is_chat=True), search={**beams, **job.search})
+    search = {"num_beams": 1} if samples or job.guidance or job.top_logprobs is not None else {}
+    search |= {"no_repeat_ngram_size": 0} if job.guidance else {}  # A grammar may have to repeat itself.
+    return replace(job, prompt=replace(job.prompt, is_chat=True), search={**search, **job.search})
 
 
 def pop_guidance(options: dict[str, Any]) -> Guidance | None:
