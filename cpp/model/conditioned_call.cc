@@ -74,9 +74,8 @@ ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract,
   };
   if (contract.features) give(*contract.features, fill_floats(*contract.features, conditioning.features()));
   if (contract.source_mask) {
-    HostTensor ones = HostTensor::zeros(ElementType::kInt64, {1, std::ssize(conditioning.source())});
-    std::fill_n(reinterpret_cast<int64_t*>(ones.bytes.data()), ones.shape[1], 1);
-    give(*contract.source_mask, std::move(ones));
+    const std::vector<int64_t> ones(conditioning.source().size(), 1);
+    give(*contract.source_mask, fill_integers(*contract.source_mask, {1, std::ssize(ones)}, ones).tensor);
   }
 
   const ModelSpec& spec = conditioning.model().spec();

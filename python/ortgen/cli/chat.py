@@ -43,7 +43,9 @@ def main(args: argparse.Namespace) -> None:
     settings = options.generation_options(args)
     pipeline = options.open_pipeline(args)
     if batcher_of(pipeline).tokenizer.chat_template() is None:
-        terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will continue the text, not answer")
+        reads_source = batcher_of(pipeline).model.spec.source
+        outcome = "read all the turns as one source" if reads_source else "continue the text, not answer"
+        terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will {outcome}")
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
     pictures: list[Picture] = []  # for the next message

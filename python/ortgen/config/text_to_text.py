@@ -15,6 +15,7 @@ RENORMALISE = "renormalize_logits"
 
 _MODEL_TYPES = ("bart", "marian", "t5")
 _T5_POSITIONS = 512  # What T5 was trained on. Its graphs have no limit of their own.
+_MOST_POSITIONS = 1 << 16  # Marian's table of them is computed, so no file bounds its size.
 _OTHER_HEADS = ("Classification", "ForQuestionAnswering", "EncoderModel", "ForCausalLM")
 # transformers' defaults, where they are not ours.
 _SEARCH_DEFAULTS = {"early_stopping": False, "top_p": 1.0}
@@ -70,7 +71,9 @@ class TextToTextShape:
             config.refuse("the source and the reply have separate vocabularies, which ortgen does not support")
         if config.get("model_type") != "t5":
             stacks = (_bart_stack(config, name, width) for name in ("encoder", "decoder"))
-            return cls(config, vocab_size, width, config.count("max_position_embeddings", 1024), *stacks)
+            return cls(
+                config, vocab_size, width, config.count("max_position_embeddings", 1024, most=_MOST_POSITIONS), *stacks
+            )
         layers, sizes = config.count("num_layers"), [config.count(key) for key in ("num_heads", "d_kv", "d_ff")]
         encoder, decoder = (
             Stack("encoder", layers, *sizes),

@@ -67,6 +67,9 @@ def _read_pieces(folder: ModelFolder) -> tuple[dict[str, float], normalizers.Nor
             raise ModelError(f"{path} is damaged: {error}") from None
     if form.get(_JOINS_SPACES, True):
         steps.append(normalizers.Replace(tokenizers.Regex(r"\A +| +\z|(?<= ) +"), ""))
+    # SentencePiece makes one unknown piece of a run of characters that it lacks.
+    known = "".join(f"\\x{{{ord(piece):x}}}" for piece in scores if len(piece) == 1)
+    steps.append(normalizers.Replace(tokenizers.Regex(f"[^ {known}]{{2,}}"), "\uffff"))
     return scores, normalizers.Sequence(steps), bool(form.get(_ADDS_PREFIX, True))
 
 

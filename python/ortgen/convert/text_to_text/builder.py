@@ -75,19 +75,14 @@ class Builder(ABC):
         return logits
 
     def encoder(self) -> None:
-        """A padded batch of sources, to the keys and values that the decoder's cross-attention reads."""
+        """A source, with no padding, to the keys and values that the decoder's cross-attention reads."""
         graph, stack, decoder = self.graph, self.shape.encoder, self.shape.decoder
-        ids, mask = (
-            graph.input(name, np.int64, ["batch_size", "source_length"]) for name in ("input_ids", "attention_mask")
-        )
+        ids = graph.input("input_ids", np.int64, ["batch_size", "source_length"])
         positions = self._range("positions", graph.constant(0), self._size("ids", ids, 1))
         x = self.begin(stack, self._table(self._embedding_name(stack)).look_up(stack.name, ids), positions)
-        form = {
-            "mask": graph.node("Cast", "mask", mask, to=ir.DataType.INT32),
-            "bias": self.score_bias(stack, positions, positions),
-        }
+        bias = self.score_bias(stack, positions, positions)
         for layer in range(stack.layers):
-            x = self.feed_forward(stack, layer, self._self_attention(stack, layer, x, **form))
+            x = self.feed_forward(stack, layer, self._self_attention(stack, layer, x, bias=bias))
             self._advance()
         x = self.end(stack, x)
         by_head = graph.constant([0, 0, decoder.heads, decoder.head_size])
