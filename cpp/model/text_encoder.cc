@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "model/graph_call.h"
 #include "model/graph_inputs.h"
 #include "model/model.h"
-#include "model/run_context.h"
 #include "runtime/errors.h"
+#include "runtime/session.h"
 
 namespace ortgen {
 namespace {
@@ -91,25 +90,7 @@ TextEncoder::Output TextEncoder::run(Rows rows, Rows types) const {
   // A fixed batch is filled out with copies of the last row, since a row with nothing to attend to may give NaN.
   batch.resize(std::max(batch.size(), shape_.fixed_rows), InputRow{rows.back()});
   const Padding padding = {shape_.fixed_length, shape_.fixed_length, model_->spec().pad_token_id, first_position_};
-  const std::vector<NamedTensor> inputs = fill_token_inputs(contract_, batch, padding);
-
-  RunContext context(*model_);
-  GraphCall call(model_->session(), context);
-  for (const NamedTensor& input : inputs) call.input(*input.name, tensor_view(input.tensor));
-  call.output(shape_.output);
-  Output output;
-  Device& device = *model_->session().device();
-  device.execute([&] {  // Its result must be freed there too.
-    const Ort::Value result = std::move(call.run().front());
-    const auto info = result.GetTensorTypeAndShapeInfo();
-    const Shape found = info.GetShape();
-    output = {{found.begin(), found.end()}, std::vector<float>(info.GetElementCount())};
-    const bool on_host = is_on_host(result);
-    const HostTensor fetched = on_host ? HostTensor() : copy_to_host(result, device);
-    convert_to_float(on_host ? result.GetTensorRawData() : fetched.bytes.data(),
-                     static_cast<ElementType>(info.GetElementType()), output.values.size(), output.values.data());
-  });
-  return output;
+  return run_for_floats(*model_, model_->session(), fill_token_inputs(contract_, batch, padding), shape_.output);
 }
 
 }  // namespace ortgen

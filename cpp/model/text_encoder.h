@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "model/float_output.h"
 #include "model/graph_contract.h"
 
 namespace ortgen {
@@ -27,10 +28,7 @@ struct EncoderShape {
 class TextEncoder {
  public:
   using Rows = std::span<const std::vector<int32_t>>;
-  struct Output {
-    std::vector<size_t> shape;
-    std::vector<float> values;
-  };
+  using Output = FloatOutput;
 
   // `first_position` is the position id of a row's first token. Throws ModelError if the graph is no encoder.
   TextEncoder(std::shared_ptr<const Model> model, int32_t first_position);

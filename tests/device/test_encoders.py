@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import ortgen as og
 from ortgen.cli import main
+from support import bert
 from support import encoders as oracle
 from support.devices import DEVICE, needs_device
 from support.encoders import make_encoder, make_texts
@@ -29,6 +30,18 @@ def test_embeddings(tmp_path, layout):
     encoder = og.Encoder(make_encoder(tmp_path, **layout), device=DEVICE)
     assert encoder.device_type.lower() == DEVICE
     assert_allclose(encoder.embed(TEXTS), oracle.embeddings(TEXTS), atol=TOLERANCE)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("fp32", TOLERANCE), (None, 0.02), ("int8", 0.02)])
+def test_converted_checkpoints(tmp_path, precision, error):
+    embedder, reranker = (
+        og.Encoder(bert.make_bert(tmp_path / str(classes), classes), device=DEVICE, precision=precision)
+        for classes in (0, 1)
+    )
+    # From 32 tokens on, WebGPU's attention has errors on Mesa's software driver, which vary with its vector width.
+    texts = make_texts(12, longest=26) if DEVICE == "webgpu" else TEXTS
+    assert_allclose(embedder.embed(texts), bert.embeddings(texts), atol=error)
+    assert_allclose(reranker.rerank("w1", texts), bert.scores("w1", texts), atol=error)
 
 
 def test_classes(tmp_path):

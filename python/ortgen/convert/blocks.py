@@ -50,16 +50,15 @@ class Blocks:
         qkv: Sequence[ir.Value],
         heads: int,
         *,
-        mask: ir.Value | None = None,
         bias: ir.Value | None = None,
         past: Sequence[ir.Value] = (),
         scale: float | None = None,
     ) -> list[ir.Value]:
         """With a past it is causal, and returns the present as well.
 
-        `mask` is int32 [batch, keys], with 0 for padding. `bias` is [batch or 1, heads or 1, queries, keys].
+        `bias` is [batch or 1, heads or 1, queries, keys].
         """
-        inputs = [*qkv, None, mask, bias, *past]
+        inputs = [*qkv, None, None, bias, *past]
         while inputs[-1] is None:
             inputs.pop()
         form: dict[str, Any] = {"num_heads": heads, "unidirectional": int(bool(past))}

@@ -79,8 +79,8 @@ def no_encoder_error(
     """For files with no graph at this precision. `objection` is the converter's, if they are a checkpoint."""
     if graphs := [name for name in files if name.endswith(".onnx")]:
         return no_model_error(where, graphs, precision)
-    advice = f"export it with `optimum-cli export onnx --model {where} FOLDER`"
-    return ModelError(f"{objection or no_model_error(where, files, None)}. To run it as a graph, {advice}")
+    advice = f"A model that does not convert may run as an export: `optimum-cli export onnx --model {where} FOLDER`"
+    return ModelError(f"{objection or no_model_error(where, files, None)}. {advice}")
 
 
 def no_model_error(where: object, files: Collection[str], precision: str | None) -> ModelError:

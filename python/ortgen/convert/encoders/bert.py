@@ -115,16 +115,17 @@ class BertBuilder(EncoderBuilder):
         return self.first_tokens(self.logits(last, hidden))
 
     @cached_property
-    def _bias(self) -> ir.Value | None:
+    def _bias(self) -> ir.Value:
         """All layers share it."""
         if not self._family.has_relative_bias:
-            return None
+            return self.padding_bias
         name, stored = (
             "encoder.relative_attention_bias",
             self.shape.config.count("relative_attention_num_buckets", _BUCKETS, least=_BUCKETS),
         )
         weight = self.blocks.read(f"{name}.weight", stored, self.shape.heads)[:_BUCKETS]
-        return bucketed_bias(self.graph, name, weight, self.positions, self.positions, _MAX_DISTANCE, self.blocks.dtype)
+        bias = bucketed_bias(self.graph, name, weight, self.positions, self.positions, _MAX_DISTANCE, self.blocks.dtype)
+        return self.graph.node("Add", f"{name}/padded", bias, self.padding_bias)
 
     def _add_and_norm(self, name: str, x: ir.Value, update: ir.Value) -> ir.Value:
         return self.blocks.norm(name, self.graph.node("Add", name, x, update))

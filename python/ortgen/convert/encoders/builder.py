@@ -21,6 +21,7 @@ from ortgen.convert.operators import multiply
 from ortgen.convert.quantize import BLOCK, Quantized
 
 HIDDEN_STATES = "last_hidden_state"
+_HIDDEN = -10_000  # Two of these still fit float16.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,6 @@ class EncoderBuilder:
         self.blocks = Blocks(graph, self._read, target.form, shape.width, shape.epsilon)
         self.ids = graph.input("input_ids", np.int64, TOKENS_SHAPE)
         self.attention_mask = graph.input("attention_mask", np.int64, TOKENS_SHAPE)
-        self._padding = graph.node("Cast", "mask", self.attention_mask, to=ir.DataType.INT32)
 
     def embed(self) -> ir.Value:
         raise NotImplementedError
@@ -119,8 +119,21 @@ class EncoderBuilder:
             results.append(result)
         return results
 
-    def attend(self, name: str, qkv: Sequence[ir.Value], bias: ir.Value | None) -> ir.Value:
-        return self.blocks.attend(name, qkv, self.shape.heads, mask=self._padding, bias=bias)[0]
+    @cached_property
+    def padding_bias(self) -> ir.Value:
+        """[batch, 1, queries, keys]. Attention could take the mask itself, but not on WebGPU."""
+        graph = self.graph
+        mask = graph.node("Unsqueeze", "padding", self.attention_mask, graph.constant([1, 2]))
+        bias = self.hiding("padding", graph.node("Equal", "padding", mask, graph.constant(0)))
+        return graph.node("Expand", "padding", bias, graph.node("Shape", "padding", self.distances))
+
+    def hiding(self, name: str, is_hidden: ir.Value) -> ir.Value:
+        """A bias on attention's scores."""
+        graph, dtype = self.graph, self.blocks.dtype
+        return graph.node("Where", name, is_hidden, graph.constant(_HIDDEN, dtype), graph.constant(0, dtype))
+
+    def attend(self, name: str, qkv: Sequence[ir.Value], bias: ir.Value) -> ir.Value:
+        return self.blocks.attend(name, qkv, self.shape.heads, bias=bias)[0]
 
     def logits(self, name: str, x: ir.Value) -> ir.Value:
         """A head's last module, whose weights give the number of classes."""

@@ -17,7 +17,6 @@ from ortgen.sources.folder import ModelFolder
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 _THETAS = {_FULL: ("global_rope_theta", 160_000), _SLIDING: ("local_rope_theta", 10_000)}
-_HIDDEN = -10_000  # Added to a score, as MultiHeadAttention does for padding.
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class ModernBertBuilder(EncoderBuilder):
         for part in range(2):
             inputs = (qkv[part], self._position_ids, *self._tables[kind])
             qkv[part] = self.graph.node("RotaryEmbedding", f"{name}.{part}", *inputs, domain=MICROSOFT)
-        mixed = self.attend(name, qkv, self._window if kind == _SLIDING else None)
+        mixed = self.attend(name, qkv, self._window if kind == _SLIDING else self.padding_bias)
         return self.blocks.linear(f"{name}.Wo", mixed, bias=has_bias)
 
     def _mlp(self, name: str, x: ir.Value) -> ir.Value:
@@ -127,7 +126,7 @@ class ModernBertBuilder(EncoderBuilder):
 
     @cached_property
     def _window(self) -> ir.Value:
-        graph, dtype = self.graph, self.blocks.dtype
+        graph = self.graph
         distances = graph.node("Abs", "window", self.distances)
         is_far = graph.node("Greater", "window", distances, graph.constant(self._model.reach))
-        return graph.node("Where", "window", is_far, graph.constant(_HIDDEN, dtype), graph.constant(0, dtype))
+        return graph.node("Add", "window", self.padding_bias, self.hiding("window", is_far))

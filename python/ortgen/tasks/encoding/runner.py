@@ -50,7 +50,7 @@ class EncoderRunner:
     def require_embeddings(self) -> int:
         """Their length. Raises ArgumentError for a classifier."""
         if self.dimensions is None:
-            raise ArgumentError(f"{self.id} is a classifier, whose graph gives no embeddings")
+            raise ArgumentError(f"{self.id} is a classifier or a reranker, whose graph gives no embeddings")
         return self.dimensions
 
     def require_classes(self) -> None:
