@@ -142,7 +142,7 @@ def test_the_completions_route(folder_of, texts):
         def complete(prompt=SOURCES, **fields):
             return server.client.completions.create(model="any", prompt=prompt, **fields)
 
-        reply = complete()
+        reply = complete(max_tokens=None, temperature=None)
         assert [choice.text for choice in reply.choices] == texts["defaults"]
         assert reply.usage.prompt_tokens == sum(map(len, SOURCES))
         for search, beams in (("greedy", 1), ("beams", 4)):

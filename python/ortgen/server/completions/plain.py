@@ -52,10 +52,8 @@ class CompletionBody(OpenAIBody):
     def options(self, choice: int, *, own_defaults: bool) -> dict[str, Any]:
         """Search options. With `own_defaults`, what the request leaves out is as the model has it, and not OpenAI."""
         # The engine always generates; for max_tokens 0 its one token is dropped.
-        search, given = (
-            self.search(None if self.max_tokens == -1 else max(self.max_tokens, 1), choice),
-            self.model_fields_set,
-        )
+        search = self.search(None if self.max_tokens == -1 else max(self.max_tokens, 1), choice)
+        given = self.model_fields_set
         unset = [option for option, field in _MODEL_DEFAULTS.items() if field not in given] if own_defaults else []
         if given.isdisjoint(_SAMPLING_FIELDS) and ((own_defaults and self.n == 1) or (self.num_beams or 1) > 1):
             unset += ["do_sample", *_SAMPLING_FIELDS]
