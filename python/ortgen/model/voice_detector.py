@@ -12,6 +12,7 @@ from ortgen.loading import ModelSource, hub
 from ortgen.loading.locate import find_plain_graph
 from ortgen.media.audio import Samples
 from ortgen.runtime.python_session import cpu_session
+from ortgen.sources.files import reject_lfs_pointer
 from ortgen.sources.hub_name import HubName
 
 DEFAULT_DETECTOR = "onnx-community/pyannote-segmentation-3.0"
@@ -37,6 +38,8 @@ class VoiceDetector:
 
     def __init__(self, spec: ModelSource, threads: int) -> None:
         path = find_plain_graph(spec)
+        with path.open("rb") as file:
+            reject_lfs_pointer(file.read(64), path)
         self._threads = min(threads, _MAX_THREADS)
         try:
             # Its recurrent layers gain little from threads, so each thread takes a block of its own.

@@ -38,6 +38,8 @@ class _Piece:
     end: float
     text: str
     width: int
+    cut_cost: float
+    """Of ending a line or a cue after it."""
 
 
 def cut_into_cues(segments: Iterable[tuple[Timed, Sequence[Timed]]], line_length: int | None) -> list[Timed]:
@@ -48,17 +50,17 @@ def cut_into_cues(segments: Iterable[tuple[Timed, Sequence[Timed]]], line_length
     cues, run = list[Timed](), list[_Piece]()
     for segment, words in segments:
         segment = segment._replace(text=_plain(segment.text))
-        if line_length and words and segment.text:
-            for piece in _pieces(segment, words):
-                if run and piece.start - run[-1].end >= _LONG_PAUSE:
-                    cues += _cut(run, line_length, _MAX_SECONDS)
-                    run = []
-                run.append(piece)
-            continue
-        cues += _cut(run, line_length or 0, _MAX_SECONDS)
-        cues += _cut(_pieces(segment, ()), line_length, math.inf) if line_length and segment.text else [segment]
-        run = []
-    return cues + _cut(run, line_length or 0, _MAX_SECONDS)
+        if line_length is None or not segment.text:
+            cues.append(segment)
+        elif not words:
+            cues += _cut(_pieces(segment, ()), line_length, math.inf)
+        else:
+            run += _pieces(segment, words)
+    if line_length and run:
+        pauses = [at for at in range(1, len(run)) if run[at].start - run[at - 1].end >= _LONG_PAUSE]
+        for first, end in itertools.pairwise([0, *pauses, len(run)]):
+            cues += _cut(run[first:end], line_length, _MAX_SECONDS)
+    return sorted(cues, key=lambda cue: cue.start)
 
 
 def _cut(pieces: Sequence[_Piece], line_length: int, max_seconds: float) -> list[Timed]:
@@ -71,7 +73,7 @@ def _cut(pieces: Sequence[_Piece], line_length: int, max_seconds: float) -> list
             lines = _lines(cue, line_length)
             if len(cue) > 1 and (not lines or cue[-1].end - cue[0].start > max_seconds):
                 break
-            cost = 1 + (_width(cue) / (2 * line_length)) ** 2 + _cut_cost(cue[-1])
+            cost = 1 + (_width(cue) / (2 * line_length)) ** 2 + cue[-1].cut_cost
             choices.append((best[first][0] + cost, first, lines or _text(cue)))
         best.append(min(choices))
     cues, end = [], len(pieces)
@@ -95,12 +97,10 @@ def _pieces(segment: Timed, words: Sequence[Timed]) -> list[_Piece]:
     counts = [0, *itertools.accumulate(len(text.strip()) for text in texts)]
     if len(letters) != counts[-1]:  # There are no words, or the text has been edited since.
         letters = _letter_times(segment)
-    letters[0], letters[-1] = (
-        (segment.start, letters[0][1]),
-        (letters[-1][0] if letters[1:] else segment.start, segment.end),
-    )
+    letters[0] = (segment.start, letters[0][1])
+    letters[-1] = (letters[-1][0], segment.end)
     return [
-        _Piece(letters[first][0], letters[end - 1][1], text, sum(map(_columns, text)))
+        _Piece(letters[first][0], letters[end - 1][1], text, sum(map(_columns, text)), _cut_cost(text))
         for text, (first, end) in zip(texts, itertools.pairwise(counts), strict=True)
     ]
 
@@ -124,14 +124,8 @@ def _text(pieces: Sequence[_Piece]) -> str:
     return "".join(piece.text for piece in pieces).strip()
 
 
-def _cut_cost(last: _Piece) -> float:
-    return (
-        _SENTENCE_CUT
-        if _SENTENCE_END.search(last.text)
-        else _CLAUSE_CUT
-        if _CLAUSE_END.search(last.text)
-        else _OTHER_CUT
-    )
+def _cut_cost(text: str) -> float:
+    return _SENTENCE_CUT if _SENTENCE_END.search(text) else _CLAUSE_CUT if _CLAUSE_END.search(text) else _OTHER_CUT
 
 
 def _lines(pieces: Sequence[_Piece], length: int) -> str | None:
@@ -140,7 +134,7 @@ def _lines(pieces: Sequence[_Piece], length: int) -> str | None:
         return _text(pieces)
     tops = itertools.accumulate((piece.width for piece in pieces[1:-1]), initial=_width(pieces[:1]))
     costs = [
-        (abs(2 * top - total) / length + _cut_cost(pieces[at - 1]), at)
+        (abs(2 * top - total) / length + pieces[at - 1].cut_cost, at)
         for at, top in zip(range(1, len(pieces)), tops, strict=False)
         if max(top, total - top - pieces[at].text.startswith(" ")) <= length
     ]
