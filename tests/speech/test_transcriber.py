@@ -180,6 +180,12 @@ def test_bad_options(transcriber, options, message):
         transcriber.transcribe(b"", **options)
 
 
+def test_word_timestamps_change_no_text(transcriber):
+    audio = np.resize(SOUND, 100 * RATE)
+    plain, timed = (transcriber.transcribe(audio, word_timestamps=words).segments for words in (False, True))
+    assert [one.tokens for one in plain] == [one.tokens for one in timed] != []
+
+
 def test_threads_share_a_transcriber(transcriber):
     def run(clip):
         return transcriber.transcribe(clip, vad=True, word_timestamps=True).to_json()

@@ -110,11 +110,25 @@ def with_pauses(pauses):
 
 
 class Aligning(Immediate):
-    """Aligns as Whisper does: a word takes in the pause before it."""
+    """Aligns as Whisper does: a word takes in the pause before it, and one that is made up gets no time."""
 
     def finish(self, samples):
         ends = np.flatnonzero(np.diff(samples != 0, prepend=False, append=False))[1::2]
-        return replace(super().finish(samples), boundaries=[0, *ends.tolist()])
+        return replace(super().finish(samples), boundaries=[0, *ends.tolist(), *[ends[-1]] * 3] if len(ends) else None)
+
+
+@pytest.mark.parametrize("added", [0, 2])
+def test_alignment_tells_a_late_timestamp_from_words_that_are_made_up(added):
+    def decode(window):
+        heard.append(window)
+        *tokens, word, _ = ideal_decoder(0, 99)(window)
+        guessed = [] if word % 7 == 0 or word == 200 else range(word + 1, word + 1 + added)
+        return [*tokens, word, *guessed, 1000 + len(window) // 320 + 60]
+
+    heard = []
+    text = "".join(phrase.text for found, _ in follow(speak(200), Aligning(decode), Numbers(True)) for phrase in found)
+    assert [int(word) for word in re.findall(r"\d+", text)] == list(range(1, 201))
+    assert (len(heard) == 5) == (not added)  # With nothing made up, nothing is heard twice.
 
 
 @pytest.mark.parametrize(("aligned", "keeps"), [(True, 99), (True, 14), (False, 99)])

@@ -70,6 +70,11 @@ class Phrase:
         return self.text[-1].isalnum()
 
 
+def overshoots(tokens: Sequence[int], vocabulary: WhisperTokens, length: int) -> bool:
+    """Whether a timestamp lies more than a tenth of a second past the window's `length`."""
+    return (max(tokens) - vocabulary.first_timestamp) * TICK > length + SAMPLE_RATE // 10
+
+
 def read_phrases(decoded: Decoded, vocabulary: WhisperTokens, length: int) -> tuple[list[Phrase], list[Phrase]]:
     """The phrases that a timestamp closes, and the last one if none does. Any that start past `length` are made up."""
     closed: list[Phrase] = []

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from ortgen._arguments import instance, number_between
-from ortgen._errors import ArgumentError
+from ortgen._errors import ArgumentError, ModelError
 from ortgen.loading import ModelSource
 from ortgen.media.audio import SAMPLE_RATE, Audio, open_audio
 from ortgen.model.loaded import LoadedModel
@@ -96,7 +96,8 @@ class Transcriber:
             num_beams=num_beams,
             temperature=number_between("temperature", temperature, 0, 1),
             context=self._tokens.context(prompt),
-            alignment_heads=self._alignment_heads() if aligned else (),
+            alignment_heads=self._alignment_heads(required=aligned),
+            aligns_all=aligned,
             has_voices=bool(vad),
             streams=on_segment is not None,
         )
@@ -118,13 +119,18 @@ class Transcriber:
         spoken = decoder.language if segments or isinstance(language, str) else None
         return Transcript("".join(text).strip(), spoken, segments, seconds)
 
-    def _alignment_heads(self) -> list[tuple[int, int]]:
-        if not can_align(self):
-            raise ArgumentError(
-                f"word timestamps need a decoder that runs whole on ortgen's CPU kernels, which that of {self.id} does "
-                f"not ({self._model.tuning_reason}). Load a checkpoint such as openai/whisper-base on the CPU"
-            )
-        return alignment_heads(self._model, self._tokens.alignment_heads)
+    def _alignment_heads(self, *, required: bool) -> list[tuple[int, int]]:
+        try:
+            if not can_align(self):
+                raise ArgumentError(
+                    f"word timestamps need a decoder that runs whole on ortgen's CPU kernels, which that of {self.id} "
+                    f"does not ({self._model.tuning_reason}). Load a checkpoint such as openai/whisper-base on the CPU"
+                )
+            return alignment_heads(self._model, self._tokens.alignment_heads)
+        except (ArgumentError, ModelError):
+            if required:
+                raise
+            return []
 
 
 def model_of(transcriber: Transcriber) -> LoadedModel:

@@ -16,7 +16,7 @@ from ortgen.model.audio_features import mels_of
 from ortgen.model.engine import create_engine, default_limits
 from ortgen.model.loaded import LoadedModel
 from ortgen.tasks.speech.alignment import align
-from ortgen.tasks.speech.phrases import TICK, Decoded
+from ortgen.tasks.speech.phrases import TICK, Decoded, overshoots
 from ortgen.tasks.speech.whisper_tokens import WhisperTokens
 from ortgen.tasks.text.batcher import Batcher, PreparedJob
 from ortgen.tasks.text.job import Job, Update
@@ -66,6 +66,8 @@ class Decoding:
     """The tokens before the start token."""
     alignment_heads: Sequence[tuple[int, int]] = ()
     """With none, nothing is aligned."""
+    aligns_all: bool = True
+    """If not, only a window whose last words are in doubt is aligned."""
     has_voices: bool = False
     """Whether a voice detector chose the audio."""
     streams: bool = False
@@ -203,6 +205,8 @@ class WindowDecoder:
     def _align(self, turn: _Turn, tokens: list[int]) -> list[int] | None:
         text = [token for token in tokens if token < self._tokens.end]
         if not text or not (heads := self._decoding.alignment_heads):
+            return None
+        if not (self._decoding.aligns_all or overshoots(tokens, self._tokens, turn.length)):
             return None
         prompt, positions = [*self._instruction(turn), self._tokens.no_timestamps], max(turn.length // TICK, 1)
         return [TICK * at for at in align(self._model, turn.clip, heads, prompt, [*text, self._tokens.end], positions)]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ortgen.media.audio import SAMPLE_RATE, Samples
 from ortgen.media.log_mel import WINDOW_SAMPLES
-from ortgen.tasks.speech.phrases import TICK, Decoded, Phrase, read_phrases, spread
+from ortgen.tasks.speech.phrases import TICK, Decoded, Phrase, overshoots, read_phrases, spread
 from ortgen.tasks.speech.voices import Voices
 from ortgen.tasks.speech.whisper_tokens import WhisperTokens
 
@@ -26,6 +26,7 @@ _VOICE_CUT_RANGE = 8 * SAMPLE_RATE  # unless the voice detector found one in its
 _SLACK = SAMPLE_RATE // 2  # How far a timestamp may be from the pause that it means.
 _RETREAT = 10 * SAMPLE_RATE  # How much is decoded again, at most, in order to resume between two clauses.
 _HASTE = 1.5  # How much faster than the rest a last phrase may be.
+_SHORTEST_WORD = 3 * TICK
 _OVERLAP_WORDS = 3  # What can be said within the slack.
 _SILENCE = 1e-3**2  # In power: 60 dB below full scale.
 
@@ -145,6 +146,13 @@ def _settle(
     """The phrases to keep, how much of the window they use, and whether the rest needs what follows the window."""
     length, tokens = len(window.samples), decoded.tokens
     closed, unclosed = read_phrases(decoded, vocabulary, length)
+    was_said = None  # Whether the last word was. Only alignment tells, and word_timestamps must change no text.
+    if closed and not unclosed and decoded.boundaries and (voices or overshoots(tokens, vocabulary, length)):
+        last = closed[-1].words[-1]
+        if was_said := last.end - last.start >= _SHORTEST_WORD:
+            closed[-1] = replace(closed[-1], end=min(closed[-1].end, length))
+    if not (window.ends_in_pause or unclosed or was_said) and _may_be_made_up(closed, length, was_said is False):
+        return *_stop_early(window.samples, closed[:-1]), True
     # A phrase that ends past the audio has lost its place, and is decoded again too.
     kept = [phrase for phrase in closed if phrase.end <= length + _SLACK]
     if kept and 2 * _SLACK <= kept[-1].end < length - _SLACK:
@@ -154,21 +162,19 @@ def _settle(
             is_done = voices.speech_in(window.start + kept[-1].end, window.end) < (3 if is_done else 1) * _SLACK
         if not is_done:
             return *_stop_early(window.samples, kept), False
-    if not window.ends_in_pause and not unclosed and _may_be_made_up(closed, length):
-        return *_stop_early(window.samples, closed[:-1]), True
     return [*closed, *unclosed], length, False
 
 
-def _may_be_made_up(phrases: list[Phrase], cut: int) -> bool:
+def _may_be_made_up(phrases: list[Phrase], cut: int, is_squeezed: bool) -> bool:
     """Whether the last phrase is suspect, and can be decoded again from the end of a clause.
 
-    Whisper may finish a cut sentence from what it expects. The added words need time, so the phrase then either ends
-    beyond the pause that was cut, or is much faster than those before it. A false alarm costs only time.
+    Whisper may finish a cut sentence from what it expects. The added words need time, so alignment squeezes them to
+    nothing, and the phrase ends beyond the cut or is much faster than those before it. A false alarm costs only time.
     """
     earliest = max(cut - _RETREAT, 2 * _SLACK)
     if len(phrases) < 2 or phrases[-2].breaks_off or not earliest <= phrases[-2].end < cut - _SLACK:
         return False
-    return phrases[-1].end > cut + _HALF_PAUSE or _pace(phrases[-1:]) > _HASTE * _pace(phrases[:-1])
+    return is_squeezed or phrases[-1].end > cut + _HALF_PAUSE or _pace(phrases[-1:]) > _HASTE * _pace(phrases[:-1])
 
 
 def _pace(phrases: list[Phrase]) -> float:
