@@ -16,6 +16,8 @@ constexpr char kNumLogitsToKeep[] = "num_logits_to_keep";
 constexpr char kLogitsToKeep[] = "logits_to_keep";
 constexpr char kOwnPrefix[] = "ortgen.";  // Of the inputs that the rewrite adds.
 constexpr char kLogitRows[] = "ortgen.logit_rows";
+constexpr char kAhead[] = "ortgen.ahead";
+constexpr char kSeesAhead[] = "ortgen.sees_ahead";
 
 // The first of these inputs that the graph has.
 std::optional<TensorInfo> declared_input(const Session& session, std::initializer_list<std::string_view> names) {
@@ -76,7 +78,9 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
       cache_position(declared_input(session, {kCachePosition})),
       use_cache_branch(declared_input(session, {kUseCacheBranch})),
       logits_to_keep(logits_to_keep_input(session)),
-      logit_rows(declared_input(session, {kLogitRows})) {
+      logit_rows(declared_input(session, {kLogitRows})),
+      ahead(declared_input(session, {kAhead})),
+      sees_ahead(declared_input(session, {kSeesAhead})) {
   if (spec.conditioning) {
     features = declared_input(session, {spec.conditioning->input});
     source_mask = declared_input(session, {spec.conditioning->source_mask});

@@ -30,6 +30,8 @@ struct GraphContract {
   std::optional<TensorInfo> use_cache_branch;
   std::optional<TensorInfo> logits_to_keep;  // How many of the last positions get logits.
   std::optional<TensorInfo> logit_rows;      // Which of the flattened positions get logits.
+  std::optional<TensorInfo> ahead;           // For each token, how many later ones it attends to,
+  std::optional<TensorInfo> sees_ahead;      // and whether any does. Such a run has one row.
   std::optional<TensorInfo> features;        // A conditioning's own,
   std::vector<TensorInfo> derived_inputs;    // and what other graphs made of them.
   std::vector<TensorInfo> unknown_inputs;    // Only the caller can give these.

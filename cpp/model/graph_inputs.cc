@@ -60,6 +60,18 @@ NamedTensor embedding_grid(const GraphContract& contract, std::span<const InputR
   return {&contract.inputs_embeds->name, fill_floats(*contract.inputs_embeds, padded)};
 }
 
+// [rows, columns]
+std::vector<int64_t> tokens_seen_ahead(std::span<const InputRow> rows, size_t columns) {
+  std::vector<int64_t> ahead(rows.size() * columns);
+  for (size_t r = 0; r < rows.size(); ++r) {
+    const size_t first = rows[r].position, end = first + rows[r].tokens.size();
+    for (size_t index = first; rows[r].spans && index < end; ++index)
+      ahead[r * columns + index - first] =
+          static_cast<int64_t>(std::min(rows[r].spans->visible_end(index), end) - index - 1);
+  }
+  return ahead;
+}
+
 // Rounds to nearest even.
 uint16_t to_bfloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
@@ -111,6 +123,11 @@ std::vector<NamedTensor> fill_token_inputs(const GraphContract& contract, std::s
   if (c.use_cache_branch) tensors.push_back(scalar(*c.use_cache_branch, rows.front().position > 0));
   if (c.logits_to_keep) tensors.push_back(scalar(*c.logits_to_keep, static_cast<int64_t>(keep)));
   if (c.logit_rows) tensors.push_back(list(*c.logit_rows, wanted_positions(rows, width)));
+  if (c.ahead && c.sees_ahead) {
+    const std::vector<int64_t> ahead = tokens_seen_ahead(rows, width);
+    tensors.push_back(grid(*c.ahead, count, ahead));
+    tensors.push_back(scalar(*c.sees_ahead, std::ranges::max(ahead) > 0));
+  }
   return tensors;
 }
 

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.server import make_served_model, serve, serve_thinking, wait_until
+from support.vision import data_url, make_vision_model, picture
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 CODE = f"def shout(text):\n    return text.upper() + '{MARKUP}'  # and a comment that is wider than a phone"
@@ -264,3 +265,41 @@ def test_a_reload_keeps_the_chat_and_the_draft(chat, server):
     chat.button("New chat").click()
     page.reload()
     expect(page.locator("#log")).to_be_empty()
+
+
+def test_pictures_are_attached_pasted_removed_and_sent(browser, server, tmp_path):
+    cat, dog = data_url(picture()), data_url(picture(seed=1))
+    picture().save(tmp_path / "cat.png")
+    (tmp_path / "notes.png").write_text("not a picture")
+    paste = """async (url) => {
+        const clipboardData = new DataTransfer();
+        const bytes = Uint8Array.from(atob(url.split(",")[1]), (c) => c.charCodeAt());
+        clipboardData.items.add(new File([bytes], "image.png", {type: "image/png"}));
+        document.activeElement.dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true}));
+    }"""
+    with serve(make_vision_model(tmp_path, "idefics3")) as seeing, browser.new_page() as page:
+        chat = Chat(page)
+        page.goto(seeing.url)
+        for name in ("notes.png", "cat.png"):
+            with page.expect_file_chooser() as chooser:
+                chat.button("Add picture").click()
+            chooser.value.set_files(tmp_path / name)
+        expect(chat.button("Remove picture")).to_have_count(2)
+        chat.type("Why?")
+        expect(chat.alert).to_contain_text("image 1 (in message 0) is not an image")
+        chat.button("Remove picture 1").click()
+        chat.ask("Why?", "A cat.")
+        page.evaluate(paste, dog)
+        expect(chat.button("Remove picture")).to_have_count(1)
+        page.reload()
+        chat.ask("And this?", "A dog.")
+        sent = [[part.get("text") or part["image_url"]["url"] for part in content] for content in chat.sent[-1][::2]]
+        assert sent == [[cat, "Why?"], [dog, "And this?"]]
+        assert page.locator(".user img").evaluate_all("images => images.map((image) => image.naturalWidth)") == [60, 60]
+        page.screenshot(path=tmp_path / "pictures.png")
+
+        page.goto(server.url)
+        expect(page.locator("#model")).not_to_be_empty()
+        expect(chat.button("Add picture")).to_be_hidden()
+        page.evaluate(paste, dog)
+        expect(chat.alert).to_have_text("This model takes no pictures.")

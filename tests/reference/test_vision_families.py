@@ -7,6 +7,7 @@ import transformers
 
 import ortgen as og
 from ortgen.convert import convert
+from ortgen.tasks.text.pipeline import batcher_of
 from support.families import HYBRIDS
 from support.transformers_models import make_model
 from support.vision import (
@@ -81,13 +82,18 @@ def case(request, tmp_path_factory):
     return Case(tmp_path_factory.mktemp(request.param), request.param)
 
 
+def assert_tuned_whole(pipeline):
+    assert pipeline.model.info.reason.startswith("every layer")
+    assert batcher_of(pipeline).model.images.tower().tuning_reason.startswith("every layer")
+
+
 def test_logits_and_tokens_are_transformers(case):
     pipeline = og.Pipeline(case.converted("fp32"), threads=2)
     reply = pipeline.complete(CHAT, max_new_tokens=12, min_new_tokens=12, return_logits=True)
     expected = case.model.generate(**case.inputs, max_new_tokens=12, min_new_tokens=12, do_sample=False)
     assert list(reply.tokens) == expected[0].tolist()
     np.testing.assert_allclose(reply.logits[: reply.tokens_in], case.logits, atol=2e-3)
-    assert pipeline.model.info.reason.startswith("every layer")
+    assert_tuned_whole(pipeline)
 
 
 def test_beams_are_transformers(case):
@@ -106,7 +112,7 @@ def test_narrower_weights_stay_close(case, precision, error):
     pipeline = og.Pipeline(case.converted(precision))
     reply = pipeline.complete(CHAT, max_new_tokens=1, return_logits=True)
     assert np.abs(reply.logits[: reply.tokens_in] - case.logits).mean() < error * case.logits.std()
-    assert pipeline.model.info.reason.startswith("every layer")
+    assert_tuned_whole(pipeline)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (52, 52), (53, 51), (20, 28), (36, 400), (1280, 720), (900, 5)])

@@ -150,7 +150,9 @@ def _siglip_tower(random, config):
     tower, patch = "vision_tower.vision_model" if is_gemma else "model.vision_model", vision["patch_size"]
     random.add(f"{tower}.embeddings.patch_embedding.weight", (TOWER_WIDTH, 3, patch, patch), 1 / patch)
     random.add(f"{tower}.embeddings.patch_embedding.bias", TOWER_WIDTH, 0.2)
-    random.add(f"{tower}.embeddings.position_embedding.weight", ((vision["image_size"] // patch) ** 2, TOWER_WIDTH), 0.5)
+    random.add(
+        f"{tower}.embeddings.position_embedding.weight", ((vision["image_size"] // patch) ** 2, TOWER_WIDTH), 0.5
+    )
     for index in range(vision["num_hidden_layers"]):
         layer = f"{tower}.encoder.layers.{index}"
         for name in ("q", "k", "v", "out"):

@@ -126,7 +126,7 @@ class DenseDecoder final : public Decoder {
     const DecoderContract& c = contract_;
     return !session_.device()->is_host() && c.batches && c.in_place && c.batches_ragged && c.logit_rows &&
            c.states.empty() && !c.one_token_only && c.rotary_switch_length == 0 && c.other_outputs.empty() &&
-           context.inputs().empty();
+           !c.ahead && context.inputs().empty();
   }
 
   // Prompts of like lengths share a run, padded to the longest.
@@ -144,7 +144,9 @@ class DenseDecoder final : public Decoder {
     while (!rest.tokens.empty()) {
       const auto& sequence = *static_cast<DenseSequence*>(feeds[rest.feed].sequence);
       const size_t room = contract_.needs_whole_prompt ? rest.tokens.size() : sequence.room_before_mark(limit);
-      const size_t size = chunk_size(rest, room), after = rest.tokens.size() - size;
+      const size_t end =
+          spans_of(sequence.conditioning().get()).visible_end(rest.position + chunk_size(rest, room) - 1);
+      const size_t size = std::min(end - rest.position, rest.tokens.size()), after = rest.tokens.size() - size;
       if (size > limit && !long_passes_work_) {
         throw ModelError("this model needs ", size,
                          " tokens in one pass, which this GPU computes wrongly: use the CPU");

@@ -26,6 +26,7 @@ void GraphCapture::open_session() {
   if (!contract_.in_place) return give_up("the cache's shape changes at every step");
   if (!contract_.states.empty()) return give_up("the recurrent state moves at every step");
   if (!contract_.derived_inputs.empty()) return give_up("the graph reads an encoder's output");
+  if (contract_.sees_ahead) return give_up("the graph branches for an image's tokens");
   if (contract_.rotary_switch_length > 0) return give_up("the rotary tables depend on the length");
   if (!contract_.logits || !contract_.other_outputs.empty()) return give_up("the graph has outputs other than logits");
   if (session_.captures_graphs()) {

@@ -49,7 +49,7 @@ class ImageInputs:
 
     def __init__(self, model: LoadedModel) -> None:
         assert model.images and model.spec.vision
-        self._names = model.spec.vision.inputs
+        self._names, self._is_bidirectional = model.spec.vision.inputs, model.spec.vision.bidirectional
         self._model, self._encoder, self._form = model, model.images, model.images.form
 
     def make(self, prompt: str, pictures: Sequence[Picture]) -> dict[str, npt.NDArray[Any]]:
@@ -62,17 +62,18 @@ class ImageInputs:
         if not pictures:
             return {_IDS: ids}
         pieces = [piece for picture in shown for piece in self._form.cut(picture.pixels())]
-        counts = [piece.tokens for piece in pieces]
+        counts = np.array([piece.tokens for piece in pieces], np.int64)
         tensors = {name: np.concatenate([piece.tensors[name] for piece in pieces]) for name in self._form.tensor_names}
         if not self._form.placeholder:  # Phi-3 has the id -N for image N.
             for number, (start, count) in enumerate(zip(images.starts, counts, strict=True), 1):
                 ids[0, start : start + count] = -number
-        if self._form.bidirectional:
+            counts = counts[:, None]
+        elif self._is_bidirectional:
             tensors[_TYPES], counts = (ids == self._writer.fed_id).astype(np.int32), counts[:1]
-        elif self._form.placeholder:
-            counts = [sum(counts)]
+        else:
+            counts = counts.sum(keepdims=True)
         named = {self._names.get(role, role): values for role, values in tensors.items()}
-        return {_IDS: ids, _COUNTS: np.array(counts, np.int64), **named}
+        return {_IDS: ids, _COUNTS: counts, **named}
 
     def read(self, inputs: Mapping[str, npt.ArrayLike]) -> tuple[npt.ArrayLike, list[_core.Span]]:
         """The tokens and the spans of such tensors, or of those that a transformers processor made. Runs the tower."""

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ortgen.config.settings import Settings
@@ -54,6 +54,7 @@ class Patches:
     frames: int  # how often the tower wants each patch repeated
     min_pixels: int
     max_pixels: int
+    rounds_halves_up: bool = False  # as onnxruntime-genai does; transformers rounds them to even
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ def _from_transforms(settings: Settings, kind: type[Cutting]) -> Preprocessing:
     else:
         if not resize.get("smart_resize") or "CenterCrop" in steps:
             settings.refuse("the transforms must set smart_resize, and not crop")
-        cutting = _patches(steps["PatchImage"], resize, 3136, 12845056)
+        cutting = replace(_patches(steps["PatchImage"], resize, 3136, 12845056), rounds_halves_up=True)
     if (method := resize.word("interpolation", "CUBIC")) not in Resample.__members__:
         settings.refuse(f"interpolation must be one of {', '.join(Resample.__members__)}, not {method!r}")
     return Preprocessing(

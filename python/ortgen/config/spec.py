@@ -97,6 +97,8 @@ class VisionSpec:
     inputs: Mapping[str, str]
     """The graph's names, by the usual ones, where they differ."""
     output: str
+    bidirectional: bool
+    """Whether an image's tokens all see each other."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 from ortgen._errors import ModelError
 from ortgen.config.encoder_decoders import SOURCE_LIMIT, is_text_to_text, is_whisper, other_graphs
 from ortgen.config.generation_extras import RULES, parse_rules
+from ortgen.config.image_processing import CUTTINGS, Whole
 from ortgen.config.spec import (
     DECODER,
     EMBEDDING,
@@ -204,7 +205,7 @@ def _with_vision(spec: ModelSpec, model: _Value, files: dict[str, str], settings
         return spec
     inputs = {role: name.text(role) for role, name in model[VISION]["inputs"].members().items()}
     output = model[VISION]["outputs"]["image_features"].text("image_features")
-    return replace(spec, vision=VisionSpec(files[VISION], settings, inputs, output))
+    return replace(spec, vision=VisionSpec(files[VISION], settings, inputs, output, CUTTINGS[spec.type] is Whole))
 
 
 def _with_audio_encoder(spec: ModelSpec, model: _Value, files: dict[str, str]) -> ModelSpec:

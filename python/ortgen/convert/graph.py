@@ -51,6 +51,11 @@ class GraphWriter:
         value.name, value.type, value.shape = name, _tensor_type(dtype), None if shape is None else ir.Shape(shape)
         self._graph.outputs.append(value)
 
+    def declare(self, value: ir.Value, dtype: DTypeLike, shape: Sequence[int | str]) -> ir.Value:
+        """Record the type and shape of a value inside the graph."""
+        value.type, value.shape = _tensor_type(dtype), ir.Shape(shape)
+        return value
+
     def constant(self, values: float | Sequence[int], dtype: DTypeLike = np.int64) -> ir.Value:
         """A scalar or a short list, kept in the graph file, where shape inference can read it."""
         name = f"constant/{np.dtype(dtype).name}/{values}"

@@ -20,6 +20,7 @@ MESSAGES = {
     "FunctionProto": ["node 7 NodeProto repeated", "attribute_proto 11 AttributeProto repeated"],
     "GraphProto": [
         "node 1 NodeProto repeated",
+        "name 2 string",
         "initializer 5 TensorProto repeated",
         "input 11 ValueInfoProto repeated",
         "output 12 ValueInfoProto repeated",

@@ -47,8 +47,6 @@ class ImageFormat(abc.ABC):
     placeholder: ClassVar[str]
     """The token whose embedding a piece's features replace. Empty if the tokenizer has none."""
     tensor_names: ClassVar[tuple[str, ...]] = (PIXELS,)
-    bidirectional: ClassVar[bool] = False
-    """Whether a piece's tokens all see each other."""
     separator: ClassVar[str] = ""
     """What follows an image in a message, where the template does not place it."""
 
@@ -81,7 +79,7 @@ class ImageFormat(abc.ABC):
 
 class _WholeFormat(ImageFormat):
     marker, marker_example = re.compile("<start_of_image>"), "<start_of_image>"
-    placeholder, bidirectional = "<image_soft_token>", True
+    placeholder = "<image_soft_token>"
 
     def __init__(self, steps: Preprocessing, whole: Whole) -> None:
         super().__init__(steps)
@@ -177,6 +175,8 @@ class _PatchFormat(ImageFormat):
         pixels = _rows(tensors, PIXELS, (3 * self._patches.frames * self._patches.patch**2,))
         counts, merge = [height * width for _, height, width in grids], self._patches.merge
         are_images = all(frames == 1 and min(h, w) > 0 and not (h % merge or w % merge) for frames, h, w in grids)
+        if are_images and len(pixels) == len(counts) * max(counts, default=0):  # onnxruntime-genai pads them all alike.
+            pixels = pixels[np.arange(len(pixels)) % max(counts, default=1) < np.repeat(counts, max(counts, default=0))]
         if not are_images or sum(counts) != len(pixels):
             raise ArgumentError(
                 f"{GRID} must give (1, height, width) for each image in {len(pixels)} patches; got {grids}"
@@ -193,6 +193,8 @@ class _PatchFormat(ImageFormat):
         cell, bounds = self._cell, self._patches
         width, height = (max(side, math.ceil(max(size) / self._MOST_ELONGATED)) for side in size)
         columns, rows = round(width / cell), round(height / cell)
+        if bounds.rounds_halves_up:
+            columns, rows = (max(1, math.floor(side / cell + 0.5)) for side in (width, height))
         if columns * rows * cell**2 > bounds.max_pixels:
             shrink = math.sqrt(height * width / bounds.max_pixels)
             return max(1, math.floor(width / shrink / cell)), max(1, math.floor(height / shrink / cell))
@@ -218,7 +220,7 @@ class _CropFormat(ImageFormat):
         canvas.paste(resized, ((size.width - resized.width) // 2, (size.height - resized.height) // 2))
         pixels = self._normalise(canvas)
         crops = np.zeros((1, 1 + self._CROPS, 3, side, side), np.float32)
-        crops[0, 0] = _bicubic(size.height, side) @ pixels @ _bicubic(size.width, side).T
+        crops[0, 0] = [self._resize(PIL.Image.fromarray(band), (side, side), Resample.CUBIC) for band in pixels]
         tiles = (
             pixels.reshape(3, -1, side, size.width // side, side).transpose(1, 3, 0, 2, 4).reshape(-1, 3, side, side)
         )
@@ -267,17 +269,6 @@ def _with_long_side(size: Size, long: int, *, step: int = 1, least: int = 1) -> 
     ratio, is_wide = size.width / size.height, size.width >= size.height
     short = max(math.ceil(int(long / ratio if is_wide else long * ratio) / step) * step, least)
     return Size(long, short) if is_wide else Size(short, long)
-
-
-def _bicubic(old: int, new: int) -> NDArray[np.float32]:
-    """[new, old]: PyTorch's interpolation. Unlike Pillow's, it reads only four neighbours however much it shrinks."""
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gap, slope = np.abs(centres[:, None] - taps), -0.75
-    near, far = ((slope + 2) * gap - slope - 3) * gap**2 + 1, slope * (((gap - 5) * gap + 8) * gap - 4)
-    weights = np.zeros((new, old), np.float32)
-    np.add.at(weights, (np.arange(new)[:, None], taps.clip(0, old - 1).astype(int)), np.where(gap <= 1, near, far))
-    return weights
 
 
 def _rows(tensors: Tensors, name: str, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -4,7 +4,6 @@ import collections
 import functools
 import hashlib
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -21,20 +20,14 @@ from ortgen.sources.folder import ModelFolder
 from ortgen.text.tokenizer import LoadedTokenizer
 
 _KEPT_BYTES = 256 << 20
-_ONLY_CAUSAL = (
-    "this model was trained with an image's tokens seeing each other, which needs every layer on the CPU's tuned path; "
-    "here each sees only those before it, as in onnxruntime-genai"
-)
 
 
 class ImageEncoder:
     """Safe to share between threads. The tower runs on the caller's, so an Engine's steps go on meanwhile."""
 
-    def __init__(
-        self, folder: ModelFolder, spec: ModelSpec, load_tower: Callable[[], Tower], *, is_exact: bool
-    ) -> None:
+    def __init__(self, folder: ModelFolder, spec: ModelSpec, load_tower: Callable[[], Tower]) -> None:
         assert spec.vision
-        self._spec, self._is_exact = spec, is_exact
+        self._spec, self._is_bidirectional = spec, spec.vision.bidirectional
         self.form = image_format(read_preprocessing(folder, spec.vision.config_filename, spec.type))
         self._load_tower = functools.cache(load_tower)  # Those who send only text never pay for it.
         self._fork_guard, self._turn, self._lookup = _core.ForkGuard(), threading.Lock(), threading.Lock()
@@ -82,9 +75,7 @@ class ImageEncoder:
             return found
 
     def _run(self, piece: Piece) -> _core.Embeddings:
-        if self.form.bidirectional and not self._is_exact:
-            warnings.warn(_ONLY_CAUSAL, stacklevel=1)
-        return _core.Embeddings(self._load_tower().run(piece), piece.grid_width, self.form.bidirectional)
+        return _core.Embeddings(self._load_tower().run(piece), piece.grid_width, self._is_bidirectional)
 
     def _recall(self, key: bytes) -> list[_core.Embeddings] | None:
         with self._lookup:

@@ -89,7 +89,7 @@ class LoadedModel:
         self.mels = self._mel_bands(features) if spec.conditioning and not spec.source else None
         """The bands in a speech model's audio features."""
         tower = partial(Tower, self.id, self.folder, spec, own, tuned)
-        self.images = ImageEncoder(self.folder, spec, tower, is_exact=self.is_exact) if spec.vision else None
+        self.images = ImageEncoder(self.folder, spec, tower) if spec.vision else None
         """None unless the model takes images."""
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""

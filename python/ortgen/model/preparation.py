@@ -1,6 +1,7 @@
 """The one way from a model's graph files to the core: check each, edit it, and rewrite it if it is to be tuned."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from ortgen.graph.graph_edits import (
     widen_empty_defaults,
 )
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
+from ortgen.graph.lookahead import let_tokens_look_ahead
 from ortgen.model.agreement import PositionLimit, check_vocabulary, disagreement, position_limit, with_states
 from ortgen.model.interfaces import MERGED_SWITCH, cross_links, decoder_interface, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
@@ -198,6 +200,14 @@ def _prepare_graph(
         raise _PagingFailed("WebGPU's experts give wrong results when they are replayed")
     if (on_webgpu or not spec.session.providers) and expand_gelu_experts(file):
         graph = file.model.SerializeToString()
+    if spec.vision and spec.vision.bidirectional and interface.inputs_embeds and not tuning.attends:
+        if let_tokens_look_ahead(file):
+            graph = file.model.SerializeToString()
+        else:
+            cause = f"ortgen cannot change the attention of {file.path}"
+            warnings.warn(
+                f"an image's tokens will see only earlier ones, as in onnxruntime-genai: {cause}", stacklevel=2
+            )
     prepared = PreparedGraph(
         path=os.fsencode(file.path),
         data=graph or b"",

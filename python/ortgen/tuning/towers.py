@@ -8,7 +8,7 @@ from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.canonical import translate
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.lowering import Region, lower_encoder
-from ortgen.tuning.nodes import Unsupported, attributes, constant_shape, describe, inputs, integers
+from ortgen.tuning.nodes import Unsupported, attributes, constant_shape, describe, inputs
 from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Input, Translation
 
@@ -25,27 +25,39 @@ def tower_regions(file: GraphFile, interface: Interface) -> list[Region]:
     graph, found = file.graph, Translation(file, interface)
     start, width = _find_start(file, next(node for node in graph.nodes if is_one_of(node, _LAYER)))
     found.define(start, Input(width, ()))
+    alike = _with_the_same_rows(graph, start)
     for node in graph.nodes:
         if is_one_of(node, _LAYER):
             _read_attention(found, node)
         elif start not in node.output:
             with suppress(Unsupported):
                 translate(found, node)
+            for name in sorted(alike.keys() & set(node.output) - found.operations.keys()):
+                found.define(name, Input(alike[name], ()))
     return lower_encoder(graph, found.operations, [output.name for output in graph.proto.output])
 
 
 def _find_start(file: GraphFile, attention: NodeProto) -> tuple[str, int]:
-    """The tensor that the first layer's norm reads, or the one that it is split from, and its width."""
+    """The tensor that the first layer's norm reads, and its width."""
     graph, name = file.graph, inputs(attention, 3)[0]
     for _ in graph.nodes:  # Bounded, in case of a cycle.
         if not (node := graph.producer(name)) or not node.input:
             break
         name = node.input[0]
         if is_one_of(node, *_NORMS) and node.input[1:]:
-            if (split := graph.producer(name, "Split")) and split.input[1:]:
-                return split.input[0], sum(integers(file, split.input[1]))
             return name, max(constant_shape(file, node.input[1]), default=1)
     raise Unsupported("its first attention does not follow a norm")
+
+
+def _with_the_same_rows(graph: Graph, name: str) -> dict[str, int]:
+    """The widths of the tensors that are declared with the element type, and the two leading sizes, of this one."""
+    kinds = {}
+    for value in graph.proto.value_info:
+        tensor = value.type.tensor_type
+        sizes = [size.dim_value or size.dim_param for size in tensor.shape.dim]
+        if len(sizes) == 3 and all(sizes) and tensor.shape.dim[2].dim_value > 0:
+            kinds[value.name] = ((tensor.elem_type, *sizes[:2]), tensor.shape.dim[2].dim_value)
+    return {other: width for other, (kind, width) in kinds.items() if name in kinds and kind == kinds[name][0]}
 
 
 def _read_attention(found: Translation, node: NodeProto) -> None:

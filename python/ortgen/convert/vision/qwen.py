@@ -102,9 +102,8 @@ class Qwen3Tower(Tower):
         factors[1] = graph.node("Mul", "Sin", factors[1], graph.weight("signs", signs, np.float32))
         element = ir.DataType.from_numpy(np.dtype(blocks.dtype))
         factors = [graph.node("Cast", f"factor.{index}", item, to=element) for index, item in enumerate(factors)]
-        # As parts of one tensor, the compiler can see that all three have a row for each patch.
-        joined = graph.node("Concat", "stem", x, *factors, axis=-1)
-        return graph.nodes("Split", "stem", [joined, graph.constant([width] * 3)], [True] * 3, axis=-1)
+        # The compiler may combine them row by row only if it knows that all have the same rows.
+        return [graph.declare(value, blocks.dtype, [1, "patches", width]) for value in (x, *factors)]
 
     def _positions(self, blocks: TowerBlocks, sides: list[ir.Value]) -> ir.Value:
         """The trained square of embeddings, stretched over the image, in the order of the patches."""
