@@ -40,10 +40,9 @@ class Workspace:
         return path
 
     def checkpoint(self, size: str) -> Path:
-        """`size` is one of SmolLM2's, or the name of a Granite model."""
-        name = (
-            f"ibm-granite/{size}-instruct" if size.startswith("granite") else f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-        )
+        """`size` is one of SmolLM2's, or the name of a Granite or SmolVLM model."""
+        smol = size if size.startswith("Smol") else f"SmolLM2-{size}"
+        name = f"ibm-granite/{size}-instruct" if size.startswith("granite") else f"HuggingFaceTB/{smol}-Instruct"
         files = ["*.json", "merges.txt", "model.safetensors"]
         return self._made(size, lambda path: snapshot_download(name, allow_patterns=files, local_dir=path))
 
@@ -121,6 +120,23 @@ class Workspace:
             run("cmake", "--build", source / "build", "-t", "llama-bench", "llama-batched-bench", "llama-quantize")
 
         return next(self._made("llama.cpp", build).glob("*/vendor/llama.cpp"))
+
+    def llama_cpp_program(self, name: str) -> Path:
+        """One that only some comparisons need."""
+        run("cmake", "--build", self.llama_cpp() / "build", "-t", name)
+        return self.llama_cpp() / "build/bin" / name
+
+    def gguf_with_tower(self, size: str) -> tuple[Path, Path]:
+        """The text model and the image tower, both at Q8_0."""
+
+        def convert(path: Path) -> None:
+            path.mkdir()
+            command = [sys.executable, self.llama_cpp() / "convert_hf_to_gguf.py", self.checkpoint(size)]
+            run(*command, "--outtype", "q8_0", "--outfile", path / "text.gguf")
+            run(*command, "--outtype", "q8_0", "--outfile", path / "mmproj.gguf", "--mmproj")
+
+        folder = self._made(f"{size}-Q8_0", convert)
+        return folder / "text.gguf", folder / "mmproj.gguf"
 
     def gguf(self, size: str, precision: str) -> Path:
         def convert(path: Path) -> None:

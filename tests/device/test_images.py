@@ -9,15 +9,17 @@ from support.vision import FAMILIES, make_vision_model, picture, user
 
 pytestmark = needs_device
 
+# Only float32 shows a wrong kernel plainly, but CUDA has no attention for it.
+PRECISION, ERROR = ("fp32", 2e-3) if DEVICE == "webgpu" else ("fp16", TOLERANCE)
 CHAT = [user("Hello", picture(), "Why?", picture(21, 90, seed=1))]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_device_gives_the_cpus_logits(family, tmp_path):
-    folder, options = make_vision_model(tmp_path, family, "fp16"), {"max_new_tokens": 6, "min_new_tokens": 6}
+    folder, options = make_vision_model(tmp_path, family, PRECISION), {"max_new_tokens": 6, "min_new_tokens": 6}
     pipeline = og.Pipeline(folder, device=DEVICE)
     reply = pipeline.complete(CHAT, return_logits=True, **options)
     expected = og.Pipeline(folder).complete(CHAT, return_logits=True, **options)
     assert pipeline.model.device_type != "CPU"
-    np.testing.assert_allclose(reply.logits[: reply.tokens_in], expected.logits[: reply.tokens_in], atol=TOLERANCE)
+    np.testing.assert_allclose(reply.logits[: reply.tokens_in], expected.logits[: reply.tokens_in], atol=ERROR)
     assert reply.tokens == expected.tokens

@@ -17,6 +17,9 @@
 namespace ortgen {
 namespace {
 
+// ortgen/model/placement.py sets this if one node shows the fault, which a whole model may hide among its rounding.
+constexpr char kWrongLongPassesOption[] = "ortgen.wrong_long_passes";
+
 // A small chunk bounds attention's scratch memory, and the logits that a graph computes whether or not they are wanted.
 // A device's fused attention, which is for 16-bit types, needs no scratch.
 size_t chunk_tokens(const DecoderContract& contract, const Device& device) {
@@ -30,6 +33,7 @@ class DenseDecoder final : public Decoder {
       : session_(model.session()),
         contract_(std::move(contract)),
         context_length_(model.spec().context_length),
+        is_known_wrong_(model.spec().session.options.contains(kWrongLongPassesOption)),
         cache_(contract_, session_.device(), context_length_),
         capture_(session_, contract_, model.main_graph().capturing_session_factory()) {
     if (const Graph* graph = model.find_graph(kPrefillGraph)) {
@@ -93,7 +97,7 @@ class DenseDecoder final : public Decoder {
       run_in_chunks({&feed, 1}, {0, tokens, feed.logit_rows, 0}, pass_tokens, results);
       return results.logits;
     };
-    if (long_passes_are_right(prefill, contract_.vocab_size)) return;
+    if (!is_known_wrong_ && long_passes_are_right(prefill, contract_.vocab_size)) return;
     log(LogOption::kWarning, concat("attention is wrong for long passes on this GPU, so prompts go in ",
                                     kSafePassTokens, " tokens at a time"));
     long_passes_work_ = false;
@@ -144,13 +148,14 @@ class DenseDecoder final : public Decoder {
     while (!rest.tokens.empty()) {
       const auto& sequence = *static_cast<DenseSequence*>(feeds[rest.feed].sequence);
       const size_t room = contract_.needs_whole_prompt ? rest.tokens.size() : sequence.room_before_mark(limit);
-      const size_t end =
-          spans_of(sequence.conditioning().get()).visible_end(rest.position + chunk_size(rest, room) - 1);
-      const size_t size = std::min(end - rest.position, rest.tokens.size()), after = rest.tokens.size() - size;
-      if (size > limit && !long_passes_work_) {
-        throw ModelError("this model needs ", size,
+      const size_t least = chunk_size(rest, room);
+      if (least > limit && !long_passes_work_) {
+        throw ModelError("this model needs ", least,
                          " tokens in one pass, which this GPU computes wrongly: use the CPU");
       }
+      // Tokens that see ahead go together. Their pass attends by plain operators, which every GPU gets right.
+      const size_t end = spans_of(sequence.conditioning().get()).visible_end(rest.position + least - 1);
+      const size_t size = std::min(end - rest.position, rest.tokens.size()), after = rest.tokens.size() - size;
       const size_t logit_rows = rest.logit_rows - std::min(rest.logit_rows, after);
       const Chunk chunk = {rest.feed, rest.tokens.first(size), logit_rows, rest.first_result, rest.position};
       run_batch(feeds, {&chunk, 1}, results);
@@ -209,6 +214,7 @@ class DenseDecoder final : public Decoder {
   const DecoderContract contract_;
   std::optional<PrefillGraph> prefill_;
   const size_t context_length_;
+  const bool is_known_wrong_;  // For long passes.
   const size_t chunk_tokens_ = chunk_tokens(contract_, *session_.device());
   std::once_flag checked_;
   std::atomic<bool> long_passes_work_ = true;

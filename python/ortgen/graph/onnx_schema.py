@@ -12,6 +12,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 # Each field is "name number type", followed by "repeated", "packed" or "oneof" if it is so.
 MESSAGES = {
     "ModelProto": [
+        "ir_version 1 int64",
         "graph 7 GraphProto",
         "opset_import 8 OperatorSetIdProto repeated",
         "functions 25 FunctionProto repeated",

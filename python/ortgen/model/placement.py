@@ -3,16 +3,26 @@
 import warnings
 from dataclasses import replace
 
+import numpy as np
+
 from ortgen import _core
-from ortgen.config.spec import ModelSpec
+from ortgen.config.spec import ENCODER, ModelSpec, SessionSpec, TensorNames, TokenIds
 from ortgen.graph.graph import Graph
+from ortgen.graph.onnx_messages import ModelProto, TensorProto, declare, make_node
+from ortgen.model.prepared_graph import PreparedGraph
 
 _HEAVY_OPERATORS = ("Attention", "MatMul", "Gemm")
+_FUSED_ATTENTION = ("Attention", "GroupQueryAttention", "MultiHeadAttention")
+_WRONG_LONG_PASSES = "ortgen.wrong_long_passes"  # A session option, for cpp/decoders/dense/dense_decoder.cc.
 _FORCED = "forceCpuNodeNames"
 
 
-def avoid_wrong_kernels(spec: ModelSpec, graph: Graph) -> ModelSpec:
-    """WebGPU's GroupQueryAttention silently ignores a soft cap, such as Gemma 2's. The CPU runs those nodes."""
+def avoid_wrong_kernels(spec: ModelSpec, graph: Graph, *, is_decoder: bool) -> ModelSpec:
+    """The CPU runs the nodes that WebGPU would silently get wrong.
+
+    Its GroupQueryAttention ignores a soft cap, such as Gemma 2's. On some drivers all its attention is wrong for 32
+    rows or more. A decoder is then fed fewer at a time, but an encoder cannot be.
+    """
     if not spec.session.providers or (provider := spec.session.providers[0]).name != "WebGpu":
         return spec
     names = [
@@ -20,11 +30,32 @@ def avoid_wrong_kernels(spec: ModelSpec, graph: Graph) -> ModelSpec:
         for node in graph.nodes
         if node.op_type == "GroupQueryAttention" and any(item.name == "softcap" and item.f for item in node.attribute)
     ]
-    if not names:
-        return spec
-    options = {**provider.options, _FORCED: "\n".join([*provider.options.get(_FORCED, "").splitlines(), *names])}
-    providers = [replace(provider, options=options), *spec.session.providers[1:]]
-    return replace(spec, session=replace(spec.session, providers=providers))
+    session, fused = spec.session, [node.name for node in graph.nodes if node.op_type in _FUSED_ATTENTION]
+    if fused and not _long_attention_is_right(session):
+        session = replace(session, options={**session.options, _WRONG_LONG_PASSES: "1"})
+        names += () if is_decoder else fused
+    if names:
+        options = {**provider.options, _FORCED: "\n".join([*provider.options.get(_FORCED, "").splitlines(), *names])}
+        session = replace(session, providers=[replace(provider, options=options), *session.providers[1:]])
+    return replace(spec, session=session)
+
+
+def _long_attention_is_right(session: SessionSpec) -> bool:
+    """Whether the device gives what the CPU does, for one node."""
+    rows, model = np.random.default_rng(0).standard_normal((3, 1, 96, 128), np.float32), ModelProto(ir_version=10)
+    model.opset_import.add(domain="", version=21)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.graph.name = "trial"
+    model.graph.node.append(make_node("MultiHeadAttention", list("qkv"), "mixed", "com.microsoft", num_heads=2))
+    model.graph.input.extend(declare(name, TensorProto.FLOAT, rows.shape[1:]) for name in "qkv")
+    model.graph.output.append(declare("mixed", TensorProto.FLOAT, rows.shape[1:]))
+    graphs = {ENCODER: PreparedGraph(b"trial", model.SerializeToString())}
+    cores = (
+        _core.Model(ModelSpec({}, SessionSpec(1, {}, providers), TensorNames(), TokenIds()), graphs)
+        for providers in (session.providers, ())
+    )
+    found, expected = (_core.run_tower(core, dict(zip("qkv", rows, strict=True)), "mixed") for core in cores)
+    return bool(np.allclose(found, expected, atol=1e-2))
 
 
 def warn_of_cpu_work(core: _core.Model, model_id: str) -> None:
@@ -34,6 +65,6 @@ def warn_of_cpu_work(core: _core.Model, model_id: str) -> None:
         return
     remedy = "load the model's checkpoint on this device, or an export with float16 activations"
     if core.device_type == "WebGPU":
-        remedy += "; attention with a soft cap needs another device"
+        remedy += "; attention with a soft cap, or that this driver gets wrong, needs another device"
     where = f"{core.device_type} leaves {', '.join(sorted(heavy))} of {model_id} to the CPU"
     warnings.warn(f"{where}, which is slow: {remedy}", stacklevel=5)

@@ -22,28 +22,11 @@ from ortgen.graph.lookahead import let_tokens_look_ahead
 from ortgen.model.agreement import PositionLimit, check_vocabulary, disagreement, position_limit, with_states
 from ortgen.model.interfaces import MERGED_SWITCH, cross_links, decoder_interface, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
+from ortgen.model.prepared_graph import PreparedGraph
 from ortgen.sources.folder import ModelFolder
 from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
-
-
-@dataclass(frozen=True)
-class PreparedGraph:
-    """What the core makes a session from. cpp/model/graph.h describes the fields."""
-
-    path: bytes
-    data: bytes
-    external: dict[str, bytes]
-    program: _core.TunedProgram | None
-    attends_by_length: bool
-    cache_in_place: bool
-    scales_per_run: bool
-    shares_conditioning: bool
-    pages_on_device: bool
-    captures_steps: bool
-    rotary_switch_length: int
-    position_limit: PositionLimit | None
 
 
 @dataclass(frozen=True)
@@ -135,7 +118,7 @@ def _load(
         graphs[name], tunings[name] = _prepare_graph(file, spec, data, limit, attempt, interface)
         if name == DECODER and spec.conditioning and tunings[name].attends and MERGED_SWITCH in file.facts.inputs:
             pending[PREFILL] = filename  # Its other branch makes the keys and values of cross-attention.
-        inputs, spec = file.facts.inputs | inputs, avoid_wrong_kernels(spec, file.graph)
+        inputs, spec = file.facts.inputs | inputs, avoid_wrong_kernels(spec, file.graph, is_decoder=name == DECODER)
         del file  # It may hold all the weights, and the session is about to read them again.
     used = {*spec.graphs.values(), *(filename for graph in graphs.values() for filename in graph.external)}
     if unused := sorted(data.keys() - used):
