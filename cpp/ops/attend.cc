@@ -28,6 +28,11 @@ kernels::RotaryArgs angles_of(const RowRun& run, size_t index, size_t head_size)
   return {head_size, table->pairs, table->interleaved, &table->cos[offset], &table->sin[offset]};
 }
 
+// No hardware prefetcher follows one head through rows that are kilobytes apart.
+void prefetch_floats(const float* values, size_t count) {
+  for (size_t i = 0; i < count; i += kernels::kPanel) __builtin_prefetch(values + i);
+}
+
 struct PageWriter {
   const kernels::Kernels& kernels;
   const LayerCache& cache;
@@ -35,6 +40,8 @@ struct PageWriter {
 
   void store(const RowRun& run, size_t index, size_t kv_head) const {
     const size_t size = cache.format.head_size, row = run.first_row + index, position = position_of(run, index);
+    for (const HeadRows& rows : {keys, values})
+      if (index + 1 < run.rows) prefetch_floats(rows.data + (row + 1) * rows.stride + kv_head * size, size);
     float key[kernels::kMaxHeadSize];
     kernels.rotate(angles_of(run, index, size), keys.data + row * keys.stride + kv_head * size, 1, key);
     kernels.store(cache.format, key, values.data + row * values.stride + kv_head * size,
@@ -122,9 +129,14 @@ class AttentionCall {
     alignas(64) float queries[kTileFloats];
     kernels::Range seen[kTileQueries];
     const float* biases[kTileQueries];
+    const auto query_at = [&](size_t query) {
+      return queries_.data + (run.first_row + query / group_) * queries_.stride +
+             head_of(kv_head, query) * format_.head_size;
+    };
+    for (size_t i = 0; i < tile.count; ++i) prefetch_floats(query_at(tile.first + i), format_.head_size);
     for (size_t i = 0, size = format_.head_size; i < tile.count; ++i) {
       const size_t query = tile.first + i, index = query / group_;
-      const float* head = queries_.data + (run.first_row + index) * queries_.stride + head_of(kv_head, query) * size;
+      const float* head = query_at(query);
       frame_.kernels.rotate(angles_of(run, index, size), head, form_.scale, queries + i * format_.width());
       frame_.kernels.prepare_query(format_, queries + i * format_.width());
       seen[i] = visible(run, query);

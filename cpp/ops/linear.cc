@@ -1,5 +1,6 @@
 // The operations that read a packed matrix.
 #include <optional>
+#include <utility>
 
 #include "ops/expect.h"
 #include "ops/low_rank.h"
@@ -34,13 +35,14 @@ struct Product {
 struct Linear {
   Value input;
   std::optional<kernels::NormArgs> norm;  // Applied as the input is quantised.
+  std::span<const float> factors;         // Likewise, after the norm. Optional.
   std::vector<Product> products;
   std::vector<LowRankTerms::Target> targets;
 
   void operator()(Frame& frame, const Value& last_output) const {
     const LowRankTerms terms(frame, input, targets);
     const void* prepared = prepare_input(frame, terms.spare_input());
-    if (!terms.empty()) terms.reduce(norm ? terms.spare_input() : frame.row(input));
+    if (!terms.empty()) terms.reduce(changes_input() ? terms.spare_input() : frame.row(input));
     const size_t rows = frame.rows(input), height = block_height(rows), across = products.back().tasks.end;
     // An adapter's terms are so small that the cost of a call shows. So tiles are joined, as far as threads can spare.
     const size_t joined =
@@ -70,16 +72,21 @@ struct Linear {
 
   const kernels::Matrix& matrix() const { return products[0].main.matrix; }
 
-  // The rows after the norm, if there is one, are also left in `kept`, unless that is null.
+  bool changes_input() const { return norm || !factors.empty(); }
+
+  // The rows after the norm and the factors, if there are any, are also left in `kept`, unless that is null.
   const void* prepare_input(Frame& frame, float* kept) const {
     if (!matrix().quantised()) return frame.row(input);
     const size_t rows = frame.rows(input), per_row = matrix().blocks();
     auto* blocks = frame.scratch.temporary.room_for<kernels::QuantisedBlock>(rows * per_row);
     frame.workers.for_each_row(rows, input.width, [&](size_t row) {
       alignas(64) float own[kWidestFusedNorm];
-      float* normalised = kept ? kept + row * input.width : own;
-      if (norm) frame.kernels.normalise(*norm, frame.row(input, row), normalised);
-      frame.kernels.quantise(norm ? normalised : frame.row(input, row), input.width, blocks + row * per_row);
+      float* changed = kept ? kept + row * input.width : own;
+      const float* values = frame.row(input, row);
+      if (norm) frame.kernels.normalise(*norm, std::exchange(values, changed), changed);
+      if (!factors.empty())
+        frame.kernels.multiply(std::exchange(values, changed), factors.data(), input.width, changed);
+      frame.kernels.quantise(values, input.width, blocks + row * per_row);
     });
     return blocks;
   }
@@ -126,10 +133,12 @@ Operation build_linear(const OperationSpec& spec) {
     expect_size("weights in a product's norm",
                 linear.norm.emplace(load_norm(norm, linear.input.width, spec.weights)).width, linear.input.width);
   }
+  linear.factors = spec.weights.floats(spec.fields.at("input_factors"));
+  if (linear.factors.data()) expect_size("factors of a product's input", linear.factors.size(), linear.input.width);
   for (const auto& [earlier, output] : spec.joined) linear.add(earlier, output);
   linear.add(spec, std::nullopt);
-  if (linear.norm && (!linear.matrix().quantised() || linear.input.width > kWidestFusedNorm))
-    throw std::logic_error("this product cannot take a norm");
+  if (linear.changes_input() && (!linear.matrix().quantised() || linear.input.width > kWidestFusedNorm))
+    throw std::logic_error("this product cannot take a norm or factors");
   return linear;
 }
 

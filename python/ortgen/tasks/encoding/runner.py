@@ -18,6 +18,7 @@ from ortgen.tasks.encoding.pooling import Floats, to_embeddings, to_probabilitie
 
 # Enough rows to keep the matrix products busy, and few enough for the activations to stay in the cache.
 _BATCH_TOKENS_PER_THREAD = 256
+_PACKED_TOKENS_PER_THREAD = 512  # Our layers reuse their buffers and hold no matrix of scores, so more rows fit.
 # A GPU needs thousands of tokens a run to be kept busy.
 _BATCH_TOKENS_ON_A_DEVICE = 8192
 
@@ -42,9 +43,8 @@ class EncoderRunner:
         self.dimensions = model.head.width if isinstance(model.head, Recipe) else None
         self.classes = model.head.names if isinstance(model.head, Classes) else ()
         self.width = self.dimensions or len(self.classes)
-        self.batch_tokens = (
-            _BATCH_TOKENS_PER_THREAD * threads if model.device_type == "CPU" else _BATCH_TOKENS_ON_A_DEVICE
-        )
+        per_thread = _PACKED_TOKENS_PER_THREAD if model.skips_padding else _BATCH_TOKENS_PER_THREAD
+        self.batch_tokens = per_thread * threads if model.device_type == "CPU" else _BATCH_TOKENS_ON_A_DEVICE
         self.limit_to(model.default_length if max_length is None else max_length)
 
     def require_embeddings(self) -> int:

@@ -46,6 +46,8 @@ class Linear(Operation):
     multiplier: Projection | None = None
     norm: Norm | None = None
     """Applied to reads[0] first."""
+    input_factors: ConstantRow | None = None
+    """Each row is then multiplied by these."""
     with_next: bool = False
     """The next operation is a product of the same input, and runs this one too."""
 
