@@ -1,7 +1,9 @@
 """SmolVLM-256M-Instruct beside transformers. The photographs are scikit-learn's samples."""
 
 import json
+import re
 from importlib import resources
+from pathlib import Path
 
 import PIL.Image
 import PIL.ImageDraw
@@ -58,3 +60,12 @@ def test_at_int8_it_says_what_it_sees(checkpoint):
     chat += [first.message, user(drawing(400, 150), "What colour is this circle?")]
     second = pipeline.complete(chat, max_new_tokens=24)
     assert "red" in second.text.lower() and second.tokens_cached >= first.tokens_in
+
+
+def test_the_manuals_programs_run(checkpoint, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    drawing(400, 150).save("photo.jpg")
+    page = (Path(__file__).parents[2] / "docs/images.md").read_text()
+    for program in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(program.replace(NAME, str(checkpoint)), {"og": og})
+        assert "red" in capsys.readouterr().out.lower()

@@ -10,6 +10,7 @@ import pytest
 
 import ortgen as og
 from ortgen.model.tower import Tower
+from support.generation import begin, drain, run, tokens_of
 from support.peft import write_peft
 from support.vision import IDS, MARKERS, encoded, picture, user
 
@@ -122,6 +123,30 @@ def test_a_generator_takes_images_in_later_turns_and_rewinds_over_them(folder, f
     assert np.array_equal(
         generator.get_logits(), logits_after(model, {"input_ids": og.Tokenizer(model).encode("Hello")})[0]
     )
+
+
+def test_the_engine_and_the_early_api_take_the_processors_tensors(folder, family):
+    model = og.Model(folder)
+    engine, requests = og.Engine(model), {}
+    for image in (CAT, DOG):
+        inputs, options, params = (
+            process(model, f"Hi {MARKERS[family]} why?", image),
+            og.RequestOptions(),
+            og.GeneratorParams(model),
+        )
+        params.set_inputs(inputs)
+        options.set_inputs(inputs)
+        request, ids = engine.create_request(options=options), inputs["input_ids"].as_numpy()[0]
+        request.cancel_turn(request.begin_turn(ids))
+        request.rewind_to_start_of_turn(1)
+        with pytest.raises(og.ArgumentError, match="must have the input_ids that came with them"):
+            request.begin_turn(ids[1:])
+        requests[request] = ids, run(og.Generator(model, params), 6)
+    drain(engine)
+    for request, (ids, _) in requests.items():
+        begin(engine, ids, 6, request=request)
+    events = drain(engine)
+    assert [tokens_of(events, request) for request in requests] == [tokens for _, tokens in requests.values()]
 
 
 def test_inputs_that_do_not_fit_are_refused_and_lose_nothing(folder, family):

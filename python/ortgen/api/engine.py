@@ -67,7 +67,7 @@ class Engine(SharedHandle[EngineState]):
         """A new conversation."""
         unwrap(self).close_abandoned()
         options = RequestOptions() if options is None else instance("options", options, RequestOptions)
-        return Request(self, open_request(unwrap(self), options))
+        return Request(self, *open_request(unwrap(self), options))
 
     def create_event_buffer(self, capacity: int) -> EngineEventBuffer:
         """A buffer for `run` to fill with up to `capacity` events."""

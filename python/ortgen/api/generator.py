@@ -11,7 +11,7 @@ from ortgen import _core
 from ortgen._arguments import instance
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.api.adapters import Adapters
-from ortgen.api.generator_params import GeneratorParams
+from ortgen.api.generator_params import GeneratorParams, inputs_of
 from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
 from ortgen.api.images import ImageInputs
 from ortgen.api.unsupported import NO_MTP
@@ -38,6 +38,8 @@ class Generator(Handle[_core.Generator]):
             warnings.warn("a Generator ignores the model's stop_strings; Pipeline and Engine apply them", stacklevel=2)
         if params.whisper_input_features is not None:
             unwrap(self).set_conditionings(conditionings(self._model, params.whisper_input_features))
+        if (inputs := inputs_of(params)) is not None:
+            self.set_inputs(inputs)
 
     def append_tokens(self, tokens: npt.ArrayLike) -> None:
         """Adds token ids to the prompt and runs the model on them. A batch is `[batch, length]`, padded at the end.

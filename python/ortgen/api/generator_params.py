@@ -22,6 +22,7 @@ class GeneratorParams(Handle[_core.GeneratorParams]):
         self._model = loaded_model(model)
         self._draft_model: _core.Model | None = None
         self._features: npt.NDArray[np.float32] | None = None
+        self._inputs: Mapping[str, npt.ArrayLike] | None = None
         super().__init__(self._model.new_params())
         self._configure_speculation()
 
@@ -67,6 +68,10 @@ class GeneratorParams(Handle[_core.GeneratorParams]):
     def whisper_decoder_input_ids(self, tokens: npt.ArrayLike | None) -> None:
         self.input_ids = tokens
 
+    def set_inputs(self, inputs: Mapping[str, npt.ArrayLike]) -> None:
+        """The early API's way to give a processor's tensors. Each new `Generator` passes them to its `set_inputs`."""
+        self._inputs = inputs
+
     def set_search_options(self, **options: Any) -> None:
         """Sets options by name, such as `max_new_tokens`, `do_sample` or `num_beams`. One bad value changes nothing."""
         set_search_options(unwrap(self), options)
@@ -109,6 +114,11 @@ class GeneratorParams(Handle[_core.GeneratorParams]):
             self.set_speculative_options(**{name: value for name, value in configured.items() if name in known})
         except ArgumentError as error:
             raise ModelError(f"in the speculative section of the model's config, {error}") from None
+
+
+def inputs_of(params: GeneratorParams) -> Mapping[str, npt.ArrayLike] | None:
+    """What `set_inputs` was given."""
+    return params._inputs
 
 
 def _as_floats(options: list[tuple[str, bool | int | float]]) -> dict[str, bool | float]:

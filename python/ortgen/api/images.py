@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -42,6 +43,24 @@ class Images(Handle[Sequence[Picture]]):
             raise ArgumentError(f"expected the {what} of one or more image files; got {found:.200}")
         check_count(len(sources))
         return cls([open_picture(source, f"image {number}") for number, source in enumerate(sources, 1)])
+
+
+@dataclass
+class ImagePrompt:
+    """The tokens that a request must begin with, since its images stand at fixed places in them."""
+
+    given: npt.NDArray[Any]
+    fed: npt.ArrayLike
+    turn: int | None = None
+    """The turn that has them."""
+
+    def tokens_for(self, tokens: npt.ArrayLike) -> npt.ArrayLike:
+        """What to feed for the next turn's tokens."""
+        if self.turn is not None:
+            return tokens
+        if not np.array_equal(np.ravel(tokens), self.given):
+            raise ArgumentError("the first turn of a request with images must have the input_ids that came with them")
+        return self.fed
 
 
 class ImageInputs:

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from ortgen import _core
@@ -11,6 +12,7 @@ from ortgen._arguments import count
 from ortgen._errors import ArgumentError
 from ortgen.api.engine_state import EngineState
 from ortgen.api.handle import Handle, unwrap
+from ortgen.api.images import ImageInputs, ImagePrompt
 from ortgen.model.audio_features import FEATURES, conditionings
 from ortgen.model.search import set_search_options
 
@@ -27,8 +29,11 @@ class RequestOptions:
         self._max_session_tokens = count("max_session_tokens", value)
 
     def set_inputs(self, inputs: Mapping[str, npt.ArrayLike]) -> None:
-        """Gives a Whisper model the `audio_features` of one clip, as `[1, mels, 3000]`, for every turn."""
-        if not isinstance(inputs, Mapping) or list(inputs) != [FEATURES]:
+        """Gives a Whisper model the `audio_features` of one clip, as `[1, mels, 3000]`, for every turn.
+
+        A vision-language model takes all that its processor made. The first turn's tokens must be those `input_ids`.
+        """
+        if not isinstance(inputs, Mapping) or (FEATURES in inputs and len(inputs) > 1) or not inputs:
             found = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
             raise ArgumentError(f"a request takes a tensor named {FEATURES}, and its turns the tokens; got {found}")
         self._inputs = dict(inputs)
@@ -117,12 +122,19 @@ class TurnOptions:
         self._prompt_logprobs = bool(prompt)
 
 
-def open_request(engine: EngineState, options: RequestOptions) -> int:
-    """The new request's number."""
-    given = conditionings(engine.model, options._inputs[FEATURES]) if options._inputs else []
+def open_request(engine: EngineState, options: RequestOptions) -> tuple[int, ImagePrompt | None]:
+    """The new request's number, and the prompt that its images belong to, if it has any."""
+    model, inputs = engine.model, options._inputs
+    if inputs and model.images:
+        tokens, spans = ImageInputs(model).read(inputs)
+        number = engine.core.open_request(options._max_session_tokens, _core.with_spans(model.core, spans))
+        return number, ImagePrompt(np.ravel(inputs["input_ids"]), tokens)
+    if inputs and FEATURES not in inputs:
+        raise ArgumentError(f"a request takes a tensor named {FEATURES}, and its turns the tokens; got {list(inputs)}")
+    given = conditionings(model, inputs[FEATURES]) if inputs else []
     if len(given) > 1:
         raise ArgumentError(f"a request takes the features of one clip; got {len(given)}")
-    return engine.core.open_request(options._max_session_tokens, given[0] if given else None)
+    return engine.core.open_request(options._max_session_tokens, given[0] if given else None), None
 
 
 def begin_turn(engine: EngineState, request: int, tokens: npt.ArrayLike, options: TurnOptions) -> int:

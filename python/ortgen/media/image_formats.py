@@ -220,7 +220,9 @@ class _CropFormat(ImageFormat):
         canvas.paste(resized, ((size.width - resized.width) // 2, (size.height - resized.height) // 2))
         pixels = self._normalise(canvas)
         crops = np.zeros((1, 1 + self._CROPS, 3, side, side), np.float32)
-        crops[0, 0] = [self._resize(PIL.Image.fromarray(band), (side, side), Resample.CUBIC) for band in pixels]
+        crops[0, 0] = [
+            np.asarray(self._resize(PIL.Image.fromarray(band), (side, side), Resample.CUBIC)) for band in pixels
+        ]
         tiles = (
             pixels.reshape(3, -1, side, size.width // side, side).transpose(1, 3, 0, 2, 4).reshape(-1, 3, side, side)
         )
