@@ -63,3 +63,7 @@ def test_batch(cli, folder, reply, tmp_path):
     )
     assert [result["text"] for result in done] == [one, one, two]
     assert "cannot read the image absent.png" in failed["error"]
+
+    assert "3 of 4 are already done" in cli("batch", folder, "in.jsonl", "-o", "out.jsonl", *BRIEF)[2]
+    picture(seed=2).save(tmp_path / "my dog.png")
+    assert "line 3" in cli("batch", folder, "in.jsonl", "-o", "out.jsonl", *BRIEF)[2]

@@ -1,13 +1,21 @@
 """Images in each protocol, through the official clients."""
 
+import asyncio
 import base64
+import threading
 
 import anthropic
 import openai
 import pytest
+from prometheus_client import CollectorRegistry
 
 import ortgen as og
-from support.server import chat_reply, serve
+from ortgen.chat.request import ChatRequest
+from ortgen.model.tower import Tower
+from ortgen.server.errors import ApiError
+from ortgen.server.service import TextService
+from ortgen.tasks.text.job import chat_job
+from support.server import chat_reply, serve, wait_until
 from support.vision import data_url, encoded, make_vision_model, picture, user
 
 CAT, DOG = picture(), picture(seed=1)
@@ -101,6 +109,29 @@ def test_a_photograph_may_be_larger_than_a_text(seeing):
         with pytest.raises(openai.APIStatusError, match="apart from its images") as refusal:
             chat_reply(seeing, messages)
         assert refusal.value.status_code == 413
+
+
+def test_requests_that_wait_for_the_tower_count_and_can_be_cancelled(tmp_path, monkeypatch):
+    runs, released, run = [], threading.Event(), Tower.run
+    monkeypatch.setattr(Tower, "run", lambda *given: (runs.append(1), released.wait(60), run(*given))[-1])
+    service = TextService(og.Pipeline(make_vision_model(tmp_path, "idefics3")), CollectorRegistry(), 40)
+    jobs = [chat_job(service.chat.prepare(ChatRequest([user(picture(seed=seed))])), {}) for seed in range(40)]
+
+    async def crowd():
+        waiting = [asyncio.create_task(service.prepare(job, "")) for job in jobs]
+        await asyncio.to_thread(wait_until, lambda: runs)
+        assert (await service.raw_prompt("Hello")).tokens
+        with pytest.raises(ApiError, match="40"):
+            service.new_share(1)
+        for task in waiting:
+            task.cancel()
+        await asyncio.gather(*waiting, return_exceptions=True)
+        released.set()
+        await service.prepare(jobs[0], "")
+
+    asyncio.run(crowd())
+    service.stop()
+    assert len(runs) == 1 + len(jobs[0].prompt.images.starts)
 
 
 def test_what_is_no_image_is_the_clients_error(seeing, server):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import pytest
 
 import ortgen as og
@@ -78,6 +79,16 @@ def test_what_is_transparent_is_white():
         assert pixels(source)[0].tolist() == [[255] * 3, [153] * 3, [0] * 3]
     for source in (palette, palette.convert("RGB"), PIL.Image.fromarray(np.zeros((1, 3), np.uint16))):
         assert (pixels(encoded(source, transparency=(0, 0, 0) if source.mode == "RGB" else 0)) == 255).all()
+
+
+def test_a_pngs_exif_is_found_after_its_pixels_without_decoding_them(monkeypatch):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    chunk, data = b"eXIf" + exif.tobytes()[6:], encoded(CLEAN.rotate(90, expand=True))
+    late = data[:-12] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[-12:]
+    assert np.array_equal(pixels(late), CLEAN)
+    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", None)
+    assert [open_picture(file).size for file in (late, data)] == [(48, 32), (32, 48)]
 
 
 def test_an_animation_gives_its_first_frame():

@@ -74,6 +74,17 @@ def test_an_image_is_encoded_once_and_its_cache_reused(folder, tower_runs):
     assert later.tokens == og.Pipeline(folder).complete(CHATS[3], **SHORT).tokens
 
 
+def test_a_conversation_larger_than_the_store_is_still_encoded_once(vision_folders, tower_runs, monkeypatch):
+    monkeypatch.setattr("ortgen.model.images._KEPT_BYTES", 1)
+    pipeline = og.Pipeline(vision_folders["gemma3"])
+    for chat in (CHATS[1], CHATS[3], CHATS[4]):
+        pipeline.complete(chat, **SHORT)
+    assert len(tower_runs) == 3
+    for chat in (CHATS[5], CHATS[1]):
+        pipeline.complete(chat, **SHORT)
+    assert len(tower_runs) == 5
+
+
 def test_two_images_share_only_the_cache_before_them(smol):
     lead = "The quick brown fox jumps over the lazy dog. " * 3
     first, second = (smol.complete([user(lead, image, "Why?")], **SHORT) for image in (CAT, DOG))
@@ -206,6 +217,16 @@ def test_grammars_scores_and_adapters_apply(vision_folders, tmp_path):
     assert np.array_equal(
         og.Pipeline(adapter, precision="fp32").complete(CHATS[1], return_logits=True, **SHORT).logits, adapted.logits
     )
+
+
+def test_an_adapter_that_changes_the_tower_serves_only_text(folder, tmp_path):
+    adapter = write_peft(tmp_path / "adapter", folder.parent / "checkpoint", targets=r".*(q_proj|qkv)")
+    with pytest.warns(UserWarning, match="also changes the image tower"):
+        (beside := og.Pipeline(folder, adapters={"own": adapter})).complete(CHATS[1], **SHORT)
+    for pipeline, name in ((beside, "own"), (og.Pipeline(adapter), None)):
+        assert pipeline.complete(CHATS[0], adapter=name, **SHORT).tokens_out == 8
+        with pytest.raises(og.ArgumentError, match="merge it into its base"):
+            pipeline.complete(CHATS[1], adapter=name)
 
 
 def test_a_text_model_says_that_it_takes_no_images(tiny_fp32):

@@ -9,7 +9,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import ortgen as og
+from ortgen.convert import convert
 from support.hub import serve_hub
+from support.spellings import TOKENS, load_export, transformers_logits
 from support.vision import encoded, picture, user
 
 CHAT = [user(encoded(picture()), "Why?")]
@@ -89,6 +91,45 @@ def test_a_checkpoint_whose_images_cannot_be_followed_still_converts_for_text(ch
     assert text.tokens == og.Pipeline(vision_folders["gemma3"]).complete("Hello", max_new_tokens=4).tokens
     with pytest.raises(og.ArgumentError, match="takes no images"):
         pipeline.complete(CHAT)
+
+
+def test_a_conversion_may_leave_the_tower_out(checkpoint, vision_folders, tmp_path):
+    convert(checkpoint, tmp_path / "text", precision="fp32", progress=False, text_only=True)
+    assert [path.name for path in (tmp_path / "text").glob("*.onnx")] == ["model.onnx"]
+    whole, text = (
+        og.position_logits(og.Model(path), [5, 6, 7]) for path in (vision_folders["gemma3"], tmp_path / "text")
+    )
+    assert np.array_equal(whole, text)
+
+
+def test_the_processors_template_wins_over_the_tokenizers(checkpoint, vision_folders):
+    settings = json.loads((checkpoint / "tokenizer_config.json").read_text())
+    (checkpoint / "chat_template.json").write_text(json.dumps({"chat_template": settings["chat_template"]}))
+    edit(checkpoint / "tokenizer_config.json", lambda values: values.update(chat_template="{{ messages[0].content }}"))
+    assert np.array_equal(logits(checkpoint, precision="fp32"), logits(vision_folders["gemma3"]))
+
+
+def test_a_traced_decoder_that_takes_embeddings_is_tuned_whole(community):
+    """Optimum's export of a Llama, with its look-up moved to the embedding graph."""
+    decoder = load_export("optimum_llama")
+    look_up = next(node for node in decoder.graph.node if node.op_type == "Gather" and node.input[1] == "input_ids")
+    table = next(tensor for tensor in decoder.graph.initializer if tensor.name == look_up.input[0])
+    ids, embeds = decoder.graph.input[0], helper.make_tensor_value_info("inputs_embeds", 1, ["B", "S", table.dims[1]])
+    graph = helper.make_graph(
+        [helper.make_node("Gather", look_up.input, [embeds.name])], "embed", [ids], [embeds], [table]
+    )
+    onnx.save(
+        helper.make_model(graph, ir_version=10, opset_imports=decoder.opset_import),
+        community / "onnx/embed_tokens.onnx",
+    )
+    look_up.CopyFrom(helper.make_node("Identity", [embeds.name], look_up.output))
+    for node in decoder.graph.node:  # What is left reads only the shape.
+        node.input[:] = [embeds.name if name == "input_ids" else name for name in node.input]
+    ids.CopyFrom(embeds)
+    onnx.save(decoder, community / "onnx/decoder_model_merged.onnx")
+    model = og.Model(community)
+    assert model.info.reason.startswith("every layer")
+    np.testing.assert_allclose(og.position_logits(model, TOKENS)[-2:], transformers_logits("optimum_llama"), atol=1e-3)
 
 
 def test_a_tied_embedding_is_stored_once(vision_folders):

@@ -27,11 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=PRECISIONS, help="default: int8, or fp16 for a GPU")
     add("--device", help=options.TARGET_HELP)
     add("--fast", action="store_true", help="skip the calibration of int4, at a cost in quality")
+    add("--text-only", action="store_true", help="leave out the part that reads images; on a GPU, text is then quicker")
 
 
 def main(args: argparse.Namespace) -> None:
     variant = Variant.parse(args.precision, args.device).for_checkpoint()
     source = find_checkpoint(args.checkpoint, variant, args.output)
-    convert(source, args.output, precision=variant.precision, device=args.device, fast=args.fast)
+    convert(
+        source, args.output, precision=variant.precision, device=args.device, fast=args.fast, text_only=args.text_only
+    )
     weights = describe_weights(ModelFolder(args.output), [path.name for path in args.output.glob("*.onnx")])
     terminal.note(f"Wrote {args.output} ({weights}).")

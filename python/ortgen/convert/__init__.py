@@ -38,6 +38,7 @@ def convert(
     device: str | None = None,
     fast: bool = False,
     progress: bool = True,
+    text_only: bool = False,
 ) -> None:
     """Convert `source`, a checkpoint's folder or a GGUF file, into the model folder `target`.
 
@@ -45,9 +46,19 @@ def convert(
     `device` is where the folder is to run, and need not be on this machine. `precision` defaults to "int8" for the CPU
     and to "fp16" for a GPU, where "int8" and "int4" have float16 activations too.
     `fast` skips the calibration of int4; the other precisions have none. `progress` draws bars on stderr.
+    `text_only` leaves out a vision-language model's tower.
     """
     # Imported late: loading a model that is already converted should not pay for the graph library.
     from ortgen.convert.conversion import run_conversion
     from ortgen.convert.target import staged_target
 
-    run_conversion(Path(source), Path(target), precision, device, fast=fast, show=progress, stage=staged_target)
+    run_conversion(
+        Path(source),
+        Path(target),
+        precision,
+        device,
+        fast=fast,
+        show=progress,
+        text_only=text_only,
+        stage=staged_target,
+    )

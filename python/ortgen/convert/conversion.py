@@ -28,6 +28,7 @@ def run_conversion(
     *,
     fast: bool = False,
     show: bool = False,
+    text_only: bool = False,
     as_encoder: bool | None = None,
     stage: Callable[[Path], AbstractContextManager[Path]] = nullcontext,
 ) -> None:
@@ -44,5 +45,5 @@ def run_conversion(
     with stage(target) as folder, progress if show else nullcontext():
         record: Record = {"converter_version": CONVERTER_VERSION, "precision": precision, "calibrated": False}
         copy_tokenizer(source, folder)
-        record |= write(Job(source, folder, form, progress, calibrated))
+        record |= write(Job(source, folder, form, progress, calibrated, text_only))
         write_record(folder, record | ({"device": gpu} if gpu else {}))

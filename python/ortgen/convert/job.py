@@ -23,3 +23,5 @@ class Job:
     progress: Progress
     calibrated: bool
     """Whether int4 is to be fitted to sampled text."""
+    text_only: bool = False
+    """Whether to leave an image tower out."""

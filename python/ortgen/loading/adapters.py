@@ -23,8 +23,10 @@ _ANY_VOCABULARY = 2**31 - 1
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_[AB](?:\.default)?\.weight")
 # PEFT saves the frozen head beside an adapter on it, in case the vocabulary has grown. The factors' sizes show that.
 _FROZEN_HEAD = re.compile(r".*\blm_head\.base_layer\.(?:weight|bias)")
-# Text never passes through these, and a converted model does not have them.
-_OTHER_TOWER = re.compile(r"\b(?:vision_tower|visual|audio_tower|multi_modal_projector|embed_vision|embed_audio)\.")
+# Text never passes through these, and adapters are not applied to them.
+_OTHER_TOWER = re.compile(
+    r"\b(?:vision_tower|vision_model|visual|connector|multi_modal_projector|embed_vision|audio_tower|embed_audio)\."
+)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,16 @@ def read_adapter(folder: ModelFolder) -> dict[str, LowRank]:
         down, up = (files.floats(name).astype(np.float32) for name in names)
         found[module] = LowRank(down, up * np.float32(config.scale(module)))
     return found
+
+
+def changes_tower(folder: ModelFolder) -> bool:
+    """Whether the adapter has trained weights that `read_adapter` leaves out. An untrained lora_B is all zeros."""
+    from ortgen.convert.safetensors_files import SafetensorsFiles  # Slow to import.
+
+    files = SafetensorsFiles(folder, ADAPTER_WEIGHTS)
+    return any(
+        files.floats(name).any() for name in files.entries if _OTHER_TOWER.search(name) and ".lora_A" not in name
+    )
 
 
 def _describe(tensor: str, config: AdapterConfig) -> str:

@@ -59,7 +59,10 @@ class Picture:
         if not isinstance(self.source, bytes):
             return self.source
         with _reading(self.name):
-            return _upright_rgb(_open(self.source))
+            pixels = _upright_rgb(_open(self.source))
+        if pixels.size != self.size:
+            raise ArgumentError(f"{self.name} is a damaged image: its header gives another size than its pixels")
+        return pixels
 
 
 def open_picture(source: object, name: str = "the image") -> Picture:
@@ -139,7 +142,23 @@ def _open(data: bytes) -> "Image":
     import PIL.Image
 
     PIL.Image.init()
-    return PIL.Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in PIL.Image.OPEN])
+    image = PIL.Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in PIL.Image.OPEN])
+    if image.format == "PNG":
+        # Its EXIF may follow its pixels, all of which Pillow would decode to look there.
+        image.info["exif"] = _png_exif(data) or PIL.Image.Image.getexif(image).tobytes()
+        image.getexif().load(image.info["exif"])
+    return image
+
+
+def _png_exif(data: bytes) -> bytes:
+    """Each chunk is its length, its type, its contents and a checksum."""
+    at, last = 8, data.rfind(b"eXIf")
+    while at < last:
+        length = int.from_bytes(data[at : at + 4])
+        if data[at + 4 : at + 8] == b"eXIf":
+            return data[at + 8 : at + 8 + length]
+        at += 12 + length
+    return b""
 
 
 def _check_size(size: Size, name: str) -> Size:

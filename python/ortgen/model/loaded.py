@@ -1,6 +1,8 @@
 """A generative model, loaded: its spec, its tokenizer and its handles in the core."""
 
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+import weakref
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +17,7 @@ from ortgen.config.genai_config import provider_options, section
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.spec_parser import parse_spec
 from ortgen.loading import GENERATIVE, Kind, ModelSource, resolve
+from ortgen.loading.adapters import changes_tower
 from ortgen.loading.locate import check_device
 from ortgen.media.image_prompts import PromptImages
 from ortgen.model.adapters import Base, load_adapted
@@ -93,6 +96,11 @@ class LoadedModel:
         """None unless the model takes images."""
         self.own_adapter = files.adapter
         """The PEFT adapter that the model was named by, if any."""
+        self._text_only_adapters: weakref.WeakKeyDictionary[_core.Conditioning, ModelFolder] = (
+            weakref.WeakKeyDictionary()
+        )
+        if self.images and files.adapter and changes_tower(files.adapter):
+            self.images.obstacle = _tower_is_adapted(files.adapter)
         self._base = None if files.data else Base(files, spec, graphs.tuning.adaptable)  # The bytes are not kept.
         self.grammars = GrammarCompiler(
             files.tokenizer_folder, spec.vocab_size, spec.tokens.eos, starts_text=spec.source is not None
@@ -114,15 +122,21 @@ class LoadedModel:
             raise ModelError(
                 f"cannot load {folder} beside {self.id}: a PEFT adapter needs the graph's file, not its bytes"
             )
-        return _core.Conditioning.of_adapter(self.core, self._base.pack(folder))
+        adapter = _core.Conditioning.of_adapter(self.core, self._base.pack(folder))
+        if self.images and changes_tower(folder):
+            warnings.warn(_tower_is_adapted(folder), stacklevel=2)
+            self._text_only_adapters[adapter] = folder
+        return adapter
 
     def conditioning(
-        self, images: PromptImages | None, adapter: _core.Conditioning | None
+        self, images: PromptImages | None, adapter: _core.Conditioning | None, is_cancelled: Callable[[], bool] = bool
     ) -> _core.Conditioning | None:
         """What a prompt runs under. This encodes those of its images that are new."""
         if not (self.images and images and images.pictures):
             return adapter
-        return _core.with_spans(self.core, self.images.spans_of(images), adapter)
+        if adapter and (folder := self._text_only_adapters.get(adapter)):
+            raise ArgumentError(_tower_is_adapted(folder))
+        return _core.with_spans(self.core, self.images.spans_of(images, is_cancelled), adapter)
 
     def new_params(self) -> _core.GeneratorParams:
         """Settings that start from the config's."""
@@ -147,3 +161,7 @@ class LoadedModel:
         declared = shape[1] if len(shape) == 3 else None
         mels = declared or self.folder.read_json("config.json", optional=True).get("num_mel_bins")
         return mels if type(mels) is int and 0 < mels <= 512 else _DEFAULT_MELS
+
+
+def _tower_is_adapted(adapter: ModelFolder) -> str:
+    return f"{adapter} also changes the image tower, which ortgen cannot adapt: to use images, merge it into its base"

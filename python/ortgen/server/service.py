@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 from prometheus_client import CollectorRegistry
 
 from ortgen._errors import ArgumentError, PromptTooLong
+from ortgen.model.images import ImagesCancelled
 from ortgen.server import limits
 from ortgen.server.errors import ApiError, queue_full, shutting_down
 from ortgen.server.metrics import TextMetrics
@@ -53,6 +54,9 @@ class TextService:
         """Whether a conversation loses its oldest turns when it is too long, unless the request says."""
         self._max_requests = max_requests
         self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "ortgen-prepare")
+        # Requests wait here for the tower, and may be many, so they have threads of their own.
+        self._encoding = ThreadPoolExecutor(max_requests, "ortgen-images")
+        self._awaiting_images = 0
         self._counting = ThreadPoolExecutor(1, "ortgen-count")
         self._metrics = TextMetrics(self._batcher.engine, registry)
         # An inbox has no bound, so a slow reader holds up nobody; the job's token limit bounds it.
@@ -99,9 +103,22 @@ class TextService:
         return await self.offload(make, given)
 
     async def prepare(self, job: Job, model: str) -> PreparedJob:
-        """Check a job and compile its grammar. `model` is what `resolve` gave."""
+        """Check a job, compile its grammar and encode its images. `model` is what `resolve` gave."""
         adapter = model if model in self._batcher.adapters else None
-        return await self.offload(self._batcher.prepare, dataclasses.replace(job, adapter=adapter))
+        job = dataclasses.replace(job, adapter=adapter)
+        if not job.prompt.images:
+            return await self.offload(self._batcher.prepare, job)
+        self._check_room(1)
+        self._awaiting_images += 1
+        has_left = threading.Event()
+        try:
+            work = functools.partial(self._batcher.prepare, job, lambda: has_left.is_set() or self._stopped)
+            return await asyncio.get_running_loop().run_in_executor(self._encoding, work)
+        except ImagesCancelled:
+            raise shutting_down() from None
+        finally:
+            has_left.set()
+            self._awaiting_images -= 1
 
     async def generate(self, prepared: PreparedJob, share: Share) -> AsyncGenerator[Update, None]:
         """Yield a job's updates; closing the generator cancels it."""
@@ -141,7 +158,7 @@ class TextService:
             raise ApiError(400, f"the request asks for {generations} generations; the limit is {self._max_requests}")
         most = (self._max_requests + 1) // 2  # that one request counts for, or it could keep all others out
         sizes = collections.Counter(prepared.group for prepared in self._unfinished).values()
-        held = sum(min(size, most) for size in sizes)
+        held = sum(min(size, most) for size in sizes) + self._awaiting_images
         if held + min(generations, most) > self._max_requests:
             self._metrics.count("refused")
             raise queue_full(held, self._max_requests, "generations")

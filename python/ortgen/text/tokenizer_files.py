@@ -7,6 +7,7 @@ from typing import Any
 import tokenizers
 
 from ortgen._errors import ModelError
+from ortgen.config.image_processing import PROCESSOR_FILES
 from ortgen.config.tokenizer_files import MARIAN_PIECES, NAMED_TEMPLATES, read_tokenizer_settings, special_token_names
 from ortgen.sources.folder import ModelFolder
 from ortgen.text import marian
@@ -113,7 +114,8 @@ def _chat_templates(folder: ModelFolder, settings: dict[str, Any]) -> dict[str, 
     if has_default:
         return templates
     file, saved = folder.path / "tokenizer_config.json", settings.get("chat_template")
-    if not saved:
+    # A processor's own template is the one that places images.
+    if not saved or (folder.has("chat_template.json") and any(map(folder.has, PROCESSOR_FILES))):
         file = folder.path / "chat_template.json"
         saved = folder.read_json(file.name, optional=True).get("chat_template") or []
     entries = saved if isinstance(saved, list) else [{"name": "default", "template": saved}]

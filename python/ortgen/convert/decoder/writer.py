@@ -27,7 +27,7 @@ def write_decoder(job: Job, model: Architecture) -> Record:
     weights = Weights(source, model)
     writer = _Writer(model, weights, job.progress)
     config = write_configs(source, folder, model, form.providers)
-    if tower := find_tower(source, model):
+    if tower := None if job.text_only else find_tower(source, model):
         write_json(folder / CONFIG_FILE, with_vision(config, tower))
         write_tower(job, tower)
     with TemporaryDirectory(dir=folder) as scratch:

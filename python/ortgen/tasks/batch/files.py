@@ -14,6 +14,7 @@ import filelock
 from ortgen._errors import ArgumentError
 from ortgen.sources.files import decode_text
 from ortgen.sources.outputs import inherit_permissions, naming, replacing
+from ortgen.tasks.batch.fingerprint import image_digests
 
 _RECORD_START = b'{"line": '
 _FOREIGN = "did not come from this input, model and options"
@@ -56,7 +57,7 @@ class Batch:
 
     def _digest(self, line: int, settings: Mapping[str, Any]) -> str:
         facts = json.dumps(settings, sort_keys=True), self.requests.get(line)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
+        return hashlib.sha256((ascii(facts) + image_digests(facts[1] or "")).encode()).hexdigest()[:12]
 
 
 class ResultFile:

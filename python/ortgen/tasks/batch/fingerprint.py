@@ -1,16 +1,20 @@
-"""Telling whether two runs of a batch have the same model."""
+"""Telling whether two runs of a batch have the same model and the same images."""
 
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from ortgen._errors import ArgumentError
+from ortgen.chat.pictures import lift_images
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.graph.graph_file import read_graph
 from ortgen.model.loaded import LoadedModel
 from ortgen.sources.layouts import ADAPTER_FILES, CONFIG_FILES
+from ortgen.tasks.batch.fields import parse_request, read_fields
 
 # Unused beside a tokenizer.json. Other programs add them to a snapshot in the hub's cache.
 _GPT2_FILES = {"vocab.json", "merges.txt"}
+_IMAGE_FIELDS = ("prompt", "messages", "image", "images")
 
 
 def fingerprint(model: LoadedModel) -> str:
@@ -20,6 +24,18 @@ def fingerprint(model: LoadedModel) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:12]
+
+
+def image_digests(request: str) -> str:
+    """Of the images that a line names. Empty if it names none, or cannot be run."""
+    if "image" not in request:
+        return ""
+    try:
+        fields = parse_request(request)
+        given = read_fields({name: fields[name] for name in _IMAGE_FIELDS if name in fields}, ())
+        return "".join(picture.digest.hex() for picture in lift_images(given.get("messages") or given["prompt"])[1])
+    except (ArgumentError, TypeError):
+        return ""
 
 
 def _files_of(model: LoadedModel) -> Iterator[Path]:

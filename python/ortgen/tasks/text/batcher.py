@@ -85,7 +85,7 @@ class Batcher:
             raise ArgumentError(f"no adapter is named {name!r:.80}: {known}")
         return None if name is None else self.adapters[name]
 
-    def prepare(self, job: Job) -> PreparedJob:
+    def prepare(self, job: Job, is_cancelled: Callable[[], bool] = bool) -> PreparedJob:
         """Check a job, compile its grammar and encode its images, on the caller's thread so that running jobs go on."""
         if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
@@ -109,7 +109,7 @@ class Batcher:
             reply.limit = int(search["max_new_tokens"])
             set_search_options(params, {"max_new_tokens": self.max_tokens})
         started = time.perf_counter()
-        conditioning = job.prompt.conditioning or self.model.conditioning(job.prompt.images, adapter)
+        conditioning = job.prompt.conditioning or self.model.conditioning(job.prompt.images, adapter, is_cancelled)
         return PreparedJob(reply, params, search["num_beams"] == 1, conditioning, time.perf_counter() - started)
 
     def new_group(self) -> int:
