@@ -9,7 +9,7 @@ import pytest
 
 import ortgen as og
 from ortgen.convert import convert
-from support import encoders, exports, whisper
+from support import encoders, exports, vision, whisper
 from support.checkpoints import LONGROPE, make_checkpoint
 from support.fuzzing import check_cases
 from support.generation import start
@@ -40,6 +40,22 @@ def speech_logits(model):
     return generator.get_logits()
 
 
+def vision_model(folder, family):
+    convert(
+        vision.make_vision_checkpoint(folder.with_name("checkpoint"), family), folder, precision="fp32", progress=False
+    )
+
+
+def image_logits(model):
+    generator, images = (
+        og.Generator(model, og.GeneratorParams(model)),
+        og.Images.open_bytes(vision.encoded(vision.picture())),
+    )
+    generator.set_inputs(model.create_multimodal_processor()(f"Hi {vision.MARKERS[model.type]}!", images=images))
+    generator.append_tokens([9])
+    return generator.get_logits()
+
+
 def compare_paths(folder, logits_of, tolerance):
     model = og.Model(folder, threads=1)
     tuned = logits_of(model)
@@ -55,6 +71,7 @@ def embed(folder):
 
 TEXT, QUANTISED_TEXT = (partial(compare_paths, logits_of=text_logits, tolerance=far) for far in (1e-2, 0.1))
 SPEECH = partial(compare_paths, logits_of=speech_logits, tolerance=0.1)
+IMAGES = partial(compare_paths, logits_of=image_logits, tolerance=1e-2)
 # How to write the folder, how to use it, and how many cases to try.
 SUBJECTS = {
     "llama-int4": (partial(converted, family="llama", precision="int4"), QUANTISED_TEXT, 40),
@@ -68,6 +85,8 @@ SUBJECTS = {
     "whisper-int8": (partial(converted, family="whisper", precision="int8"), SPEECH, 20),
     "whisper-split": (partial(optimum_whisper, dropped=["*merged*"]), SPEECH, 10),
     "whisper-merged": (partial(optimum_whisper, dropped=["decoder_model.onnx", "*with_past*"]), SPEECH, 10),
+    "gemma3-images": (partial(vision_model, family="gemma3"), IMAGES, 30),
+    "qwen3-images": (partial(vision_model, family="qwen3_vl"), IMAGES, 30),
     "encoder": (encoders.make_encoder, embed, 40),
 }
 UNTUNED = ("encoder",)

@@ -115,6 +115,8 @@ def vary_graph(graph, rng):
     parts = [graph, *(item.g for node in graph.node for item in node.attribute)]
     for number in range(rng.randint(1, 3)):
         places = [(part, at) for part in parts for at, node in enumerate(part.node) if node.op_type in FLOAT_NODES]
+        if not places:  # An embedding graph has no product.
+            return
         part, at = rng.choice(places[:-1] or places)  # Squashed logits would shrink the tests' relative tolerance.
         original, part.node[at].output[0] = part.node[at].output[0], f"varied.{number}"
         op_type = rng.choice(["Identity", "Relu", "Tanh", "Softsign", "Add"])
