@@ -13,7 +13,7 @@ bool SearchRules::is_eos(int32_t token) const { return std::ranges::find(eos_tok
 
 std::optional<int32_t> SearchRules::forced_token(History history) const {
   if (forced_last && history.tokens.size() + 1 == options.length_limit(history.prompt_length)) return forced_last;
-  return history.generated().empty() ? forced_first : std::nullopt;
+  return history.tokens.size() == 1 ? forced_first : std::nullopt;  // Not after a reply that the caller has begun.
 }
 
 void SearchRules::process(std::span<float> logits, History history) const {
@@ -66,7 +66,10 @@ std::vector<int32_t> TokenPicker::forced_tokens(History history) {
 }
 
 GrammarMatcher& TokenPicker::matcher_at(History history) {
-  if (!matcher_) matcher_ = rules_->grammar->start();
+  if (!matcher_) {
+    matcher_ = rules_->grammar->start();
+    if (history.prompt_length > 1) matched_ = 0;  // No first token was forced.
+  }
   const auto unseen = history.generated().subspan(matched_);
   if (!unseen.empty()) matcher_->advance(unseen);
   matched_ += unseen.size();

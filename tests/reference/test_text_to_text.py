@@ -66,6 +66,23 @@ def test_flan_t5(tmp_path):
     compare("google/flan-t5-small", tmp_path, QUESTIONS, searches)
 
 
+def test_flan_t5s_tokenizer():
+    checkpoint = find_checkpoint("google/flan-t5-small")
+    ours, theirs = og.Tokenizer(checkpoint), AutoTokenizer.from_pretrained(checkpoint)
+    for text in [*TEXTS, "The <extra_id_0> walks <extra_id_1>.", " a  b\n\nc\n", "a </s>", " "]:
+        assert ours.encode(text).tolist() == theirs(text).input_ids, text
+
+
+def test_a_bart_reply_that_the_caller_has_begun(tmp_path):
+    checkpoint, source, begun = make_text_to_text(tmp_path, "bart"), [5, 9, 6, 2], [2, 1, 12]
+    generator = start(og.Model(checkpoint, precision="fp32"), source, num_beams=1)
+    generator.append_tokens(begun[1:])
+    expected = AutoModelForSeq2SeqLM.from_pretrained(checkpoint).generate(
+        torch.tensor([source]), decoder_input_ids=torch.tensor([begun]), num_beams=1
+    )
+    assert finish(generator) == without_end(expected[0].tolist())
+
+
 def test_bart_with_its_own_defaults_and_greedily(tmp_path):
     compare("facebook/bart-large-cnn", tmp_path, [ARTICLE], [{}, {"num_beams": 1, "max_new_tokens": 30}])
 

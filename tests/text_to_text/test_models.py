@@ -84,6 +84,25 @@ def test_rewinding_to_the_start_takes_a_new_source(model_of, answers):
     assert finish(generator) == without_end(answers["flan"]["greedy"][2])
 
 
+@pytest.mark.parametrize("grammar", [None, "(yes|no) [a-f]{2}"])
+def test_a_reply_that_the_caller_has_begun_gets_no_second_bos(grammar, model_of):
+    model = model_of("bart", tuned=True)
+    params = make_params(model, num_beams=1, min_length=0, no_repeat_ngram_size=0)
+    if grammar:
+        params.set_guidance("regex", grammar)
+    whole, begun = og.Generator(model, params), og.Generator(model, params)
+    for generator in (whole, begun):
+        generator.append_tokens(SOURCES[0])
+    expected = finish(whole)
+    begun.append_tokens(expected[1:2])
+    assert finish(begun) == expected
+
+
+def test_t5s_class_drops_the_spaces_that_sentencepiece_drops(tmp_path):
+    (make_text_to_text(tmp_path, "flan") / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer"}')
+    assert og.Tokenizer(tmp_path).encode("yes <pad> no ").tolist() == [5, PAD, 6, EOS]
+
+
 def test_the_source_limit_can_be_raised(folder_of):
     config = og.Config(folder_of("flan"))
     config.overlay(json.dumps({"model": {"encoder": {"max_source_length": 700}}}))

@@ -60,6 +60,9 @@ def apply_options(backend: Tokenizer, settings: dict[str, Any]) -> None:
                     step.add_prefix_space = wanted
         elif kind == "Llama" and backend.token_to_id(_SPACE_MARK) is not None and _marks_start(backend) != wanted:
             _set_start_mark(backend, ("always" if settings.get("legacy") else "first") if wanted else "never")
+    if kind == "T5" and isinstance(backend.pre_tokenizer, pre_tokenizers.Metaspace):
+        # Flan-T5's file makes a token of a last space, and of one before a special token. SentencePiece drops those.
+        backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), backend.pre_tokenizer])
     if kind in ("Bert", "DistilBert", "MPNet") and isinstance(backend.normalizer, normalizers.BertNormalizer):
         for key, name in _BERT_OPTIONS.items():
             if isinstance(settings.get(key), bool):
