@@ -9,6 +9,7 @@ from tokenizers import AddedToken
 
 import ortgen as og
 from ortgen.api.handle import unwrap
+from ortgen.chat.prompt_limit import PromptLimit
 from ortgen.chat.prompter import Prompter
 from ortgen.chat.request import ChatRequest
 from ortgen.sources.folder import ModelFolder
@@ -124,7 +125,7 @@ class Chat:
         (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
         self.backend, self.tokenizer, self.end = backend, unwrap(og.Tokenizer(folder)), 0
         self.grammars = GrammarCompiler(ModelFolder(folder), backend.get_vocab_size(), [self.end])
-        self.prompter = Prompter(self.tokenizer, max_tokens, self.grammars.compile)
+        self.prompter = Prompter(self.tokenizer, PromptLimit(max_tokens), self.grammars.compile)
 
     def render(self, messages=QUESTION, **options):
         return self.prompter.render(ChatRequest(messages, **options))

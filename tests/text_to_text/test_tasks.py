@@ -12,7 +12,7 @@ import ortgen as og
 from ortgen.cli import main
 from support.generation import begin, drain, start, step, tokens_of
 from support.server import serve
-from support.text_to_text import BOS, PIECES, SOURCES, without_end
+from support.text_to_text import BOS, PIECES, SOURCES, make_text_to_text, without_end
 
 TOO_LONG = "the source has 49 tokens, but this model reads at most 48"
 
@@ -88,6 +88,24 @@ def test_text_and_messages_are_the_source(bart):
     assert "".join(bart.stream("yes no", num_beams=1)) == bart.complete("yes no", num_beams=1).text
 
 
+def test_a_source_that_spells_its_bos_still_gets_its_end(tmp_path):
+    (make_text_to_text(tmp_path, "bart") / "tokenizer_config.json").write_text('{"bos_token": "<s>"}')
+    completion = og.Pipeline(tmp_path, threads=1).complete("<s> yes")
+    assert completion.tokens[: completion.tokens_in] == (BOS, 5, 2)
+
+
+def test_messages_have_the_sources_limit(bart):
+    def ask(*lengths, **options):
+        messages = [{"role": "user", "content": " ".join(["yes"] * length)} for length in lengths]
+        return bart.complete(messages, **options).tokens_in
+
+    assert ask(47) == ask(10, 47, truncate=True) == 48
+    assert ask(20, 20, truncate=True) > 40
+    for length, complaint in ((48, TOO_LONG), (20000, "has 20001 tokens"), (90000, "has over 50000 tokens, but")):
+        with pytest.raises(og.ArgumentError, match=complaint):
+            ask(length)
+
+
 def test_sampling_and_grammars_set_the_default_beams_aside(bart):
     assert len({bart.complete(SOURCES[0], temperature=2.0, random_seed=seed).text for seed in range(4)}) > 1
     for source in SOURCES:
@@ -135,6 +153,25 @@ def test_run_and_batch(bart, folder_of, texts, tmp_path, capsys):
     assert [row.get("text", row.get("error")) for row in results] == [*texts["defaults"], TOO_LONG]
 
 
+def test_chat_reads_each_message_by_itself(bart, folder_of, tmp_path, monkeypatch, capsys):
+    lines = ["yes no", "abc", " ".join(["yes"] * 47), " ".join(["yes"] * 48)]
+    (tmp_path / "typed").write_text("\n".join(lines))
+    with (tmp_path / "typed").open() as typed:
+        monkeypatch.setattr("sys.stdin", typed)
+        assert main(["chat", str(folder_of("bart"))]) != 0
+    shown = capsys.readouterr()
+    assert re.findall(r"prompt: (\d+) tokens", shown.err) == ["3", "5", "48"] and TOO_LONG in shown.err
+    assert shown.out == "".join(bart.complete(line).text + "\n" for line in lines[:3])
+
+
+def test_bench_and_info_know_the_sources_limit(folder_of, capsys):
+    bench = ["bench", str(folder_of("bart")), "--runs", "1", "--new-tokens", "40", "--json", "--prompt-tokens"]
+    assert main([*bench, "48"]) == 0 and json.loads(capsys.readouterr().out)["prompt_tokens"] == 48
+    assert main([*bench, "49"]) != 0 and TOO_LONG in capsys.readouterr().err
+    assert main(["info", str(folder_of("bart")), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["model"]["max_source_length"] == 48
+
+
 @pytest.mark.filterwarnings("ignore:deprecated")  # the client, of plain completions
 def test_the_completions_route(folder_of, texts):
     with serve(folder_of("bart")) as server:
@@ -152,7 +189,13 @@ def test_the_completions_route(folder_of, texts):
         assert "".join(chunk.choices[0].text for chunk in complete(SOURCES[0], stream=True)) == texts["defaults"][0]
         assert len({choice.text for choice in complete(SOURCES[0], n=4, temperature=2, seed=0).choices}) > 1
         assert complete(SOURCES[0], logprobs=2, max_tokens=18).choices[0].text == texts["greedy"][0]
+        choice = complete(SOURCES[0], logprobs=1, extra_body={"regex": "yes no"}).choices[0]
+        first, *_, end = choice.logprobs.text_offset
+        assert (choice.text, end - first) == ("yes no", 6)
+        with pytest.raises(openai.BadRequestError, match=TOO_LONG):
+            server.client.chat.completions.create(model="any", messages=[{"role": "user", "content": "yes " * 47}])
         refusals = {
+            "num_beams above 1 needs n=1": {"n": 2, "extra_body": {"num_beams": 2}},
             "the source has 20001 tokens, but this model reads at most 48": {"prompt": " ".join(["yes"] * 20000)},
             "no log-probabilities for its source": {"echo": True, "logprobs": 1},
             "cannot sample": {"temperature": 1, "extra_body": {"num_beams": 2}},

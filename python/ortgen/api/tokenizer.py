@@ -41,8 +41,8 @@ class Tokenizer(Handle[LoadedTokenizer]):
     """The tokenizer of a Model, a Config, a folder, a tokenizer.json or a hub name. Safe to share between threads."""
 
     def __init__(self, source: ModelHandle | Config | str | os.PathLike[str]) -> None:
-        tokenizer, is_for_sources = _load(source)
-        tokenizer.core.set_options(add_special_tokens=is_for_sources)
+        tokenizer = _load(source)
+        tokenizer.core.set_options(add_special_tokens=tokenizer.for_sources)
         super().__init__(tokenizer)
 
     @property
@@ -183,10 +183,9 @@ def _read_variables(value: object) -> dict[str, Any]:
     return variables
 
 
-def _load(source: object) -> tuple[LoadedTokenizer, bool]:
-    """The tokenizer, and whether it is a text-to-text model's."""
+def _load(source: object) -> LoadedTokenizer:
     if isinstance(source, Handle) and isinstance(model := unwrap(source), LoadedModel):
-        return model.load_tokenizer(), model.spec.source is not None
+        return model.load_tokenizer()
     if not isinstance(source, Config | str | os.PathLike):
         raise ArgumentError(f"a Tokenizer needs a Model, a Config, a path or a hub name, not {type(source).__name__}")
     path = None if isinstance(source, Config) else find_tokenizer(source)
@@ -194,12 +193,11 @@ def _load(source: object) -> tuple[LoadedTokenizer, bool]:
         folder = ModelFolder(path) if path.is_dir() else None
         files = load_tokenizer(folder) if folder else load_tokenizer(ModelFolder(path.parent), path.name)
         is_for_sources = folder is not None and reads_text(Settings.read(folder, "config.json", optional=True))
-        return LoadedTokenizer(files, saved_token_ids(files, folder)), is_for_sources
+        return LoadedTokenizer(files, saved_token_ids(files, folder), for_sources=is_for_sources)
     found = edited_files(source) if isinstance(source, Config) else resolve(path or source)
     files = load_tokenizer(found.tokenizer_folder)
     try:
-        return LoadedTokenizer(files, parse_token_ids(found.config, files.vocabulary.size)), is_text_to_text(
-            found.config
-        )
+        ids = parse_token_ids(found.config, files.vocabulary.size)
+        return LoadedTokenizer(files, ids, for_sources=is_text_to_text(found.config))
     except ModelError as error:
         raise ModelError(f"cannot load {found.folder}: {error}") from None

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortgen._arguments import check_text
-from ortgen._errors import PromptTooLong
 from ortgen.chat import rendering
 from ortgen.chat.effort import plan_effort
 from ortgen.chat.formats import HERMES, REASONING_FORMATS, TOOL_FORMATS
 from ortgen.chat.messages import read_conversation
 from ortgen.chat.parser import ReplyParser
 from ortgen.chat.pictures import count_images, lift_images, split_at_images
+from ortgen.chat.prompt_limit import PromptLimit
 from ortgen.chat.reply_grammar import Compile, ReplyGrammars
 from ortgen.chat.request import ChatError, ChatRequest, Guidance, Message
 from ortgen.chat.shape import ReplyShape, SpecialTokens
@@ -87,13 +87,13 @@ class Prompter:
     def __init__(
         self,
         tokenizer: LoadedTokenizer,
-        max_tokens: int,
+        limit: PromptLimit,
         compile_grammar: Compile,
         *,
         parse_special: bool = False,
         images: ImageWriter | None = None,
     ) -> None:
-        self._tokenizer, self._max_tokens, self._parse_special = tokenizer, max_tokens, parse_special
+        self._tokenizer, self.limit, self._parse_special = tokenizer, limit, parse_special
         self._grammars, self._images = ReplyGrammars(compile_grammar), images
         marker = images.form.marker if images else None
         self._templates = [ChatTemplate(tokenizer, with_tools=tools, image_marker=marker) for tools in (False, True)]
@@ -127,20 +127,20 @@ class Prompter:
     def prepare(self, request: ChatRequest) -> ChatPrompt:
         """Raises ChatError for a fault in the request, and PromptTooLong if no reply has room."""
         conversation = self._read(request)
-        messages, limit = conversation.messages, self._max_tokens
+        messages, limit = conversation.messages, self.limit
 
         def fits(kept: list[Message], room: int) -> bool:
             text = conversation.render(kept)
             return not self._is_far_over(text, room) and len(self._encode(conversation, text)[0]) <= room
 
         if request.truncate:
-            room = limit - max(1, min(request.max_new_tokens or limit, limit // 4))
+            room = limit.room(request.max_new_tokens)
             messages = drop_oldest(messages, lambda kept: fits(kept, room), stride=max(1, room))
         text = conversation.render(messages)
-        tokens, images = (None, None) if self._is_far_over(text, limit) else self._encode(conversation, text)
-        if tokens is None or len(tokens) >= limit:
-            length = f"over {limit}" if tokens is None else len(tokens)
-            raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {limit}")
+        if self._is_far_over(text, limit.most_counted):
+            raise limit.refusal()
+        tokens, images = self._encode(conversation, text)
+        limit.check(len(tokens))
         shape, guidance = self._grammars.settle(self._shape(request, conversation, text))
         new_parser = functools.partial(ReplyParser, shape) if shape.tools or shape.reasoning else None
         starts_afresh = conversation.template.source is not None and not conversation.continues
@@ -202,8 +202,7 @@ class Prompter:
 
     def _encode_text(self, conversation: _Conversation, text: str) -> list[int]:
         """A template writes its own BOS."""
-        bos = self._tokenizer.files.special_tokens.get("bos_token")
-        add_special_tokens = conversation.template.source is None and not (bos and text.startswith(bos))
+        add_special_tokens = conversation.template.source is None and self._tokenizer.lacks_special_tokens(text)
         if self._parse_special:
             return self._tokenizer.vocabulary.encode([check_text(text, "the prompt")], add_special_tokens)[0]
         return self._control.encode(check_text(text, "the prompt"), add_special_tokens)

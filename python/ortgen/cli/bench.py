@@ -11,6 +11,7 @@ import numpy.typing as npt
 from ortgen._errors import ArgumentError
 from ortgen.api.generator import Generator
 from ortgen.api.generator_params import GeneratorParams
+from ortgen.api.handle import unwrap
 from ortgen.api.model import Model
 from ortgen.cli import options, terminal
 from ortgen.cli.progress import progress_bar
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     model = options.load_model(args, ["text"])
-    needed = max(args.prompt_tokens, _SHORT_PROMPT + args.new_tokens) + 2
+    needed = max(_length(model, args.prompt_tokens, 0), _length(model, _SHORT_PROMPT, args.new_tokens))
     if needed > model.context_length:
         message = f"this needs {needed} tokens of context and the model has {model.context_length}"
         raise ArgumentError(f"{message}: lower --prompt-tokens or --new-tokens")
@@ -51,9 +52,14 @@ def main(args: argparse.Namespace) -> None:
     _print(args, model, statistics.median(prefill), statistics.median(decode))
 
 
+def _length(model: Model, prompt_tokens: int, steps: int) -> int:
+    """A max_length that those steps do not reach. Where the prompt is a source, a start token takes its place."""
+    return (1 if unwrap(model).spec.source else prompt_tokens) + steps + 2
+
+
 def _time(model: Model, prompts: npt.NDArray[np.int32], steps: int) -> tuple[float, float]:
     """The seconds to the first token, and for `steps` more. The end token is banned."""
-    length = prompts.shape[1] + steps + 2
+    length = _length(model, prompts.shape[1], steps)
     params = GeneratorParams(model)
     params.set_search_options(max_length=length, min_length=length, do_sample=False, num_beams=1)
     generator = Generator(model, params)

@@ -42,9 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     settings = options.generation_options(args)
     pipeline = options.open_pipeline(args)
-    if batcher_of(pipeline).tokenizer.chat_template() is None:
-        reads_source = batcher_of(pipeline).model.spec.source
-        outcome = "read all the turns as one source" if reads_source else "continue the text, not answer"
+    has_template = batcher_of(pipeline).tokenizer.chat_template() is not None
+    # Given the earlier turns too, a translator would translate them again.
+    stands_alone = not has_template and batcher_of(pipeline).model.spec.source is not None
+    if not has_template:
+        outcome = "read each message by itself" if stands_alone else "continue the text, not answer"
         terminal.note(f"ortgen: warning: {pipeline.id} has no chat template, so it will {outcome}")
     is_interactive = sys.stdin.isatty()
     conversation: Conversation = []
@@ -65,7 +67,8 @@ def main(args: argparse.Namespace) -> None:
         elif line:
             with _reporting(is_interactive):
                 message, pictures = _message(conversation, user_message(line, pictures)), []
-                conversation = _fit(pipeline, [*conversation, message], settings)
+                earlier = [] if stands_alone and message["role"] == "user" else conversation
+                conversation = _fit(pipeline, [*earlier, message], settings)
                 if not _unanswered(conversation):
                     _reply(pipeline, conversation, settings, quiet=args.quiet)
                 if is_interactive and (calls := _unanswered(conversation)):
@@ -141,8 +144,8 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
 
     After a drop the prefix cache is of no use and the rest is read again, so one drop must last for many turns.
     """
-    limit = batcher_of(pipeline).max_tokens
-    room = limit - min(settings["max_new_tokens"], limit // 4)
+    limit = batcher_of(pipeline).chat.limit
+    room = limit.room(settings["max_new_tokens"])
     starts = [at for at, message in enumerate(conversation) if message["role"] == "user"]  # of the exchanges
     shaping = {name: settings[name] for name in CHAT_OPTIONS if name in settings}
 
@@ -159,8 +162,7 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
         halfway = (length_from(newest) + room) // 2
         # The last exchange stays if it can, since the new message is likely to refer to it.
         first = max(first_within(room), min(first_within(halfway), newest - 1))
-    if (length := length_from(first)) >= limit:
-        raise ArgumentError(f"that message makes a prompt of {length} tokens; with its reply it must fit in {limit}")
+    limit.check(length_from(first))
     if start := starts[first]:
         terminal.note(f"ortgen: warning: the context is full, so the oldest {start} messages are forgotten")
     return conversation[start:]

@@ -64,6 +64,7 @@ def _generative_model(args: argparse.Namespace) -> dict[str, Any]:
     return (
         dataclasses.asdict(model.info)
         | {"kind": kind, "takes_images": bool(loaded.images)}
+        | ({"max_source_length": loaded.spec.source.source_limit} if loaded.spec.source else {})
         | dataclasses.asdict(weights)
     )
 

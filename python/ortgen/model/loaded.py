@@ -109,7 +109,8 @@ class LoadedModel:
 
     def load_tokenizer(self) -> LoadedTokenizer:
         """A tokenizer with options of its own."""
-        return LoadedTokenizer(load_tokenizer(self.tokenizer_folder), self.spec.tokens)
+        files = load_tokenizer(self.tokenizer_folder)
+        return LoadedTokenizer(files, self.spec.tokens, for_sources=self.spec.source is not None)
 
     def load_adapter(self, folder: ModelFolder) -> _core.Conditioning:
         """What makes a sequence run under a PEFT adapter, in place of the model's own if it has one."""

@@ -32,9 +32,13 @@ def chat_logprobs(vocabulary: Vocabulary, scored: TokenLogprobs) -> dict[str, An
 
 
 class CompletionLogprobs:
-    """Builds the four parallel lists of a plain completion, chunk by chunk, keeping track of the offset."""
+    """Builds the four parallel lists of a plain completion, chunk by chunk, keeping track of the offset.
 
-    def __init__(self, vocabulary: Vocabulary, prompt_text: str) -> None:
+    With `starts_text`, the reply is decoded as a text of its own, which may drop its first token's space.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, prompt_text: str, *, starts_text: bool = False) -> None:
+        self._starts_text = starts_text
         self._vocabulary = vocabulary
         self._prompt_text = prompt_text
         self._offset = len(prompt_text)
@@ -57,7 +61,10 @@ class CompletionLogprobs:
             return self._lists([], [], [])
         offset = self._offset
         if scored.token not in self._vocabulary.special_ids:
-            self._offset += len(self._characters.decode(self._vocabulary.token_bytes(scored.token)))
+            piece = self._characters.decode(self._vocabulary.token_bytes(scored.token))
+            if self._starts_text and piece == " " + self._vocabulary.decode([scored.token], False):
+                piece = piece[1:]
+            self._offset, self._starts_text = offset + len(piece), False
         return self._lists([scored.token], [scored], [offset])
 
     def _lists(

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from prometheus_client import CollectorRegistry
 
-from ortgen._errors import ArgumentError, PromptTooLong
+from ortgen._errors import ArgumentError
 from ortgen.model.images import ImagesCancelled
 from ortgen.server import limits
 from ortgen.server.errors import ApiError, queue_full, shutting_down
@@ -94,12 +94,10 @@ class TextService:
         """Text or token ids, to be continued as they are."""
 
         def make(given: str | Sequence[int]) -> Prompt:
-            if isinstance(given, str) and self.tokenizer.vocabulary.is_far_over(given, self.max_tokens):
-                raise PromptTooLong(f"the prompt is too long: with its reply it must fit in {self.max_tokens} tokens")
+            if isinstance(given, str) and self.tokenizer.vocabulary.is_far_over(given, self.chat.limit.most_counted):
+                raise self.chat.limit.refusal()
             return make_prompt(self.tokenizer, given)
 
-        if self.model.spec.source:  # One that is too long is counted all the same, for the error to say.
-            return await self.offload_unbounded(functools.partial(make_prompt, self.tokenizer), given, len(given))
         return await self.offload(make, given)
 
     async def prepare(self, job: Job, model: str) -> PreparedJob:

@@ -21,10 +21,10 @@ from ortgen.text.tokenizer_files import TokenizerFiles
 
 
 class LoadedTokenizer:
-    """Safe to share between threads."""
+    """Safe to share between threads. One that is `for_sources` is a text-to-text model's."""
 
-    def __init__(self, files: TokenizerFiles, ids: TokenIds) -> None:
-        self.files, self.vocabulary, self.ids = files, files.vocabulary, ids
+    def __init__(self, files: TokenizerFiles, ids: TokenIds, *, for_sources: bool = False) -> None:
+        self.files, self.vocabulary, self.ids, self.for_sources = files, files.vocabulary, ids, for_sources
         self.bos_token_id = None if ids.bos == NO_TOKEN else ids.bos
         if files.cleans_up_spaces:
             warnings.warn("ignoring the tokenizer's clean_up_tokenization_spaces: text keeps its spaces", stacklevel=2)
@@ -35,6 +35,11 @@ class LoadedTokenizer:
         """The id of one token as the vocabulary spells it, or -1."""
         found: int | None = self.vocabulary.backend.token_to_id(check_text(token, "token"))
         return -1 if found is None else found
+
+    def lacks_special_tokens(self, prompt: str) -> bool:
+        """False for a prompt that begins with its own BOS. A source needs its end token even then."""
+        bos = self.files.special_tokens.get("bos_token")
+        return self.for_sources or not (bos and prompt.startswith(bos))
 
     def create_stream(self, stop: str | Iterable[str] = (), context: npt.ArrayLike = ()) -> _core.TokenizerStream:
         """See `Tokenizer.create_stream`."""

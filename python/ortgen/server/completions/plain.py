@@ -49,6 +49,12 @@ class CompletionBody(OpenAIBody):
         is_all = isinstance(fields, dict) and fields.get("best_of") == fields.get("n")
         return fields | {"best_of": 1} if is_all else fields
 
+    @pydantic.model_validator(mode="after")
+    def _has_one_beam_search(self) -> "CompletionBody":
+        if self.n > 1 and (self.num_beams or 1) > 1:
+            raise ValueError("a beam search gives the same text every time, so num_beams above 1 needs n=1")
+        return self
+
     def options(self, choice: int, *, own_defaults: bool) -> dict[str, Any]:
         """Search options. With `own_defaults`, what the request leaves out is as the model has it, and not OpenAI."""
         # The engine always generates; for max_tokens 0 its one token is dropped.
@@ -112,7 +118,8 @@ async def _choice(
     *,
     is_first: bool,
 ) -> Choice:
-    logprobs = None if body.logprobs is None else CompletionLogprobs(service.tokenizer.vocabulary, prompt.text)
+    vocabulary, starts_text = service.tokenizer.vocabulary, service.tokenizer.for_sources
+    logprobs = None if body.logprobs is None else CompletionLogprobs(vocabulary, prompt.text, starts_text=starts_text)
     to_echo = logprobs if body.echo else None
     async with contextlib.aclosing(updates):
         await anext(updates)

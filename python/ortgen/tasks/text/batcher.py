@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from ortgen import _core
 from ortgen._arguments import count
-from ortgen._errors import ArgumentError, PromptTooLong
+from ortgen._errors import ArgumentError
 from ortgen.chat.events import Text
+from ortgen.chat.prompt_limit import PromptLimit
 from ortgen.chat.prompter import Prompter
 from ortgen.model.engine import FinishReason, failure_of, logprobs_of
 from ortgen.model.loaded import LoadedModel
 from ortgen.model.search import set_search_options
 from ortgen.tasks.text.job import Job, Update, for_source
-from ortgen.tasks.text.prompts import Prompt
 from ortgen.tasks.text.reply_text import ReplyText
 
 _EVENTS_PER_STEP = 256
@@ -59,9 +59,9 @@ class Batcher:
         if chat_template is not None:
             self.tokenizer.replace_chat_template(chat_template)
         images = model.images.writer(self.tokenizer) if model.images else None
-        self.chat = Prompter(
-            self.tokenizer, self.max_tokens, model.grammars.compile, parse_special=parse_special, images=images
-        )
+        source = model.spec.source
+        limit = PromptLimit(source.source_limit, is_source=True) if source else PromptLimit(self.max_tokens)
+        self.chat = Prompter(self.tokenizer, limit, model.grammars.compile, parse_special=parse_special, images=images)
         self._arrivals: collections.deque[PreparedJob] = collections.deque()
         self._active: dict[int, PreparedJob] = {}  # by the engine's request
         self._fork_guard, self._turn = _core.ForkGuard(), threading.Condition()
@@ -69,14 +69,6 @@ class Batcher:
         self._groups = itertools.count(1)
         self.idle_cache_bytes: int | None = None
         """What the prefix cache shrinks to when the last job ends. None leaves it whole."""
-
-    def check_length(self, prompt: Prompt) -> None:
-        """Raise PromptTooLong unless a reply has room after the prompt, or the encoder can read it as a source."""
-        length, source = len(prompt.tokens), self.model.spec.source
-        if source and length > source.source_limit:
-            raise PromptTooLong(f"the source has {length} tokens, but this model reads at most {source.source_limit}")
-        if not source and length >= self.max_tokens:
-            raise PromptTooLong(f"the prompt has {length} tokens; with its reply it must fit in {self.max_tokens}")
 
     def adapter(self, name: str | None) -> _core.Conditioning | None:
         """The adapter of that name, or None for None."""
@@ -89,7 +81,7 @@ class Batcher:
         """Check a job, compile its grammar and encode its images, on the caller's thread so that running jobs go on."""
         if not job.prompt.tokens:
             raise ArgumentError("the prompt is empty")
-        self.check_length(job.prompt)
+        self.chat.limit.check(len(job.prompt.tokens))
         adapter = self.adapter(job.adapter)
         job = for_source(job) if self.model.spec.source else job
         params = self.model.new_params()

@@ -58,8 +58,7 @@ def make_prompt(tokenizer: LoadedTokenizer, prompt: str | Messages | Tokens) -> 
     """For what is not a conversation. Text gets the BOS that the tokenizer adds, unless it already begins with one."""
     if not isinstance(prompt, str):
         return Prompt([int(item) for item in _items(prompt)])
-    bos = tokenizer.files.special_tokens.get("bos_token")
-    add_special_tokens = not (bos and prompt.startswith(bos))
+    add_special_tokens = tokenizer.lacks_special_tokens(prompt)
     return Prompt(tokenizer.vocabulary.encode([check_text(prompt, "the prompt")], add_special_tokens)[0])
 
 
