@@ -9,11 +9,12 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ortgen as og
+from ortgen.cli import main
 from ortgen.media.log_mel import log_mel
 from ortgen.tasks.speech.alignment import best_path, median_filter
 from ortgen.tasks.speech.phrases import Decoded, read_phrases
 from ortgen.tasks.speech.transcriber import engine_of
-from support.whisper import END, FIRST_TIMESTAMP, PROMPT, RATE, decode_window, tone
+from support.whisper import END, FIRST_TIMESTAMP, PROMPT, RATE, decode_window, tone, write_audio
 
 pytestmark = pytest.mark.skipif(og._core.instruction_sets() == ["portable"], reason="this CPU has no tuned path")
 SOUND = np.concatenate([tone(hertz, 1) for hertz in range(200, 1000, 200)])
@@ -88,6 +89,15 @@ def test_heads_that_the_model_lacks(whisper_fp32, tmp_path, heads):
     assert model.transcribe(SOUND).text
     with pytest.raises(og.ModelError, match=r"alignment_heads .* a layer below 2"):
         model.transcribe(SOUND, word_timestamps=True)
+
+
+def test_subtitles_do_without_heads_that_the_model_lacks(whisper_fp32, detector, tmp_path):
+    """A model with fewer layers may keep the list of the one that it was distilled from."""
+    with_heads(whisper_fp32, folder := tmp_path / "model", [[7, 0]])
+    model, audio = og.Transcriber(folder, threads=1, vad_model=detector), write_audio(tmp_path / "a.wav", SOUND)
+    command = ["transcribe", folder, audio, "--threads=1", "--vad-model", detector, "-o", tmp_path / "a.srt"]
+    assert main(list(map(str, command))) == 0
+    assert (tmp_path / "a.srt").read_bytes().decode() == model.transcribe(audio, vad=True).to_srt() != ""
 
 
 @pytest.mark.parametrize("layout", ["early", "split", "merged"])

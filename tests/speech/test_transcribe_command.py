@@ -11,6 +11,7 @@ import pytest
 
 import ortgen as og
 from ortgen.cli import main
+from ortgen.cli.speech_options import NO_DETECTOR
 from support.whisper import tone, write_audio
 
 SOUND = np.concatenate([tone(hertz, 3) for hertz in range(200, 2200, 200)])
@@ -38,7 +39,7 @@ def files(tmp_path, monkeypatch):
 def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, run, monkeypatch):
     path = write_audio(tmp_path / "a.wav", SOUND)
     expected = transcriber.transcribe(path)
-    assert run(path) == (0, expected.text + "\n", "")
+    assert run(path) == (0, expected.text + "\n", NO_DETECTOR + "\n")
     subtitles = transcriber.transcribe(path, word_timestamps=True)
     with path.open() as file:
         monkeypatch.setattr(sys, "stdin", file)
@@ -82,7 +83,7 @@ def test_the_outputs_name_gives_the_format(transcriber, run, files):
     assert "add --vad once" in run(files[0], "-o", "new/talk.VTT", "--line-length=0")[2]
     expected = transcriber.transcribe(files[0], word_timestamps=True)
     assert Path("new/talk.VTT").read_bytes().decode() == expected.to_vtt(None)
-    assert run(files[0], "-o", "folder/") == (0, "", "")
+    assert run(files[0], "-o", "folder/", "--no-vad") == (0, "", "")
     assert Path("folder/a.txt").read_bytes().decode() == expected.text + "\n"
     assert run(files[0], "--format=srt", "--no-vad", "--stock")[::2] == (0, "")
 

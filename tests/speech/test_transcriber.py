@@ -256,3 +256,12 @@ def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
     assert last_word_seconds > 18 * 30  # The model ran, and not only at the start.
     # A window's cross-attention cache takes 750 KiB, its features and samples more. There are 18 more windows.
     assert long_kib - short_kib < 18 * 750 / 2
+
+
+def test_a_window_that_the_engine_refuses_raises_the_cause(transcriber):
+    decoding = Decoding(["en"], context=[0] * 1000)
+    with (
+        pytest.raises(og.ArgumentError, match="the prompt has 1003 tokens"),
+        WindowDecoder(engine_of(transcriber), decoding) as decoder,
+    ):
+        decoder.begin(SOUND)

@@ -68,6 +68,14 @@ def test_fields_reach_the_model(ask, transcribe, fields, options):
     assert ask(**fields).text == transcribe(**options).text != ask(chunking_strategy="auto").text
 
 
+def test_a_server_with_no_detector_refuses_its_settings(whisper_fp32):
+    with serve(f"--speech-model={whisper_fp32}", "--no-vad") as server:
+        ask = functools.partial(server.client.audio.transcriptions.create, model="any", file=("a.wav", b""))
+        assert ask(chunking_strategy="auto").text == ""
+        with pytest.raises(openai.BadRequestError, match="start the server with --vad"):
+            ask(chunking_strategy={"type": "server_vad", "threshold": 0.9})
+
+
 def test_a_choice_of_languages(ask):
     others = sorted({"en", "de", "fr"} - {ask().languages[0].code})
     assert ask(languages=others).languages[0].code in others
@@ -142,6 +150,8 @@ def test_three_models_answer_together_as_they_do_alone(server, audio):
         ({"stream": True, "language": "xx"}, "not 'xx'"),
         ({"temperature": float("nan")}, "from 0 to 1"),
         ({"chunking_strategy": {"type": "server_vad", "prefix_padding_ms": 5001}}, "from 0 to 5000"),
+        ({"chunking_strategy": "none"}, "chunking_strategy must be auto"),
+        ({"chunking_strategy": {"type": "semantic_vad"}}, "must be server_vad"),
         ({"language": "de", "languages": ["fr"]}, "not both"),
         ({"known_speaker_names": ["agent"]}, "who is speaking"),
         ({"response_format": "diarized_json"}, "who is speaking"),

@@ -7,7 +7,10 @@ from ortgen._errors import ArgumentError
 from ortgen.model.voice_detector import DEFAULT_DETECTOR, is_detector_installed
 from ortgen.tasks.speech.transcriber import Transcriber, detector_of
 
-NO_DETECTOR = "No voice detector is installed, so noise may become text: add --vad once to download it (6 MB)."
+NO_DETECTOR = (
+    "No voice detector is installed, so noise may become text: add --vad once to download it (6 MB), "
+    "or --no-vad to do without."
+)
 
 
 def add_vad_arguments(parser: argparse.ArgumentParser) -> None:

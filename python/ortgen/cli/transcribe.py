@@ -58,8 +58,6 @@ def main(args: argparse.Namespace) -> int:
         num_beams=args.num_beams,
     )
     transcribe(b"")  # A bad option is reported once, and not for each file.
-    if not vad and args.vad is None and form in _SUBTITLES:
-        terminal.note(speech_options.NO_DETECTOR)
     status = 0
     for name, target in zip(args.files, targets, strict=True):
         try:
@@ -74,6 +72,8 @@ def main(args: argparse.Namespace) -> int:
                 raise
             terminal.note(f"ortgen: error: {error}")
             status = 1
+    if not vad and args.vad is None:  # Last, where a long text does not scroll it away.
+        terminal.note(speech_options.NO_DETECTOR)
     return status
 
 

@@ -17,12 +17,13 @@ _VAD_FIELDS = {
 }
 # The values that each field may have; None for any. A list's name may end in [].
 FIELDS: dict[str, Sequence[str] | None] = {
-    **dict.fromkeys(("model", "language", "languages", "prompt", "keywords", "temperature", "chunking_strategy")),
+    **dict.fromkeys(("model", "language", "languages", "prompt", "keywords", "temperature")),
     "response_format": ("json", "verbose_json", "text", "srt", "vtt"),
     "timestamp_granularities": ("segment", "word"),
     "include": ("logprobs",),
     "stream": ("false", "true", "False", "True"),
-    "chunking_strategy[type]": None,
+    "chunking_strategy": ("auto",),
+    "chunking_strategy[type]": ("server_vad",),
     **dict.fromkeys(_VAD_FIELDS),
 }
 _SPEAKER_FIELDS = ("known_speaker_names", "known_speaker_references")
@@ -54,6 +55,9 @@ def read_form(form: FormData, task: str, *, vad: bool) -> AudioForm:
             raise ApiError(400, f"this value of {name} needs response_format={' or '.join(formats)}", param=name)
     if "language" in last and "languages" in last:
         raise ApiError(400, "give language or languages, not both", param="languages")
+    if not vad and any(name.startswith("chunking_strategy[") for name in last):
+        cause = "chunking_strategy=server_vad needs a voice detector: start the server with --vad, or send auto"
+        raise ApiError(400, cause, param="chunking_strategy")
     settings = {
         ours: _number(name, last[name], most * units) / units
         for name, (ours, units, most) in _VAD_FIELDS.items()

@@ -89,14 +89,15 @@ class Transcriber:
         self._tokens.check_task(task)
         if not isinstance(vad, bool | VadOptions):
             raise ArgumentError(f"vad must be True, False or a VadOptions, not {vad!r:.80}")
-        aligned = instance("word_timestamps", word_timestamps, bool) or (bool(vad) and can_align(self))
+        heads = self._alignment_heads(required=instance("word_timestamps", word_timestamps, bool))
+        aligned = word_timestamps or bool(vad and heads)
         decoding = Decoding(
             languages=self._tokens.codes(language),
             task=task,
             num_beams=num_beams,
             temperature=number_between("temperature", temperature, 0, 1),
             context=self._tokens.context(prompt),
-            alignment_heads=self._alignment_heads(required=aligned),
+            alignment_heads=heads,
             aligns_all=aligned,
             has_voices=bool(vad),
             streams=on_segment is not None,
@@ -121,7 +122,7 @@ class Transcriber:
 
     def _alignment_heads(self, *, required: bool) -> list[tuple[int, int]]:
         try:
-            if not can_align(self):
+            if not self._model.is_exact:  # Only our own kernels show the weights of cross-attention.
                 raise ArgumentError(
                     f"word timestamps need a decoder that runs whole on ortgen's CPU kernels, which that of {self.id} "
                     f"does not ({self._model.tuning_reason}). Load a checkpoint such as openai/whisper-base on the CPU"
@@ -144,8 +145,8 @@ def engine_of(transcriber: Transcriber) -> SpeechEngine:
 
 
 def can_align(transcriber: Transcriber) -> bool:
-    """Whether it has word timestamps. Only our own kernels show the weights of cross-attention."""
-    return transcriber._model.is_exact
+    """Whether it has word timestamps."""
+    return bool(transcriber._alignment_heads(required=False))
 
 
 def detector_of(transcriber: Transcriber) -> VoiceDetector:

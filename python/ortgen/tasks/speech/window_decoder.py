@@ -139,8 +139,8 @@ class WindowDecoder:
         )
         if doubt <= _NO_SPEECH_PROBABILITY:
             self._settled = language
-        self._turns.add(turn := _Turn(clip, len(samples), language, doubt))
-        self._submit(turn, self._decoding.temperature)
+        self._submit(turn := _Turn(clip, len(samples), language, doubt), self._decoding.temperature)
+        self._turns.add(turn)  # Only now has it a job to cancel.
         return turn
 
     def finish(self, turn: _Turn | None) -> Decoded:
