@@ -47,7 +47,7 @@ def outputs(model):
     return [model(input_ids=torch.tensor([token_ids(text, 512)]))[0][0].numpy() for text in TEXTS]
 
 
-def check(folder, monkeypatch, run, expected, batch_error=0):
+def check(folder, monkeypatch, run, expected):
     """At each precision; on the kernels, with the same bits for a text alone."""
     for precision, tuned, error in PATHS:
         monkeypatch.setenv("ORTGEN_TUNED", tuned)
@@ -56,7 +56,7 @@ def check(folder, monkeypatch, run, expected, batch_error=0):
         if tuned == "1":
             loaded = runner_of(encoder).model
             assert loaded.tuning_reason.startswith("every layer runs") and loaded.skips_padding, loaded.tuning_reason
-            np.testing.assert_allclose(found, [run(encoder, text)[0] for text in TEXTS], rtol=0, atol=batch_error)
+            np.testing.assert_array_equal(found, [run(encoder, text)[0] for text in TEXTS])
 
 
 @pytest.mark.parametrize("name", ENCODERS)
@@ -70,14 +70,7 @@ def test_classes(name, tmp_path, monkeypatch):
     labels = {"id2label": dict(enumerate("abc"))}
     odds = np.exp(outputs(make(tmp_path / "model", ENCODERS[name], "ForSequenceClassification", **labels)))
     expected = odds / odds.sum(axis=1, keepdims=True)
-    batch_error = 1e-6 * ("mean" in name)  # ONNX Runtime runs a head that comes after a mean.
-    check(
-        tmp_path / "model",
-        monkeypatch,
-        lambda encoder, texts: encoder.classify(texts).probabilities,
-        expected,
-        batch_error,
-    )
+    check(tmp_path / "model", monkeypatch, lambda encoder, texts: encoder.classify(texts).probabilities, expected)
 
 
 @pytest.mark.parametrize("name", DECODERS)

@@ -102,13 +102,16 @@ class ModernBertBuilder(EncoderBuilder):
         return self.logits("classifier", x)
 
     def _mean(self, x: ir.Value) -> ir.Value:
-        graph, tokens = self.graph, self.graph.constant([1])
+        graph = self.graph
         mask = graph.node("Unsqueeze", "mean", self.attention_mask, graph.constant([2]))
-        mask = graph.node("Cast", "mean", mask, to=ir.DataType.from_numpy(np.dtype(self.blocks.dtype)))
-        # Dividing first keeps the sum within float16.
-        count = graph.node("ReduceSum", "mean/count", mask, tokens)
-        shares = graph.node("Div", "mean", graph.node("Mul", "mean", x, mask), count)
-        return graph.node("ReduceSum", "mean", shares, tokens, keepdims=0)
+        mask = graph.node("Cast", "mean/mask", mask, to=ir.DataType.FLOAT)
+        x = graph.node("Cast", "mean/tokens", x, to=ir.DataType.FLOAT)
+        # ReduceSum adds in an order that depends on the padded length. CumSum's order is fixed.
+        sums = graph.node("CumSum", "mean", graph.node("Mul", "mean", x, mask), graph.constant(1))
+        total = graph.node("Gather", "mean", sums, graph.constant(-1), axis=1)
+        count = graph.node("ReduceSum", "mean/count", mask, graph.constant([1]), keepdims=0)
+        mean = graph.node("Div", "mean", total, count)
+        return graph.node("Cast", "mean", mean, to=ir.DataType.from_numpy(np.dtype(self.blocks.dtype)))
 
     def _norm(self, name: str, x: ir.Value) -> ir.Value:
         return self.blocks.norm(name, x, bias=self._has("norm_bias"))
