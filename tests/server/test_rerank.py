@@ -45,6 +45,11 @@ def test_documents_may_be_objects(server):
     assert rerank(server, return_documents=False)[0].document is None
 
 
+def test_a_documents_number_that_no_float_holds_comes_back_as_null(server):
+    status, text = server.fetch("POST", "/v1/rerank", b'{"query": "w1", "documents": [{"text": "w2", "size": 1e999}]}')
+    assert (status, json.loads(text)["results"][0]["document"]) == (200, {"text": "w2", "size": None})
+
+
 def test_a_limit_on_each_documents_tokens(server):
     [result] = rerank(server, cohere.ClientV2, documents=["w1 w2 w3 w4"], max_tokens_per_doc=2)
     assert result.relevance_score == pytest.approx(bert.scores(QUERY, ["w1 w2"])[0], abs=1e-5)

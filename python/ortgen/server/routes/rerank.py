@@ -4,8 +4,8 @@ import uuid
 from typing import Annotated, Any
 
 import numpy as np
+import pydantic_core
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from ortgen._errors import ModelError
@@ -70,16 +70,16 @@ def _rerank(passes: SharedPasses, body: RerankBody, check: Check) -> Response:
         return scored | {"document": document} if body.return_documents else scored
 
     tokens = sum(len(row.tokens) for row in rows)
-    return JSONResponse(
-        {
-            "id": str(uuid.uuid4()),
-            "model": passes.runner.id,
-            "object": "list",
-            "results": list(map(result, best_first(scores)[: body.top_n])),
-            "usage": {"total_tokens": tokens},
-            "meta": {"tokens": {"input_tokens": tokens}},
-        }
-    )
+    reply = {
+        "id": str(uuid.uuid4()),
+        "model": passes.runner.id,
+        "object": "list",
+        "results": list(map(result, best_first(scores)[: body.top_n])),
+        "usage": {"total_tokens": tokens},
+        "meta": {"tokens": {"input_tokens": tokens}},
+    }
+    # A document's own fields go back, and a number among them may have been read as infinity.
+    return Response(pydantic_core.to_json(reply, inf_nan_mode="null"), media_type="application/json")
 
 
 def _text_of(document: Document, fields: list[str], index: int) -> str:
