@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from support.encoders import embeddings, make_encoder, make_texts
+from support.checkpoints import make_checkpoint
+from support.encoders import embeddings, make_encoder, make_texts, write_modules
 
 
 @pytest.fixture
@@ -62,6 +63,14 @@ def test_serve_refuses_options_for_a_text_model_that_is_absent(cli, embedder):
     assert (status, "--device applies to the text model" in err) == (1, True)
 
 
+def test_serve_has_a_precision_for_its_encoders(cli, embedder):
+    serve = ("serve", "--port", 0)
+    assert "use --encoder-precision" in cli(*serve, "--rerank-model", embedder, "--precision", "int8")[2]
+    assert "none was given" in cli(*serve, embedder, "--encoder-precision", "int8")[2]
+    for option in ("--embedding-model", "--rerank-model"):
+        assert "has no int8 model" in cli(*serve, option, embedder, "--encoder-precision", "int8")[2]
+
+
 def test_the_device_reaches_the_embedding_model(cli, embedder):
     for command in (["serve", "--port", 0, "--embedding-model", embedder], ["embed", embedder, "w1"]):
         status, _, err = cli(*command, "--device", "dml")
@@ -102,3 +111,18 @@ def test_an_embedding_of_nan_is_null(cli, embedder):
     onnx.save(model, embedder / "model.onnx")
     _, out, err = cli("embed", embedder, "w1")
     assert (json.loads(out), "NaN or infinity for 1 of 1" in err) == ({"text": "w1", "embedding": None}, True)
+
+
+def test_convert_says_how_to_make_a_text_model_embed(cli, tmp_path):
+    write_modules(make_checkpoint(tmp_path / "both"), {"pooling_mode": "lasttoken"})
+    command = ("convert", "both", "-o", "out", "--precision", "fp32")
+    assert "--as-encoder" in cli(*command)[2]
+    assert "is a text model" in cli("embed", "out", "Hello")[2]
+    assert "--as-encoder" not in cli(*command, "--as-encoder")[2]
+    assert json.loads(cli("embed", "out", "Hello")[1])["embedding"]
+
+
+def test_pull_takes_a_decoder_with_its_head_for_a_text_model(cli, tmp_path):
+    write_modules(make_checkpoint(tmp_path / "both"), {"pooling_mode": "lasttoken"})
+    status, out, _ = cli("pull", "both", "--precision", "fp32")
+    assert (status, Path(out.strip(), "genai_config.json").exists()) == (0, True)

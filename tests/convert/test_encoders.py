@@ -114,6 +114,24 @@ def test_a_folders_export_comes_first(tmp_path):
     assert_allclose(embed(tmp_path, precision="int8"), bert.embeddings(TEXTS), atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("ending", "precisions"),
+    [
+        ("", [None, "fp32"]),
+        ("_quantized", [None, "int8", "quantized"]),
+        ("_uint8", ["int8", "uint8"]),
+        ("_q4", ["int4", "q4"]),
+        *((f"_{name}", [None, name]) for name in ("int8", "fp16", "q4f16", "bnb4")),
+    ],
+)
+def test_an_export_comes_first_at_each_precision(hub, ending, precisions):
+    folder = make_bert(make_encoder(hub.root / "lab/both", graph=f"onnx/model{ending}.onnx"))
+    for precision in precisions:
+        for spec in (folder, "lab/both"):
+            assert_allclose(embed(spec, precision=precision), encoders.embeddings(TEXTS), atol=1e-5)
+    assert not np.char.endswith(hub.sent, ".safetensors").any()
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with serve_hub(tmp_path, monkeypatch) as server:

@@ -10,8 +10,9 @@ import ortgen as og
 from ortgen.cli import main
 from support import bert
 from support import encoders as oracle
+from support.checkpoints import make_checkpoint
 from support.devices import DEVICE, needs_device
-from support.encoders import make_encoder, make_texts
+from support.encoders import make_encoder, make_texts, write_modules
 from support.seam import bytes_copied
 
 pytestmark = needs_device
@@ -32,16 +33,24 @@ def test_embeddings(tmp_path, layout):
     assert_allclose(encoder.embed(TEXTS), oracle.embeddings(TEXTS), atol=TOLERANCE)
 
 
+@pytest.mark.filterwarnings("ignore:WebGPU leaves")
 @pytest.mark.parametrize(("precision", "error"), [("fp32", TOLERANCE), (None, 0.02), ("int8", 0.02)])
 def test_converted_checkpoints(tmp_path, precision, error):
     embedder, reranker = (
         og.Encoder(bert.make_bert(tmp_path / str(classes), classes), device=DEVICE, precision=precision)
         for classes in (0, 1)
     )
-    # From 32 tokens on, WebGPU's attention has errors on Mesa's software driver, which vary with its vector width.
-    texts = make_texts(12, longest=26) if DEVICE == "webgpu" else TEXTS
-    assert_allclose(embedder.embed(texts), bert.embeddings(texts), atol=error)
-    assert_allclose(reranker.rerank("w1", texts), bert.scores("w1", texts), atol=error)
+    assert max(map(len, map(oracle.token_ids, TEXTS))) > 32  # Some WebGPU drivers' attention is wrong from there on.
+    assert_allclose(embedder.embed(TEXTS), bert.embeddings(TEXTS), atol=error)
+    assert_allclose(reranker.rerank("w1", TEXTS), bert.scores("w1", TEXTS), atol=error)
+
+
+@pytest.mark.filterwarnings("ignore:WebGPU leaves")
+def test_a_decoder_embeds(tmp_path):
+    write_modules(make_checkpoint(tmp_path), {"pooling_mode": "lasttoken"}, "Normalize")
+    precision, error = ("fp32", TOLERANCE) if DEVICE == "webgpu" else ("fp16", 0.02)
+    on_cpu, on_device = (og.Encoder(tmp_path, device=device, precision=precision) for device in ("cpu", DEVICE))
+    assert_allclose(on_device.embed(TEXTS[:4]), on_cpu.embed(TEXTS[:4]), atol=error)
 
 
 def test_classes(tmp_path):

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import tokenizers
 from numpy.testing import assert_allclose
+from onnx import TensorProto
 from tokenizers import processors
 
 import ortgen as og
 from ortgen.tasks.encoding.encoder import runner_of
 from support import bert
 from support.bert import make_bert
-from support.encoders import WORDS, make_encoder, make_texts, update_json, write_json
+from support.encoders import WEIGHTS, WORDS, make_encoder, make_texts, token_ids, update_json, write_json
 
 QUERY, DOCUMENTS = "w3 w9 w1", make_texts(30)
 SEP, CLS = ("[SEP]", 2), ("[CLS]", 1)
@@ -35,6 +36,20 @@ def test_scores_come_in_the_order_given(tmp_path, classes):
     assert scores.dtype == np.float32
     assert_allclose(scores, bert.scores(QUERY, DOCUMENTS, classes), atol=1e-5)
     assert (encoder.rerank(QUERY, []).shape, encoder.rerank(QUERY, "w1 w2").shape) == ((0,), (1,))
+
+
+@pytest.mark.parametrize("classes", [1, 2])
+@pytest.mark.parametrize("layout", [{}, {"ids": TensorProto.INT32}, {"shape": (4, 80)}], ids=str)
+def test_an_export_reranks(tmp_path, monkeypatch, classes, layout):
+    monkeypatch.setitem(WEIGHTS, "head", WEIGHTS["head"][:, :classes])
+    update_json(make_encoder(tmp_path, output="logits", **layout) / "config.json", id2label=None)
+    first, expected = token_ids(QUERY), []
+    for second in (token_ids(document)[1:] for document in DOCUMENTS):
+        x = WEIGHTS["words"][first + second] + WEIGHTS["types"][[0] * len(first) + [1] * len(second)]
+        x += WEIGHTS["places"][: len(x)]
+        logits = np.tanh(x[0] + x.mean(axis=0)) @ WEIGHTS["head"]
+        expected.append(1 / (1 + np.exp(logits[:-1].sum() - logits[-1])))
+    assert_allclose(load(tmp_path).rerank(QUERY, DOCUMENTS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("side", ["right", "left"])

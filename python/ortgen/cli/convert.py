@@ -9,6 +9,7 @@ from ortgen.loading.locate import find_checkpoint
 from ortgen.loading.variant import Variant
 from ortgen.loading.weights import describe_weights
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import GENAI_CONFIG
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help=options.TARGET_HELP)
     add("--fast", action="store_true", help="skip the calibration of int4, at a cost in quality")
     add("--text-only", action="store_true", help="leave out the part that reads images; on a GPU, text is then quicker")
+    add(
+        "--as-encoder",
+        action=argparse.BooleanOptionalAction,
+        help="make a decoder embed texts, not generate them (default: if it was saved as an embedding model)",
+    )
 
 
 def main(args: argparse.Namespace) -> None:
     variant = Variant.parse(args.precision, args.device).for_checkpoint()
     source = find_checkpoint(args.checkpoint, variant, args.output)
-    convert(
-        source, args.output, precision=variant.precision, device=args.device, fast=args.fast, text_only=args.text_only
-    )
+    choices = {name: getattr(args, name) for name in ("device", "fast", "text_only", "as_encoder")}
+    convert(source, args.output, precision=variant.precision, **choices)
     weights = describe_weights(ModelFolder(args.output), [path.name for path in args.output.glob("*.onnx")])
     terminal.note(f"Wrote {args.output} ({weights}).")
+    if args.as_encoder is None and (source / "modules.json").exists() and (args.output / GENAI_CONFIG).exists():
+        terminal.note("It generates text. The checkpoint can embed too: for that, convert it with --as-encoder.")

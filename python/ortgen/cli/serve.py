@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--embedding-model", metavar="MODEL", help="serve /v1/embeddings, with or without a text model")
     add("--rerank-model", metavar="MODEL", help="serve /v1/rerank with a cross-encoder, likewise")
+    add("--encoder-precision", metavar="PRECISION", help="--precision, for the embedding and rerank models")
     add("--speech-model", metavar="MODEL", help="serve /v1/audio/transcriptions and translations with Whisper")
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=options.whole_number(0, 65535), default=7216, help="0 takes a free one (default: %(default)s)")
@@ -109,11 +110,13 @@ def main(args: argparse.Namespace) -> None:
     from ortgen.server.app import Application
     from ortgen.server.log_output import printing_logs
 
+    if args.encoder_precision is not None and not (args.embedding_model or args.rerank_model):
+        raise ArgumentError("--encoder-precision applies to --embedding-model and --rerank-model, and none was given")
     api_key = os.environ.get("ORTGEN_API_KEY") if args.api_key is None else args.api_key
     with process.bind(args.host, args.port) as listener:
         pipeline = _text_model(args, alone=not (args.embedding_model or args.rerank_model or args.speech_model))
         encoder, reranker = (
-            Encoder(name, threads=args.threads, device=args.device) if name else None
+            Encoder(name, threads=args.threads, precision=args.encoder_precision, device=args.device) if name else None
             for name in (args.embedding_model, args.rerank_model)
         )
         transcriber, vad = _speech_model(args)
@@ -158,5 +161,6 @@ def _text_model(args: argparse.Namespace, *, alone: bool) -> Pipeline | None:
     used = ["device"] if args.embedding_model or args.rerank_model else []
     if given := [name for name in _TEXT_OPTIONS if name not in used and getattr(args, name) is not None]:
         option = "no-lookup" if getattr(args, given[0]) is False else given[0].replace("_", "-")
-        raise ArgumentError(f"--{option} applies to the text model, and none was given")
+        advice = ": use --encoder-precision" if used and option == "precision" else ""
+        raise ArgumentError(f"--{option} applies to the text model, and none was given{advice}")
     return None

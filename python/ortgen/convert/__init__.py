@@ -39,6 +39,7 @@ def convert(
     fast: bool = False,
     progress: bool = True,
     text_only: bool = False,
+    as_encoder: bool | None = None,
 ) -> None:
     """Convert `source`, a checkpoint's folder or a GGUF file, into the model folder `target`.
 
@@ -46,7 +47,8 @@ def convert(
     `device` is where the folder is to run, and need not be on this machine. `precision` defaults to "int8" for the CPU
     and to "fp16" for a GPU, where "int8" and "int4" have float16 activations too.
     `fast` skips the calibration of int4; the other precisions have none. `progress` draws bars on stderr.
-    `text_only` leaves out a vision-language model's tower.
+    `text_only` leaves out a vision-language model's tower. `as_encoder` says whether a decoder is to embed or to
+    generate; by default it embeds if it has sentence-transformers' modules and was saved without its head.
     """
     # Imported late: loading a model that is already converted should not pay for the graph library.
     from ortgen.convert.conversion import run_conversion
@@ -60,5 +62,6 @@ def convert(
         fast=fast,
         show=progress,
         text_only=text_only,
+        as_encoder=as_encoder,
         stage=staged_target,
     )

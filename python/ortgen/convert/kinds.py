@@ -15,6 +15,7 @@ from ortgen.convert.encoders.modernbert import read_modernbert
 from ortgen.convert.encoders.writer import write_bert, write_embedding_decoder, write_modernbert
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.job import Job, Record
+from ortgen.convert.saved_head import is_saved_with_head
 from ortgen.convert.text_to_text.writer import BUILDERS, read_text_to_text, write_text_to_text
 from ortgen.convert.whisper import write_whisper
 from ortgen.convert.whisper_weights import read_whisper_shape
@@ -50,12 +51,13 @@ KINDS: tuple[CheckpointKind[Any], ...] = (
 def find_writer(source: ModelFolder, as_encoder: bool | None = None) -> Callable[[Job], Record]:
     """What converts `source`. Raises ModelError if its config describes nothing that converts.
 
-    Unless `as_encoder` says, a decoder becomes an encoder only if it has sentence-transformers' modules.
+    Unless `as_encoder` says, a decoder becomes an encoder only if it was saved as one.
     """
     config = Settings.read(source, "config.json")
     model_type = config.get("model_type")
     kinds = [kind for kind in KINDS if as_encoder in (None, kind.is_encoder)]
-    for kind in sorted(kinds, key=lambda kind: kind.is_encoder != source.has("modules.json")):
+    prefers_encoder = as_encoder is None and source.has("modules.json") and is_saved_with_head(source) is False
+    for kind in sorted(kinds, key=lambda kind: kind.is_encoder != prefers_encoder):
         if str(model_type) in kind.model_types and (model := kind.read(source)) is not None:
             return partial(_write, kind, model)
     known = ", ".join(sorted({name for kind in kinds for name in kind.model_types}))

@@ -79,7 +79,7 @@ def fetch_checkpoint(name: HubName, plan: Plan) -> Path:
             return path
         if "config.json" not in repository.files:
             raise repository.explain(ModelError(f"{name.text} is not a checkpoint: it has no config.json"))
-        if _evidence(repository).likeliest_kind() == "encoder":
+        if "modules.json" in repository.files or _evidence(repository).likeliest_kind() == "encoder":
             checkpoints.download_encoder_files(repository)
         if objection := checkpoints.why_not_convertible(repository.download(["config.json"]), None):
             raise objection

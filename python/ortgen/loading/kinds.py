@@ -81,9 +81,15 @@ class Evidence:
         if encodes and not generates and not config.get("is_decoder"):
             return ("encoder",)
         if "modules.json" in self.files or self.task in _EMBEDDING_TASKS:  # Some embedding models are decoders.
-            return ("encoder", "text")
+            is_text = (generates or not heads) and self._is_meant_to_generate()
+            return ("text", "encoder") if is_text else ("encoder", "text")
         has_its_head = "generation_config.json" in self.files or layouts.is_checkpoint(self.files, None)
         return ("text",) if (generates or not heads) and has_its_head else ("text", "encoder")
+
+    def _is_meant_to_generate(self) -> bool:
+        from ortgen.convert.saved_head import is_saved_with_head  # Slow to import.
+
+        return self.task == "text-generation" if self.task else bool(is_saved_with_head(self.folder))
 
 
 def require_text(model: str, wanted: Collection[Kind]) -> None:
