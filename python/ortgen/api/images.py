@@ -1,6 +1,5 @@
 """Images and a prompt to a vision-language model's inputs, as onnxruntime-genai's processor makes them, and back."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import numpy.typing as npt
 from ortgen import _core
 from ortgen._errors import ArgumentError
 from ortgen.api.handle import Handle
+from ortgen.api.media_files import MediaFiles
 from ortgen.media.image_formats import PIXELS
 from ortgen.media.image_prompts import ImageWriter
 from ortgen.media.images import Picture, check_count, open_picture
@@ -23,24 +23,13 @@ _IDS, _COUNTS, _TYPES = "input_ids", "num_image_tokens", "token_type_ids"
 _REDUNDANT = {_COUNTS, _TYPES, "mm_token_type_ids", "attention_mask", "pixel_attention_mask"}
 
 
-class Images(Handle[Sequence[Picture]]):
+class Images(Handle[Sequence[Picture]], MediaFiles):
     """Image files, checked but not yet decoded. They need the `vision` extra."""
 
-    @classmethod
-    def open(cls, *paths: str | os.PathLike[str]) -> Self:
-        """Read image files."""
-        return cls._read(paths, "paths", (str, os.PathLike))
+    _medium = "image"
 
     @classmethod
-    def open_bytes(cls, *data: bytes | bytearray | memoryview) -> Self:
-        """Read the contents of image files."""
-        return cls._read(data, "bytes", (bytes, bytearray, memoryview))
-
-    @classmethod
-    def _read(cls, sources: Sequence[object], what: str, kinds: tuple[type, ...]) -> Self:
-        if not sources or not all(isinstance(source, kinds) for source in sources):
-            found = ", ".join(type(source).__name__ for source in sources) or "nothing"
-            raise ArgumentError(f"expected the {what} of one or more image files; got {found:.200}")
+    def _read(cls, sources: Sequence[Any]) -> Self:
         check_count(len(sources))
         return cls([open_picture(source, f"image {number}") for number, source in enumerate(sources, 1)])
 

@@ -1,6 +1,5 @@
 """Prompts with audio or images to a model's inputs, as onnxruntime-genai's multimodal processor makes them."""
 
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -12,6 +11,7 @@ from ortgen._arguments import check_text, instance
 from ortgen._errors import ArgumentError
 from ortgen.api.handle import ModelHandle, loaded_model, unwrap
 from ortgen.api.images import ImageInputs, Images
+from ortgen.api.media_files import MediaFiles
 from ortgen.api.named_tensors import NamedTensors
 from ortgen.api.tokenizer import Tokenizer, TokenizerStream
 from ortgen.media.audio import Audio, Samples, open_audio
@@ -19,27 +19,16 @@ from ortgen.media.log_mel import WINDOW_SAMPLES, log_mel
 from ortgen.model.audio_features import FEATURES, mels_of
 
 
-class Audios:
+class Audios(MediaFiles):
     """Decoded audio files. Whisper reads 30 seconds at a time, so no more of each is kept."""
+
+    _medium = "audio"
 
     def __init__(self, clips: Sequence[Samples]) -> None:
         self._clips = clips
 
     @classmethod
-    def open(cls, *paths: str | os.PathLike[str]) -> Self:
-        """Read audio files."""
-        return cls._read(paths, "paths", (str, os.PathLike))
-
-    @classmethod
-    def open_bytes(cls, *data: bytes | bytearray | memoryview) -> Self:
-        """Read the contents of audio files."""
-        return cls._read(data, "bytes", (bytes, bytearray, memoryview))
-
-    @classmethod
-    def _read(cls, sources: Sequence[Audio], what: str, kinds: tuple[type, ...]) -> Self:
-        if not sources or not all(isinstance(source, kinds) for source in sources):
-            found = ", ".join(type(source).__name__ for source in sources) or "nothing"
-            raise ArgumentError(f"expected the {what} of one or more audio files; got {found}")
+    def _read(cls, sources: Sequence[Audio]) -> Self:
         return cls([_first_window(source) for source in sources])
 
 
