@@ -4,11 +4,13 @@ import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+import re
 import signal
 
 import pytest
 
 from ortgen.convert import convert
+from ortgen.runtime.library import load_runtime
 from support.checkpoints import make_checkpoint
 from support.oracle import NumpyLlama
 
@@ -16,6 +18,20 @@ from support.oracle import NumpyLlama
 def pytest_configure():
     # A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _skip_for_missing_operators():
+    """Before 1.32, ONNX Runtime lacks operators that the newest families use on the stock path."""
+    try:
+        return (yield)
+    except Exception as error:  # Ours, or that of the onnxruntime package as an oracle.
+        lacking = re.search(r"com\.microsoft:(\w+)\(-?\d+\) is not a registered", str(error))
+        if lacking and tuple(map(int, load_runtime().split(".")[:2])) < (1, 32):
+            pytest.skip(f"ONNX Runtime {load_runtime()} has no {lacking[1]}")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest.hookimpl(wrapper=True)(_skip_for_missing_operators)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,12 @@
 """Sharing a process: with threads, with the onnxruntime package, across a fork and through exit."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
 import pytest
 
 import ortgen as og
@@ -94,3 +96,13 @@ print(getenv(b"ORT_DISABLE_TELEMETRY"))
     failure, telemetry = result.stdout.splitlines()
     assert failure.startswith(f"cannot load ONNX Runtime: {tmp_path}")
     assert telemetry == "b'1'"
+
+
+def test_an_operator_that_the_runtime_lacks_is_named_with_the_remedy(tiny_fp32, tmp_path):
+    folder = shutil.copytree(tiny_fp32, tmp_path / "model")
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    node = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    node.op_type = "AttentionOfNextYear"
+    onnx.save(model, folder / "model.onnx")
+    with pytest.raises(og.OrtException, match=r"ONNX Runtime 1\.\S+ has no AttentionOfNextYear: upgrade it"):
+        og.Model(folder)

@@ -63,7 +63,7 @@ def warn_of_cpu_work(core: _core.Model, model_id: str) -> None:
     heavy = [kind for kind in core.operators_left_to_cpu() if any(part in kind for part in _HEAVY_OPERATORS)]
     if not heavy:
         return
-    remedy = "load the model's checkpoint on this device, or an export with float16 activations"
+    remedy = "if it is an export, load the model's checkpoint on this device, or an export with float16 activations"
     if core.device_type == "WebGPU":
         remedy += "; attention with a soft cap, or that this driver gets wrong, needs another device"
     where = f"{core.device_type} leaves {', '.join(sorted(heavy))} of {model_id} to the CPU"

@@ -1,6 +1,7 @@
 """The one way from a model's graph files to the core: check each, edit it, and rewrite it if it is to be tuned."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,10 +24,12 @@ from ortgen.model.agreement import PositionLimit, check_vocabulary, disagreement
 from ortgen.model.interfaces import MERGED_SWITCH, cross_links, decoder_interface, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.model.prepared_graph import PreparedGraph
+from ortgen.runtime.library import load_runtime
 from ortgen.sources.folder import ModelFolder
 from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
+_MISSING_OPERATOR = re.compile(r"com\.microsoft:(\w+)\(-?\d+\) is not a registered function/op")
 
 
 @dataclass(frozen=True)
@@ -130,8 +133,16 @@ def _load(
     except (ModelError, OrtException) as error:
         if tuning.pages_on_device:
             raise _PagingFailed(" ".join(str(error).split())) from None
-        raise type(error)(f"cannot load {folder.path / spec.graphs.get(DECODER, filename)}: {error}") from None
+        path = folder.path / spec.graphs.get(DECODER, filename)
+        raise type(error)(f"cannot load {path}: {error}{_advice_to_upgrade(str(error))}") from None
     return LoadedGraphs(core, tuning, explain(list(tunings.values())), inputs)
+
+
+def _advice_to_upgrade(message: str) -> str:
+    """ONNX Runtime's own operators arrive with its releases, and its message does not say so."""
+    if not (missing := _MISSING_OPERATOR.search(message)):
+        return ""
+    return f". ONNX Runtime {load_runtime()} has no {missing[1]}: upgrade it"
 
 
 def _check_prefill(file: GraphFile, spec: ModelSpec, data: Mapping[str, bytes]) -> None:
