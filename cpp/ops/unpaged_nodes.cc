@@ -5,6 +5,10 @@
 
 #include "ops/expect.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace ortgen {
 namespace {
 
@@ -12,7 +16,26 @@ class BorrowedWorkers final : public Workers {
  public:
   BorrowedWorkers(Ort::KernelContext context, size_t threads) : context_(context), threads_(threads) {}
   size_t threads() const override { return threads_; }
+#ifdef __SANITIZE_THREAD__
+  // ThreadSanitizer cannot see into ONNX Runtime, so it is told that tasks follow the call and precede its return.
+  void dispatch(const Job& job) override {
+    struct Watched {
+      const Job& job;
+      char start = 0, end = 0;  // Only their addresses matter.
+    } watched{job};
+    const auto call = [](void* state, size_t task) {
+      auto* own = static_cast<Watched*>(state);
+      __tsan_acquire(&own->start);
+      own->job.call(own->job.state, task);
+      __tsan_release(&own->end);
+    };
+    __tsan_release(&watched.start);
+    context_.ParallelFor(call, job.tasks, 0, &watched);
+    __tsan_acquire(&watched.end);
+  }
+#else
   void dispatch(const Job& job) override { context_.ParallelFor(job.call, job.tasks, 0, job.state); }
+#endif
 
  private:
   Ort::KernelContext context_;
