@@ -13,7 +13,7 @@ from ortgen.sources.folder import ModelFolder
 _WRAPPER_KEYS = ("architectures", "is_causal", "quantization_config")
 _COMMON_SIZES = ("hidden_size", "max_position_embeddings", "num_attention_heads", "num_hidden_layers")
 # Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
-_MOST_LAYERS = 1024
+MOST_LAYERS = 1024
 _LONGEST_CONTEXT = 1 << 22
 
 
@@ -128,7 +128,7 @@ def _in_common_keys(family: Family, config: Settings) -> Settings:
     if family.default_rotary and not (config.get("rope_parameters") or config.get("rope_scaling")):
         renamed["rope_parameters"] = dict(family.default_rotary)
     config = Settings({**config.values, **renamed}, config.path)
-    config.count("num_hidden_layers", most=_MOST_LAYERS)
+    config.count("num_hidden_layers", most=MOST_LAYERS)
     return Settings({**config.values, **family.derive(config)}, config.path) if family.derive else config
 
 

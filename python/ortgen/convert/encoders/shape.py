@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from ortgen.config.encoder_files import POOLING_FILE
 from ortgen.config.settings import Settings
+from ortgen.convert.architecture import MOST_LAYERS
 from ortgen.convert.operators import ACTIVATIONS
 from ortgen.sources.folder import ModelFolder
 
 _OTHER_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
-# Past any published model. Nothing in the weights bounds these before time and memory are spent on them.
-_MOST_LAYERS = 1024
+# Past any published model. Nothing in the weights bounds it before time and memory are spent on it.
 _MOST_POSITIONS = 1 << 20
 
 
@@ -50,7 +50,7 @@ def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> 
         vocab_size=config.count("vocab_size"),
         positions=config.count("max_position_embeddings", most=_MOST_POSITIONS),
         width=width,
-        layers=config.count(key("num_hidden_layers"), most=_MOST_LAYERS),
+        layers=config.count(key("num_hidden_layers"), most=MOST_LAYERS),
         heads=heads,
         mlp_size=config.count(key("intermediate_size")),
         epsilon=config.number(key("layer_norm_eps"), epsilon),

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ortgen.config.settings import Settings
+from ortgen.convert.architecture import MOST_LAYERS
 from ortgen.convert.gguf.file import GgufFile
 from ortgen.convert.gguf.layouts import Config
 from ortgen.convert.gguf.views import open_tensor
 
-_MOST_LAYERS = 1024
 _YARN_KEYS = {
     "original_context_length": "original_max_position_embeddings",
     "yarn_attn_factor": "attention_factor",
@@ -30,7 +30,7 @@ class Header:
         if "token_embd.weight" not in file.tensors:
             file.refuse("it has no token_embd.weight, so it is not a whole model")
         # The blocks that predict further tokens come last, and are left out.
-        self.layers = keys.count("block_count", most=_MOST_LAYERS) - keys.count("nextn_predict_layers", 0, least=0)
+        self.layers = keys.count("block_count", most=MOST_LAYERS) - keys.count("nextn_predict_layers", 0, least=0)
         self.hidden, self.heads = keys.count("embedding_length"), max(self.counts("attention.head_count"))
         self.head_size = keys.count("attention.key_length", self.hidden // max(self.heads, 1))
 

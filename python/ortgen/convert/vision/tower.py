@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ortgen.config.image_processing import Preprocessing
 from ortgen.config.settings import Settings
-from ortgen.convert.architecture import Architecture
+from ortgen.convert.architecture import MOST_LAYERS, Architecture
 from ortgen.convert.blocks import Blocks
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.decoder.parts import ImageInput
@@ -19,7 +19,6 @@ from ortgen.convert.operators import ACTIVATIONS, Matrix
 from ortgen.convert.quantize import quantize
 
 PIXELS, FEATURES = "pixel_values", "image_features"
-_MOST_LAYERS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Stack:
             config.refuse(f"the tower's hidden_size, {width}, is not a multiple of its {heads} heads")
         if (activation := config.word("hidden_act", "gelu_pytorch_tanh")) not in ACTIVATIONS:
             config.refuse(f"the tower's activation {activation!r} is not supported")
-        layers, epsilon = config.count(layers_key, most=_MOST_LAYERS), config.number("layer_norm_eps", 1e-6)
+        layers, epsilon = config.count(layers_key, most=MOST_LAYERS), config.number("layer_norm_eps", 1e-6)
         return cls(layers, width, heads, config.count("intermediate_size"), ACTIVATIONS[activation], epsilon)
 
 

@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
     tokens: list[int]
     types: Sequence[int] = ()
-    """Of the tokens. None means that all are 0."""
+    """Of the tokens. Empty means that all are 0."""
     unpooled: int = 0
     """How many of the first tokens are a prompt that the pooling leaves out."""
 
