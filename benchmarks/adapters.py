@@ -1,13 +1,13 @@
 """Measure what a LoRA adapter on every projection costs, and print a Markdown table.
 
-    python benchmarks/adapters.py HuggingFaceTB/SmolLM2-360M-Instruct --precision int4
+    python benchmarks/adapters.py MODEL
 
 The adapter is random. It and the base share one loaded model and take turns, and each figure is a median.
 """
 
 import argparse
+import itertools
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -19,11 +19,10 @@ import ortgen as og
 from ortgen.graph.graph_file import read_graph
 from ortgen.graph.modules import find_modules
 from ortgen.sources.folder import ModelFolder
-from suite.cases import CASES, Case
-from suite.report import table
+from suite.cases import CASES, Case, Figures
+from suite.report import rate_table
 from token_loop import tokens_per_second
 
-DECODE_BAR = 0.85
 TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
@@ -57,18 +56,13 @@ def main() -> None:
         write_adapter(Path(folder), model.info, args.rank)
         adapters.load(folder, "random")
 
-    def measure(case: Case) -> list[float]:
-        random = np.random.default_rng(0)
-        return [tokens_per_second(og, model, case, random, adapter) for adapter in (None, (adapters, "random"))]
-
-    rows = []
-    measure(Case("warm-up", 1, 8, 8))
-    for name in args.cases:
-        pairs = [measure(CASES[name]) for _ in range(args.rounds)]
-        rates = [f"{statistics.median(side):,.1f}" for side in zip(*pairs, strict=True)]
-        ratio = statistics.median(adapted / base for base, adapted in pairs)
-        rows.append([CASES[name].title, *rates, f"{ratio:.2f}x", f"{DECODE_BAR}x" if name == "decode" else ""])
-    print(table(["tokens/s", "base", f"with rank {args.rank}", "ratio", "bar"], rows))
+    choices = {f"rank {args.rank}": (adapters, "random"), "none": None}
+    runs: dict[str, list[Figures]] = {name: [{} for _ in range(args.rounds)] for name in choices}
+    for adapter in choices.values():
+        tokens_per_second(og, model, Case("warm-up", 1, 8, 8), np.random.default_rng(0), adapter)
+    for case, turn, name in itertools.product(args.cases, range(args.rounds), choices):
+        runs[name][turn][case] = tokens_per_second(og, model, CASES[case], np.random.default_rng(0), choices[name])
+    print(rate_table("adapter", runs, args.cases))
 
 
 if __name__ == "__main__":

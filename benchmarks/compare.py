@@ -19,9 +19,7 @@ from suite.contenders import contenders
 from suite.quality import divergences
 from suite.workspace import Workspace, run
 
-# With the cases that each runs by default.
-MODELS = dict.fromkeys(["135M-int4", "360M-int4"], tuple(CASES))
-MODELS |= dict.fromkeys(["1.7B-int4", "135M-int8", "360M-int8", "135M-fp32"], ("decode", "prefill"))
+MODELS = ["135M-int4", "360M-int4", "1.7B-int4", "135M-int8", "360M-int8", "135M-fp32"]
 PEERS = ["onnxruntime-genai", "llama.cpp", "OpenVINO GenAI", "CTranslate2 int8"]
 
 
@@ -44,7 +42,8 @@ def measure(workspace: Workspace, model: str, args: argparse.Namespace) -> repor
     size, precision = model.split("-")
     folder = workspace.builder_output(size, precision)
     result = report.Result(f"{size} {precision}", weight_bytes(folder))
-    entrants = contenders(workspace, size, precision, args.cases or list(MODELS[model]), args.threads)
+    cases = list(CASES) if model in args.all_cases else ["decode", "prefill"]
+    entrants = contenders(workspace, size, precision, args.cases or cases, args.threads)
     for _ in range(args.rounds):
         result.bandwidths.append(float(run(workspace.bandwidth_program(), args.threads)))
         for name in ("ortgen", *args.peers):
@@ -58,8 +57,11 @@ def measure(workspace: Workspace, model: str, args: argparse.Namespace) -> repor
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
-    parser.add_argument("--cases", nargs="+", choices=list(CASES))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument(
+        "--all-cases", nargs="*", choices=MODELS, default=MODELS[:2], help="other models run only decode and prefill"
+    )
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), help="run these on every model instead")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

@@ -2,10 +2,10 @@
 
     python benchmarks/encoders.py
 
-The plain loop runs a float32 export. It sorts the texts by their number of tokens and takes batches of 32, each padded
-to its longest text. ortgen runs the same export, and the model's checkpoint converted to int8. All have the same number
-of threads and cut texts at the same length. Each rate is the median of alternating runs, and includes tokenizing and
-pooling. Exits with status 1 if the embeddings disagree.
+The plain loop runs a float32 export. It sorts the texts by their number of tokens and takes batches of 32 or of 8, each
+padded to its longest text. ortgen runs the same export, and the model's checkpoint converted to int8. All have the same
+number of threads and cut texts at the same length. Each rate is the median of alternating runs, and includes tokenizing
+and pooling. Exits with status 1 if the embeddings disagree.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import os
 import random
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,9 +31,10 @@ from ortgen.loading.locate import find_encoder
 from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.encoder import runner_of
+from suite.report import table
 
-PLAIN = "plain loop"
-LEAST_COSINES = {"ortgen fp32": 0.9999, "ortgen int8": 0.999}
+EXPORT, CONVERTED = "ortgen, the same export", "ortgen, the checkpoint at int8"
+LEAST_COSINES = {EXPORT: 0.9999, CONVERTED: 0.999}
 Embed = Callable[[list[str]], Any]
 
 
@@ -77,21 +79,24 @@ def main() -> None:
     parser.add_argument("checkpoint", nargs="?", default="sentence-transformers/all-MiniLM-L6-v2", help="the same one")
     parser.add_argument("--texts", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--batch", type=int, default=32, help="the plain loop's batch size")
+    parser.add_argument("--batch", type=int, nargs="+", default=[32, 8], help="the plain loop's batch sizes")
     parser.add_argument("--threads", type=int, default=default_threads())
     args = parser.parse_args()
 
     texts = make_texts(args.texts)
     converted = ortgen.Encoder(args.checkpoint, threads=args.threads, precision="int8")
     folder, graph = find_encoder(args.export, None, COMPANIONS)
-    sides: dict[str, Embed] = {
-        PLAIN: plain_loop(folder.path, folder.file(graph), args.threads, converted.max_length, args.batch),
-        "ortgen fp32": ortgen.Encoder(args.export, threads=args.threads, max_length=converted.max_length).embed,
-        "ortgen int8": converted.embed,
+    plain = {
+        f"plain loop, batches of {size}": plain_loop(
+            folder.path, folder.file(graph), args.threads, converted.max_length, size
+        )
+        for size in args.batch
     }
+    export = ortgen.Encoder(args.export, threads=args.threads, max_length=converted.max_length)
+    sides: dict[str, Embed] = {**plain, EXPORT: export.embed, CONVERTED: converted.embed}
     lengths = [len(row.tokens) for row in runner_of(converted).tokenize(texts)]
     sizes = f"{min(lengths)} to {max(lengths)} tokens (mean {statistics.mean(lengths):.0f})"
-    print(f"{args.checkpoint}, {args.threads} threads, {len(texts)} texts of {sizes}")
+    print(f"{args.checkpoint}, {args.threads} threads, {len(texts)} texts of {sizes}", file=sys.stderr)
 
     rates: dict[str, list[float]] = {name: [] for name in sides}
     results = {name: embed(texts[:32]) for name, embed in sides.items()}  # warms them up
@@ -100,11 +105,13 @@ def main() -> None:
             start = time.perf_counter()
             results[name] = embed(texts)
             rates[name].append(len(texts) / (time.perf_counter() - start))
-    cosines = {name: (vectors * results[PLAIN]).sum(axis=1).min() for name, vectors in results.items()}
-    for name, runs in rates.items():
-        rate, each = statistics.median(runs), ", ".join(f"{run:.1f}" for run in runs)
-        ratio = rate / statistics.median(rates[PLAIN])
-        print(f"{name:11}  {rate:7.1f} texts/s  {ratio:.2f}x  least cosine {cosines[name]:.6f}  (runs: {each})")
+    cosines = {name: (vectors * results[next(iter(plain))]).sum(axis=1).min() for name, vectors in results.items()}
+    medians = {name: statistics.median(runs) for name, runs in rates.items()}
+    rows = [[name, f"{medians[name]:.0f}", *[""] * len(plain), ""] for name in plain]
+    for name in LEAST_COSINES:
+        ratios = [f"{medians[name] / medians[other]:.1f}x" for other in plain]
+        rows.append([name, f"{medians[name]:.0f}", *ratios, f"{cosines[name]:.6f}"])
+    print(table(["how", "texts a second", *(f"over batches of {size}" for size in args.batch), "least cosine"], rows))
     if not all(cosines[name] >= least for name, least in LEAST_COSINES.items()):
         raise SystemExit("the embeddings differ")
 

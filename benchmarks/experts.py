@@ -9,7 +9,6 @@ instead, which needs 6 GB of memory.
 
 import argparse
 import os
-import statistics
 import sys
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -21,11 +20,10 @@ from numpy.typing import NDArray
 import ortgen as og
 from suite.cases import CASES
 from suite.contenders import time_llama_cpp, time_token_loop
-from suite.report import table
+from suite.report import rate_table, table
 from suite.workspace import Workspace
 
 MODEL = "granite-3.1-1b-a400m"
-BARS = {"decode": "1.7x", "prefill": "3x"}
 
 
 class Reference(NamedTuple):
@@ -62,25 +60,20 @@ def quality(folder: Path, reference: Reference, threads: int) -> list[str]:
     return [f"{divergence:.2g}", f"{same:.1%}", f"{agreed.sum()} of {len(reference.answer)}"]
 
 
-def speeds(workspace: Workspace, args: argparse.Namespace) -> list[list[str]]:
+def speeds(workspace: Workspace, args: argparse.Namespace) -> str:
     folder, gguf = args.folder or workspace.converted(MODEL, "int4"), args.gguf or workspace.gguf(MODEL, "int4")
-    llama_cpp, rounds = args.llama_cpp or workspace.llama_cpp(), []
+    llama_cpp, ours, theirs = args.llama_cpp or workspace.llama_cpp(), [], []
     for _ in range(args.rounds):
-        found = time_token_loop("ortgen", folder, args.cases, args.threads)
-        rounds.append((found, time_llama_cpp(llama_cpp, gguf, args.cases, args.threads)))
-        print(*rounds[-1], file=sys.stderr)
-    rows = []
-    for case in args.cases:
-        ours, theirs, ratio = np.median([(a[case], b[case], a[case] / b[case]) for a, b in rounds], axis=0)
-        rows.append([CASES[case].title, f"{ours:.1f}", f"{theirs:.1f}", f"{ratio:.2f}x", BARS.get(case, "")])
-    peaks = (statistics.median(figures["peak_mib"] for figures in side) for side in zip(*rounds, strict=True))
-    return [*rows, ["peak MiB", *(f"{peak:,.0f}" for peak in peaks), "", ""]]
+        ours.append(time_token_loop("ortgen", folder, args.cases, args.threads))
+        theirs.append(time_llama_cpp(llama_cpp, gguf, args.cases, args.threads))
+        print(ours[-1], theirs[-1], file=sys.stderr)
+    return rate_table("library", {"ortgen": ours, "llama.cpp": theirs}, args.cases)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--cases", nargs="+", choices=[name for name in CASES if not CASES[name].sampled], default=list(BARS)
+        "--cases", nargs="+", choices=[name for name in CASES if not CASES[name].sampled], default=["decode", "prefill"]
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -93,14 +86,14 @@ def main() -> None:
 
     workspace = Workspace(args.workspace)
     if not args.quality:
-        print(table(["tokens a second", "ortgen", "llama.cpp", "ratio", "bar"], speeds(workspace, args)))
+        print(speeds(workspace, args))
         return
     reference = run_transformers(workspace.checkpoint(MODEL))
     rows = [
         [precision, *quality(workspace.converted(MODEL, precision), reference, args.threads)]
         for precision in ("fp32", "int8", "int4")
     ]
-    print(table(["precision", "KL", "same top token", "greedy tokens in common"], rows))
+    print(table(["precision", "KL", "same top token", "greedy tokens before the first difference"], rows))
 
 
 if __name__ == "__main__":

@@ -51,11 +51,12 @@ def speed_table(folders: dict[str, Path], args: argparse.Namespace) -> str:
 
     def cell(name: str, column: str) -> str:
         median = statistics.median(figures[column] for figures in runs[name])
-        text = f"{median:.2f}" if column == "load_s" else f"{median:,.0f}"
+        if column == "load_s":
+            return f"{median:.2f}"
         if name not in BASELINES:
-            return text
+            return f"{median:,.0f}"
         pairs = zip(runs[name], runs[BASELINES[name]], strict=True)
-        return f"{text} ({statistics.median(own[column] / other[column] for own, other in pairs):.2f}x)"
+        return f"{median:,.0f} ({statistics.median(own[column] / other[column] for own, other in pairs):.2f}x)"
 
     rows = [
         [name, BASELINES.get(name, ""), *(cell(name, column) for column in (*args.cases, "load_s"))] for name in runs

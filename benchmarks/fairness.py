@@ -3,7 +3,7 @@
     python benchmarks/fairness.py MODEL [--prompt-tokens 8000] [--runs 5] [SERVE OPTION ...]
 
 Prompts are random, lookup speculation is off and the end token is banned, so no figure depends on a cache or on what
-the model says. Exits with 1 if a bar is missed.
+the model says. Exits with 1 if a ratio is over its limit.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from serving import serving, stream
 from soak import becomes_idle
+from suite.report import table
 
 SHORT_TOKENS = 20  # of the short request's prompt, and of its reply
 ENDLESS = 4000
@@ -32,7 +33,7 @@ class Figure(NamedTuple):
     name: str
     alone: float  # seconds
     beside: float
-    bar: float
+    limit: float  # of the ratio
 
     @property
     def ratio(self) -> float:
@@ -90,7 +91,7 @@ def long_prompt(port: int, tokens: int) -> list[Figure]:
         while not reading.done():
             longest = max(longest, next(gaps))
     return [
-        Figure(f"A stream's usual gap, and its longest beside a prompt of {tokens} tokens", usual, longest, 25),
+        Figure(f"A stream's usual gap, and its longest beside a prompt of {tokens:,} tokens", usual, longest, 25),
         Figure("That prompt, beside the stream", alone, reading.result(), 1.5),
     ]
 
@@ -105,11 +106,12 @@ def main() -> None:
         figures = short_requests(port, arguments.runs)
         rounds = [long_prompt(port, arguments.prompt_tokens) for _ in range(arguments.runs)]
     figures += [sorted(runs, key=lambda figure: figure.ratio)[len(runs) // 2] for runs in zip(*rounds, strict=True)]
-    print("| | Alone | Together | Ratio | Bar |\n|---|---|---|---|---|")
-    for figure in figures:
-        name, alone, beside, bar = figure
-        print(f"| {name} | {1000 * alone:,.1f} ms | {1000 * beside:,.1f} ms | {figure.ratio:.2f}x | {bar}x |")
-    raise SystemExit(0 if all(figure.ratio <= figure.bar for figure in figures) else 1)
+    rows = [
+        [name, f"{1000 * alone:,.1f} ms", f"{1000 * beside:,.1f} ms", f"{beside / alone:.2f}x", f"{limit}x"]
+        for name, alone, beside, limit in figures
+    ]
+    print(table(["case", "alone", "together", "ratio", "limit"], rows))
+    raise SystemExit(0 if all(figure.ratio <= figure.limit for figure in figures) else 1)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,21 @@
     python benchmarks/guidance.py MODEL [MODEL ...]
 
 Each guided reply is followed by an unguided one of the same length, and each figure is the median over those pairs.
-The first row of a model takes one pass for each token. In the second, the tokens that the schema dictates share a pass,
-as they do in `Pipeline` and the server. The prefill and compiling the grammar are left out.
+With fast-forwarding, the tokens that the schema dictates share a forward pass, as they do in `Pipeline` and the server.
+The prefill and compiling the grammar are left out. Exits with 1 if a finished reply does not match the schema.
 """
 
 import argparse
 import json
+import sys
+from pathlib import Path
 from typing import Any
 
 import jsonschema
 
 import ortgen as og
 from suite.decoding import Reply, chat_prompt, compare, generate
+from suite.report import table
 
 MAX_TOKENS = 256
 QUESTION = "Describe an imaginary book as JSON, with its title, author, year, genre, summary, tags and availability."
@@ -57,8 +60,10 @@ def measure(model: og.Model, runs: int, fast_forward: bool) -> str:
     pairs = [pair(model, chat_prompt(tokenizer, QUESTION), seed, fast_forward) for seed in range(runs)]
     plain, guided, ratio = compare(pairs)
     finished = [tokenizer.decode(reply.tokens) for _, reply in pairs if len(reply.tokens) < MAX_TOKENS]
-    valid = sum(map(is_valid, finished))
-    return f"{plain:.0f} | {guided:.0f} | {1 - ratio:.1%} | {len(finished)} of {runs} | {valid} of {len(finished)}"
+    if not finished or not all(map(is_valid, finished)):
+        raise SystemExit(f"no reply finished, or one does not match the schema: {finished}")
+    print(f"{plain:.0f} tokens/s plain, {guided:.0f} guided; {len(finished)} of {runs} finished", file=sys.stderr)
+    return f"{ratio - 1:+.1%}"
 
 
 def main() -> None:
@@ -69,12 +74,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
 
-    print("| Model | `enable_ff_tokens` | Plain, tokens/s | With the schema, tokens/s | Cost | Finished | Valid |")
-    print("|---|---|---|---|---|---|---|")
+    rows = []
     for spec in args.models:
         model = og.Model(spec, precision=args.precision, threads=args.threads)
-        for fast_forward in (False, True):
-            print(f"| {spec} | {fast_forward} | {measure(model, args.runs, fast_forward)} |", flush=True)
+        rows.append([Path(spec).name, *(measure(model, args.runs, fast_forward) for fast_forward in (False, True))])
+    print(table(["model", "token by token", "with fast-forwarding"], rows))
 
 
 if __name__ == "__main__":

@@ -6,17 +6,16 @@ The libraries take turns, so that a noisy machine slows them alike. Run nothing 
 """
 
 import argparse
-import json
 import os
-import statistics
 import sys
 from pathlib import Path
 
-from suite.cases import CASES
-from suite.report import table
-from suite.workspace import Workspace, run
+from suite.cases import CASES, Figures
+from suite.contenders import time_token_loop
+from suite.report import rate_table
+from suite.workspace import Workspace
 
-LIBRARIES = ["ortgen", "onnxruntime_genai"]
+LIBRARIES = {"ortgen": "ortgen", "onnxruntime-genai": "onnxruntime_genai"}
 # Qwen3.5-0.8B's layers, with SmolLM2's vocabulary.
 TEXT = {
     "vocab_size": 49152,
@@ -58,19 +57,12 @@ def main() -> None:
     workspace = Workspace(args.workspace)
     shape = {"model_type": "qwen3_5", "text_config": TEXT, "vision_config": TOWER}
     folder = workspace.built(workspace.random_model("qwen3_5", shape), "int4", "cpu")
-    loop = [sys.executable, Path(__file__).with_name("token_loop.py")]
-    options = ["--threads", args.threads, "--repeats", 1, "--cases", *args.cases]
-    rounds = []
+    runs: dict[str, list[Figures]] = {name: [] for name in LIBRARIES}
     for _ in range(args.rounds):
-        rounds.append([json.loads(run(*loop, library, folder, *options)) for library in LIBRARIES])
-        print(*rounds[-1], file=sys.stderr)
-
-    rows = []
-    for case in args.cases:
-        rates = [(ours[case], theirs[case], ours[case] / theirs[case]) for ours, theirs in rounds]
-        ours, theirs, ratio = map(statistics.median, zip(*rates, strict=True))
-        rows.append([CASES[case].title, f"{ours:.1f}", f"{theirs:.1f}", f"{ratio:.2f}x"])
-    print(table(["tokens a second", "ortgen", "onnxruntime-genai", "ratio"], rows))
+        for name, module in LIBRARIES.items():
+            runs[name].append(time_token_loop(module, folder, args.cases, args.threads))
+            print(name, runs[name][-1], file=sys.stderr)
+    print(rate_table("library", runs, args.cases))
 
 
 if __name__ == "__main__":

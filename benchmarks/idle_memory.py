@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import ortgen as og
+from suite.report import table
 
 
 def mebibytes(field: str) -> int:
@@ -31,7 +32,8 @@ def main() -> None:
     prompts = np.random.default_rng(0).integers(5, 300, (args.requests, args.tokens)).tolist()
     with ThreadPoolExecutor(args.requests) as threads:
         list(threads.map(lambda prompt: pipeline.complete(prompt, max_new_tokens=8), prompts))
-    print(f"MiB: {loaded} loaded, {mebibytes('VmHWM')} at the peak, {mebibytes('VmRSS')} idle")
+    figures = [loaded, mebibytes("VmHWM"), mebibytes("VmRSS")]
+    print(table(["after loading, MiB", "at the peak", "idle again"], [map(str, figures)]))
 
 
 if __name__ == "__main__":

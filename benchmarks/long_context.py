@@ -1,20 +1,23 @@
 """What `kv_precision="int8"` gains deep in a context, and what it costs in accuracy.
 
-    python benchmarks/long_context.py MODEL [--truth FLOAT32_MODEL] [--depth 4096]
+    python benchmarks/long_context.py MODEL [MODEL ...] [--truth FLOAT32_MODEL] [--depth 4096]
 
 The two caches take turns at decoding. KL is the mean divergence from the float32 model over 1,024 tokens.
 """
 
 import argparse
-import statistics
 import time
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import ortgen as og
 from suite.quality import divergence, log_probabilities
+from suite.report import table
 
 _ROUNDS, _STEPS = 9, 16
+_PRECISIONS = ("int16", "int8")
 
 
 def prompted(model: og.Model, depth: int) -> og.Generator:
@@ -34,20 +37,24 @@ def decode_rate(generator: og.Generator, depth: int) -> float:
     return _STEPS / (time.perf_counter() - started)
 
 
+def measure(spec: str, depth: int, truth: NDArray[np.float64] | None) -> list[str]:
+    models = [og.Model(spec, kv_precision=name) for name in _PRECISIONS]
+    generators = [prompted(model, depth) for model in models]
+    rounds = [[decode_rate(generator, depth) for generator in generators] for _ in range(_ROUNDS)]
+    rates = [f"{rate:.1f}" for rate in np.median(rounds, axis=0)]
+    return rates + ["" if truth is None else f"{divergence(truth, model):.4f}" for model in models]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--truth", metavar="FLOAT32_MODEL")
     parser.add_argument("--depth", type=int, default=4096)
     args = parser.parse_args()
 
-    models = {name: og.Model(args.model, kv_precision=name) for name in ("int16", "int8")}
-    generators = [prompted(model, args.depth) for model in models.values()]
-    rounds = [[decode_rate(generator, args.depth) for generator in generators] for _ in range(_ROUNDS)]
     truth = log_probabilities(og.Model(args.truth)) if args.truth else None
-    for (name, model), rates in zip(models.items(), zip(*rounds, strict=True), strict=True):
-        accuracy = "" if truth is None else f", KL {divergence(truth, model):.4f}"
-        print(f"{name}: {statistics.median(rates):.1f} tokens/s at {args.depth:,}{accuracy}")
+    rows = [[Path(spec).name, *measure(spec, args.depth, truth)] for spec in args.models]
+    print(table(["model", *(f"{what}, `{name}`" for what in ("decode", "KL") for name in _PRECISIONS)], rows))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+from suite.report import table
 from suite.workspace import run
 
 HIDDEN, INNER, HEADS, KV_HEADS, VOCABULARY = 4096, 14336, 32, 8, 128256
@@ -85,12 +86,15 @@ def main() -> None:
         converting, _ = peak_bytes("-m", "ortgen", "convert", scratch, *options)
         loading, path = peak_bytes("-c", GENERATE, result)
         size = sum(file.stat().st_size for file in result.iterdir())
-    rows = {"The model in float32": 4 * count, "The checkpoint": 2 * count, f"The result, {args.precision}": size}
-    rows |= {"Peak while converting": int(converting), "Peak while loading and generating": int(loading)}
-    print("| | GB | Over the result |\n|---|---|---|")
-    for name, value in rows.items():
-        print(f"| {name} | {value / 1e9:.2f} | {value / size:.2f} |")
-    print(f"\n{count / 1e9:.2f} billion weights; {path}.")
+    print(path, file=sys.stderr)
+    sizes = {
+        "checkpoint": 2 * count,
+        "result": size,
+        "peak while converting": converting,
+        "peak while running": loading,
+    }
+    cells = [f"{count / 1e9:.2f} billion", *(f"{value / 1e9:.2f} GB" for value in sizes.values())]
+    print(table(["weights", *sizes], [cells]))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 
 import ortgen as og
 from ortgen.media.audio import SAMPLE_RATE, open_audio
+from suite.report import table
 
 Work = Callable[[int], object]
 
@@ -62,7 +63,12 @@ def audio(arguments: argparse.Namespace) -> Work:
     return lambda seconds: transcriber.transcribe(np.resize(samples, seconds * SAMPLE_RATE))
 
 
-JOBS = {prompt: (400, "tokens"), text: (20_000, "words"), batch: (8, "rows"), audio: (30, "seconds")}
+JOBS = {
+    prompt: ("Prefill a prompt", 400, "tokens"),
+    text: ("Tokenize a text and stream it back", 20_000, "words"),
+    batch: ("Generate a batch", 8, "sequences"),
+    audio: ("Transcribe", 30, "seconds"),
+}
 
 
 def peak_mib() -> float:
@@ -83,15 +89,16 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--speech", nargs=2, metavar=("WHISPER", "AUDIO"), help="the audio is repeated to length")
     arguments = parser.parse_args()
-    print("| Job | Size | CPU s | At 10x | Ratio | MiB | At 10x |\n|---|---|---|---|---|---|---|")
+    rows = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for job, (size, unit) in JOBS.items():
+        for job, (title, size, unit) in JOBS.items():
             if job is not audio or arguments.speech:
                 (short, small), (long, large) = (
                     pool.submit(measure, job, arguments, n).result() for n in (size, 10 * size)
                 )
-                cells = f"{short:.2f} | {long:.2f} | {long / short:.1f} | {small:.0f} | {large:.0f}"
-                print(f"| {job.__name__} | {size} {unit} | {cells} |", flush=True)
+                times = [f"{short:.2f}", f"{long:.2f}", f"{long / short:.1f}"]
+                rows.append([title, f"{size:,} {unit}", *times, f"{small:.0f}", f"{large:.0f}"])
+    print(table(["job", "usual size", "CPU s", "at ten times", "ratio", "MiB", "at ten times"], rows))
 
 
 if __name__ == "__main__":

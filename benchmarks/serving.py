@@ -3,7 +3,7 @@
     python benchmarks/serving.py MODEL [MODEL ...]
 
 Lookup speculation is off and the end token is banned, so no figure depends on what the model says. Each figure is the
-median of alternating runs. The clients share the machine with the server.
+median of alternating runs. The clients share the machine with the server. Exits with 1 if sharing changes a reply.
 """
 
 import argparse
@@ -18,7 +18,10 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
+
+from suite.report import table
 
 TOPICS = ["the sea", "volcanoes", "bread", "chess", "the moon", "honey bees", "bridges", "old maps"]
 REPLY_TOKENS = 128
@@ -75,21 +78,21 @@ def first_token_ms(port: int, prompt: list[int]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def measure(port: int, runs: int) -> dict[str, Any]:
-    """The figures for one server."""
+def measure(port: int, runs: int) -> list[float]:
+    """The rates of one client and of eight, and the first token's milliseconds without a cached prefix and with one."""
     rng = random.Random(0)
     total_rate(port, len(TOPICS))  # to warm up
     figures: dict[str, list[float]] = {"alone": [], "together": [], "cold_ms": [], "warm_ms": []}
-    same_text = True
     for _ in range(runs):
         (rate_alone, texts_alone), (rate_together, texts) = total_rate(port, 1), total_rate(port, len(TOPICS))
         figures["alone"].append(rate_alone)
         figures["together"].append(rate_together)
-        same_text &= texts == texts_alone
+        if texts != texts_alone:
+            raise SystemExit("clients got other texts together than alone")
         prefix = rng.choices(range(100, 20_000), k=PREFIX_TOKENS)
         for times in (figures["cold_ms"], figures["warm_ms"]):
             times.append(first_token_ms(port, prefix + rng.choices(range(100, 20_000), k=SUFFIX_TOKENS)))
-    return {name: statistics.median(values) for name, values in figures.items()} | {"same_text": same_text}
+    return [statistics.median(values) for values in figures.values()]
 
 
 def main() -> None:
@@ -101,19 +104,13 @@ def main() -> None:
     args = parser.parse_args()
     options = [f"--{name}={value}" for name in ("precision", "threads") if (value := getattr(args, name))]
 
-    print(
-        "| Model | 1 client | 8 clients | Gain (bar: 2x) | Same text | First token | Prefix cached | Gain (bar: 10x) |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    rows = []
     for model in args.models:
         with serving(model, ["--no-lookup", *options]) as port:
-            f = measure(port, args.runs)
-        print(
-            f"| {model} | {f['alone']:.0f} tokens/s | {f['together']:.0f} tokens/s | {f['together'] / f['alone']:.2f}x "
-            f"| {'yes' if f['same_text'] else 'NO'} | {f['cold_ms']:.0f} ms | {f['warm_ms']:.0f} ms "
-            f"| {f['cold_ms'] / f['warm_ms']:.1f}x |",
-            flush=True,
-        )
+            alone, together, cold, warm = measure(port, args.runs)
+        rates = [f"{alone:,.0f}", f"{together:,.0f}", f"{together / alone:.1f}x"]
+        rows.append([Path(model).name, *rates, f"{cold:,.0f}", f"{warm:,.0f}", f"{cold / warm:.0f}x"])
+    print(table(["model", "1 client", "8 clients", "gain", "first token, ms", "with the prefix cached", "gain"], rows))
 
 
 if __name__ == "__main__":

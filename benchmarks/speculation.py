@@ -4,15 +4,18 @@
     python benchmarks/speculation.py MODEL --draft SMALLER_MODEL
 
 Each figure is the median of alternating runs, and leaves out the prefill. The prose is sampled, with a new seed each
-run: a small model's greedy prose soon repeats itself, which would flatter lookup.
+run: a small model's greedy prose soon repeats itself, which would flatter lookup. Exits with 1 if a text differs.
 """
 
 import argparse
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ortgen as og
 from suite.decoding import Reply, chat_prompt, compare, generate
+from suite.report import table
 
 REPLY_TOKENS = 128
 
@@ -51,14 +54,14 @@ class Task:
 
 
 TASKS = [
-    Task("Copy a text", f"Repeat this notice word for word.\n\n{NOTICE}", "The harbour office will", False),
+    Task("copy a text", f"Repeat this notice word for word.\n\n{NOTICE}", "The harbour office will", False),
     Task(
-        "Edit code",
+        "edit code",
         f"Rename `rate` to `tax`.\n\n```python\n{CODE}\n```",
         "```python\ndef summarise(orders, tax):",
         False,
     ),
-    Task("Free prose", "Write a story about a lighthouse keeper.", "", True),
+    Task("free prose", "Write a story about a lighthouse keeper.", "", True),
 ]
 
 
@@ -77,8 +80,11 @@ def measure(model: og.Model, task: Task, speculation: dict[str, Any], runs: int)
     accepted, proposed = (
         sum(second.stats[f"draft_tokens_{what}"] for _, second in pairs) / runs for what in ("accepted", "proposed")
     )
-    same = "yes" if all(first.tokens == second.tokens for first, second in pairs) else "NO"
-    return f"{task.name} | {plain:.0f} | {drafted:.0f} | {gain:.2f}x | {accepted:.0f} of {proposed:.0f} | {same}"
+    if any(first.tokens != second.tokens for first, second in pairs):
+        raise SystemExit(f"{task.name}: speculation changed the text")
+    rates = f"{plain:.0f} tokens/s plain, {drafted:.0f} drafted"
+    print(f"{task.name}: {rates}; {accepted:.0f} of {proposed:.0f} drafted tokens accepted", file=sys.stderr)
+    return f"{gain:.2f}x"
 
 
 def main() -> None:
@@ -94,12 +100,11 @@ def main() -> None:
         return og.Model(spec, precision=args.precision, threads=args.threads)
 
     speculation: dict[str, Any] = {"draft_model": load(args.draft)} if args.draft else {"ngram_size": 2}
-    print("| Model | Task | Plain, tokens/s | Drafted, tokens/s | Gain | Drafted tokens accepted | Same text |")
-    print("|---|---|---|---|---|---|---|")
+    rows = []
     for spec in args.models:
         model = load(spec)
-        for task in TASKS:
-            print(f"| {spec} | {measure(model, task, speculation, args.runs)} |", flush=True)
+        rows.append([Path(spec).name, *(measure(model, task, speculation, args.runs) for task in TASKS)])
+    print(table(["model", *(task.name for task in TASKS)], rows))
 
 
 if __name__ == "__main__":

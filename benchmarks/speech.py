@@ -15,6 +15,7 @@ import argparse
 import difflib
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -28,6 +29,7 @@ import ortgen
 from ortgen.loading.locate import find_checkpoint
 from ortgen.runtime.cores import default_threads
 from recordings import Recording, Span, cue_times, make_recordings
+from suite.report import table
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def bare(text: str) -> str:
     return " ".join(re.findall(r"[\w']+", text.lower()))
 
 
-def word_start_gap(ours: Result, theirs: Result) -> str:
+def word_start_gap(ours: Result, theirs: Result) -> float:
     """The median distance between the starts of the words that both heard."""
     our_words, their_words = [[bare(word) for word, _ in result.word_starts] for result in (ours, theirs)]
     gaps = [
@@ -85,7 +87,7 @@ def word_start_gap(ours: Result, theirs: Result) -> str:
         ).get_matching_blocks()
         for at in range(size)
     ]
-    return f"{statistics.median(gaps):.2f}" if gaps else "-"
+    return statistics.median(gaps) if gaps else 0.0
 
 
 def race(engines: list[Engine], audio: Path, runs: int) -> tuple[list[Result], list[float]]:
@@ -108,7 +110,6 @@ def row(recording: Recording, results: list[Result], times: list[float]) -> list
         " / ".join(f"{100 * jiwer.wer(bare(recording.text), bare(one.text)):.1f}" for one in results),
         " / ".join(f"{recording.worst_offset(one.cues):.2f}" for one in results),
         " / ".join(str(recording.invented(one.cues)) for one in results),
-        word_start_gap(*results),
     ]
 
 
@@ -124,8 +125,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep faster-whisper's models here between runs")
     args = parser.parse_args()
     recordings = [one for one in make_recordings(args.clips) if one.name in (args.recordings or [one.name])]
-    print("| Model | Recording | Seconds | Speed | Word errors, % | Worst cue, s | Invented cues | Word starts, s |")
-    print("|---" * 8 + "|")
+    rows, gaps = [], []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         warm_up = Recording("warm-up", recordings[0].samples[:80_000], []).save(folder)
@@ -134,8 +134,13 @@ def main() -> None:
             engines = [load_ortgen(model, args.threads, not args.plain), peer]
             race(engines, warm_up, 1)
             for recording in recordings:
-                cells = row(recording, *race(engines, recording.save(folder), args.runs))
-                print(f"| {Path(model).name} | {' | '.join(cells)} |", flush=True)
+                results, times = race(engines, recording.save(folder), args.runs)
+                rows.append([Path(model).name, *row(recording, results, times)])
+                gaps.append(word_start_gap(*results))
+                print(*rows[-1], file=sys.stderr)
+    print(table(["model", "recording", "seconds", "speed", "word errors, %", "worst cue, s", "invented cues"], rows))
+    if not args.plain:
+        print(f"\nOn each recording, the median gap between the engines' word starts is at most {max(gaps):.2f} s.")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from huggingface_hub import snapshot_download
 
 import ortgen
 from ortgen.runtime.cores import default_threads
+from suite.report import table
 from suite.workspace import Workspace
 
 BATCH = 16
@@ -68,7 +69,7 @@ def ctranslate2_side(translator: ctranslate2.Translator, tokenizer: tokenizers.T
     return generate
 
 
-def compare_speed(sides: dict[str, Side], sources: Rows, length: int, size: int, runs: int) -> None:
+def compare_speed(sides: dict[str, Side], sources: Rows, length: int, size: int, runs: int) -> list[str]:
     rates: dict[str, list[float]] = {name: [] for name in sides}
     batches = [sources] if size > 1 else [[source] for source in sources[:4]]
     for side in sides.values():
@@ -81,7 +82,7 @@ def compare_speed(sides: dict[str, Side], sources: Rows, length: int, size: int,
             if set(written) != {length}:
                 raise SystemExit(f"{name} wrote {written} tokens, not {length} for each source")
     ours, theirs = (statistics.median(rates[name]) for name in sides)
-    print(f"  batch {size:2}: ortgen {ours:6.1f} tokens/s, CTranslate2 {theirs:6.1f}, ratio {ours / theirs:.2f}")
+    return [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}x"]
 
 
 def compare_quality(sides: dict[str, Side], exact: Side, sources: Rows, length: int) -> None:
@@ -118,14 +119,17 @@ def main() -> None:
         if args.quality
         else None
     )
-    print(f"{args.model} at int8, {args.threads} threads, {args.beams} beams")
+    rows = []
     for task in args.tasks:
         sources, length = make_sources(tokenizer, task), TASKS[task][-1]
-        print(f"{task}: sources of {min(map(len, sources))} to {max(map(len, sources))} tokens, replies of {length}")
         if exact:
+            print(task)
             compare_quality(sides, exact, sources, length)
-        for size in () if exact else (1, BATCH):
-            compare_speed(sides, sources, length, size, args.runs)
+            continue
+        sizes = [f"{min(map(len, sources))} to {max(map(len, sources))}", str(length)]
+        rows += [[*sizes, str(size), *compare_speed(sides, sources, length, size, args.runs)] for size in (1, BATCH)]
+    if rows:
+        print(table(["source, tokens", "reply", "batch", *sides, "speed"], rows))
 
 
 if __name__ == "__main__":

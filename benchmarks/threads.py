@@ -16,6 +16,7 @@ import numpy as np
 import ortgen as og
 from ortgen._core import _testing  # type: ignore[attr-defined]
 from suite.cases import CASES, Case
+from suite.report import table
 
 _THREADS, _PROJECTED_THREADS = 2, 16
 _CASES = [CASES["decode"], CASES["decode_top_p"], Case("top-p batch of 8", 8, 16, 32, sampled=True)]
@@ -40,10 +41,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     model = og.Model(parser.parse_args().model, threads=_THREADS)
+    rows = []
     for case in _CASES:
         share = statistics.median(serial_shares(model, case))
         gain = 1 / (share + (1 - share) * _THREADS / _PROJECTED_THREADS)
-        print(f"{case.title}: {share:.2%} serial on {_THREADS} threads; {gain:.1f}x projected on {_PROJECTED_THREADS}")
+        rows.append([case.title, f"{share:.1%}", f"{gain:.1f}x"])
+    print(table(["case", f"serial share on {_THREADS} threads", f"projected gain on {_PROJECTED_THREADS}"], rows))
 
 
 if __name__ == "__main__":

@@ -91,10 +91,10 @@ def main() -> None:
         return
     own, peer, ratio, first, second, gain = np.median(rounds, axis=0)
     rows = [
-        ["a new process: ortgen, llama.cpp", f"{own:.2f}", f"{peer:.2f}", f"{ratio:.2f}x", "2x"],
-        ["a loaded model: follow-up, first question", f"{second:.3f}", f"{first:.2f}", f"{gain:.0f}x", "20x"],
+        ["a new process, loading included", f"{own:.1f}", f"llama.cpp: {peer:.1f}", f"{ratio:.1f}x"],
+        ["a follow-up question on a loaded model", f"{second:.3f}", f"the first question: {first:.1f}", f"{gain:.0f}x"],
     ]
-    print(table(["seconds to the first token", "", "against", "ratio", "bar"], rows))
+    print(table(["seconds to the first token", "ortgen", "compared with", "speed"], rows))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The results as Markdown tables and a chart."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from suite.cases import CASES, Figures
 
-_COLUMNS = {name: case.title for name, case in CASES.items()} | {"peak_mib": "peak MiB", "load_s": "load, s"}
+_COLUMNS = {name: case.title for name, case in CASES.items()} | {"peak_mib": "peak memory, MiB", "load_s": "load, s"}
 
 
 @dataclass
@@ -30,11 +30,27 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join("| " + " | ".join(cells) + " |" for cells in (titles, ["---"] * len(titles), *rows))
 
 
+def rate_table(first: str, rates: Mapping[str, Sequence[Figures]], cases: Sequence[str]) -> str:
+    """Each contender's median rates. A later one also gets the median of the first's rate over its own, run by run."""
+    ours, rows = next(iter(rates.values())), []
+    for name, runs in rates.items():
+        rows.append([name])
+        for case in cases:
+            text = _rounded(statistics.median(run[case] for run in runs))
+            ratio = statistics.median(own[case] / run[case] for own, run in zip(ours, runs, strict=True))
+            rows[-1].append(f"**{text}**" if runs is ours else f"{text} ({ratio:.2f}x)")
+    return table([first, *(_COLUMNS[case] for case in cases)], rows)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.1f}" if value < 100 else f"{value:,.0f}"
+
+
 def _cell(result: Result, contender: str, column: str) -> str:
     value, ours = result.median(contender, column), result.median("ortgen", column)
     if value is None or ours is None:
         return ""
-    text = f"{value:.2f}" if column == "load_s" else f"{value:.1f}" if value < 100 else f"{value:,.0f}"
+    text = f"{value:.2f}" if column == "load_s" else _rounded(value)
     return f"**{text}**" if contender == "ortgen" else f"{text} ({ours / value:.2f}x)"
 
 
