@@ -14,4 +14,4 @@ for question in ["Name the largest planet in the solar system.", "What is it mad
         print(piece, end="", flush=True)
     reply = stream.completion
     print(f"\n({reply.tokens_cached} of {reply.tokens_in} prompt tokens were cached)")
-    messages.append({"role": "assistant", "content": reply.text})
+    messages.append(reply.message)

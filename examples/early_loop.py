@@ -1,4 +1,4 @@
-"""The token loop of early onnxruntime-genai, on a batch. Usage: python early_loop.py [MODEL]"""
+"""Generate a batch with the early API of onnxruntime-genai. Usage: python early_loop.py [MODEL]"""
 
 import sys
 

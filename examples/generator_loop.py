@@ -1,4 +1,4 @@
-"""The token loop of today's onnxruntime-genai. Usage: python generator_loop.py [MODEL]"""
+"""Generate a token at a time, with the API of onnxruntime-genai 0.18. Usage: python generator_loop.py [MODEL]"""
 
 import sys
 
