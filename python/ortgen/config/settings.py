@@ -35,6 +35,11 @@ class Settings:
             self.refuse(f"{key} must be a name, not {value!r:.80}")
         return value
 
+    def names(self, key: str) -> list[str]:
+        """A list of names, such as a model's architectures. Anything but a list counts as empty."""
+        values = self.get(key)
+        return list(map(str, values)) if isinstance(values, list) else []
+
     def count(self, key: str, default: int | None = None, *, least: int = 1, most: int = _INT32_MAX) -> int:
         """A whole number; required unless there is a default."""
         value = self._value(key, default)

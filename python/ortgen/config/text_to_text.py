@@ -32,10 +32,7 @@ def reads_text(settings: Settings) -> bool:
 
 def _other_head(settings: Settings) -> str | None:
     """The architecture that config.json names, if that does not turn one text into another."""
-    listed = settings.get("architectures")
-    return next(
-        (name for name in map(str, listed if isinstance(listed, list) else []) if name.endswith(_OTHER_HEADS)), None
-    )
+    return next((name for name in settings.names("architectures") if name.endswith(_OTHER_HEADS)), None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class TextToTextShape:
         if config.count("decoder_vocab_size", vocab_size) != vocab_size:
             config.refuse("the source and the reply have separate vocabularies, which ortgen does not support")
         if config.get("model_type") != "t5":
-            stacks = (_bart_stack(config, name, width) for name in ("encoder", "decoder"))
+            stacks = (read_stack(config, name, width) for name in ("encoder", "decoder"))
             return cls(
                 config, vocab_size, width, config.count("max_position_embeddings", 1024, most=_MOST_POSITIONS), *stacks
             )
@@ -82,7 +79,8 @@ class TextToTextShape:
         return cls(config, vocab_size, width, config.count("n_positions", _T5_POSITIONS), encoder, decoder)
 
 
-def _bart_stack(config: Settings, name: str, width: int) -> Stack:
+def read_stack(config: Settings, name: str, width: int) -> Stack:
+    """From the keys that BART, Marian and Whisper share. `name` is "encoder" or "decoder"."""
     heads = config.count(f"{name}_attention_heads")
     if width % heads:
         config.refuse(f"d_model ({width}) must be a multiple of {name}_attention_heads ({heads})")

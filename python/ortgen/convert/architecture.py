@@ -6,7 +6,7 @@ from ortgen.config.settings import Settings
 from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.families.family import SPECIFIC_KEYS, Family
 from ortgen.convert.layers import Attention, Layer, read_layers
-from ortgen.convert.operators import ACTIVATIONS
+from ortgen.convert.operators import ACTIVATIONS, activation_of
 from ortgen.convert.quantization_config import read_quantization
 from ortgen.sources.folder import ModelFolder
 
@@ -95,8 +95,8 @@ def _read_config(config: Settings) -> tuple[Family, Settings]:
         config.refuse("per_layer_config is not supported: the layers must share their settings")
     for key in filter(config.get, family.refuses):
         config.refuse(f"{key} is not supported")
-    classes = config.get("architectures")
-    if isinstance(classes, list) and any(str(name).endswith(("Classification", "Answering")) for name in classes):
+    classes = config.names("architectures")
+    if any(name.endswith(("Classification", "Answering")) for name in classes):
         config.refuse(f"{classes[0]} does not generate text: only causal language models convert")
     return family, config
 
@@ -133,13 +133,10 @@ def _in_common_keys(family: Family, config: Settings) -> Settings:
 
 
 def _activation(config: Settings, layers: tuple[Layer, ...]) -> str:
-    name = str(config.get("hidden_act") or "silu")
     known = ACTIVATIONS
     if any(layer.mixture for layer in layers):  # ONNX Runtime's experts have only these.
         known = {key: value for key, value in known.items() if value in ("silu", "gelu_tanh")}
-    if name not in known:
-        config.refuse(f"the activation {name!r} is not supported; these are: {', '.join(known)}")
-    return known[name]
+    return activation_of(config, "hidden_act", str(config.get("hidden_act") or "silu"), known)
 
 
 def _context_length(config: Settings, layers: tuple[Layer, ...]) -> int:

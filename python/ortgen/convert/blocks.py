@@ -23,7 +23,9 @@ class Blocks:
 
     def __init__(self, graph: GraphWriter, read: ShapedReader, form: Format, width: int, epsilon: float) -> None:
         self.graph, self.read, self.dtype, self.width = graph, read, form.dtype, width
-        self._bits, self._epsilon = {"int8": 8, "int4": 4}.get(form.precision), epsilon
+        self._epsilon = epsilon
+        self.bits = {"int8": 8, "int4": 4}.get(form.precision)
+        """None if the matrices stay floats."""
 
     def linear(
         self, name: str, x: ir.Value, *, outputs: int = 0, inputs: int = 0, bias: bool = True, exact: bool = False
@@ -69,7 +71,7 @@ class Blocks:
     def table(self, name: str, rows: int) -> Table:
         """An embedding, which may serve as a head too. It stays at 8 bits where the layers have 4."""
         matrix = self.read(f"{name}.weight", rows, self.width)
-        stored = quantize(matrix, 8) if self._bits and self.width % BLOCK == 0 else matrix
+        stored = quantize(matrix, 8) if self.bits and self.width % BLOCK == 0 else matrix
         return Table(self.graph, name, stored, self.dtype)
 
     def matrix(self, name: str, outputs: int, inputs: int) -> Matrix:
@@ -78,7 +80,7 @@ class Blocks:
 
     def stored(self, matrix: NDArray[Any]) -> Matrix:
         """Quantised if the precision says so, and its rows are whole quantisation blocks."""
-        return quantize(matrix, self._bits) if self._bits and matrix.shape[1] % BLOCK == 0 else matrix
+        return quantize(matrix, self.bits) if self.bits and matrix.shape[1] % BLOCK == 0 else matrix
 
     def weight(self, name: str, *shape: int) -> ir.Value:
         return self.graph.weight(name, self.read(name, *shape), self.dtype)

@@ -66,6 +66,11 @@ class Checkpoint:
         """A tensor of any type, as it is stored."""
         return self._tensors.raw(self._required(name), index)
 
+    def check_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        """Raise ModelError unless the tensor has the shape that the config gives it."""
+        if (found := tuple(self.shape(name))) != shape:
+            self.refuse_shapes(shape, {name: found})
+
     def refuse_shapes(self, expected: Sequence[int], found: dict[str, tuple[int, ...]]) -> NoReturn:
         """Raise ModelError for tensors that do not stack to the shape that the config gives them."""
         parts = " + ".join(f"{self._stored_name(name)} {list(shape)}" for name, shape in found.items())

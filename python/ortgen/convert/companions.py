@@ -14,9 +14,9 @@ from ortgen.convert.decoder.recurrent import PAST_STATE, PRESENT_STATE
 from ortgen.convert.layers import Attention, DeltaNet, ShortConvolution
 from ortgen.runtime.providers import ProviderList
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import GENAI_CONFIG
 
 GRAPH_FILE = "model.onnx"
-CONFIG_FILE = "genai_config.json"
 
 _VOCABULARY_FILES = ("vocab.json", "merges.txt")  # redundant beside tokenizer.json
 
@@ -63,7 +63,7 @@ def write_configs(source: ModelFolder, target: Path, model: Architecture, provid
     defaults = GenerationDefaults(source, config.section("text_config").with_defaults(config.values), source)
     if extras := find_extras(defaults.generation, model.context_length):
         write_json(target / GENERATION_CONFIG, extras_to_save(extras))
-    write_json(target / CONFIG_FILE, written := _genai_config(model, defaults, providers))
+    write_json(target / GENAI_CONFIG, written := _genai_config(model, defaults, providers))
     return written
 
 

@@ -66,8 +66,8 @@ class ExpertWeights:
         if blocks not in self._checkpoint:
             return None
         count, rows, columns = self.shape(role, layer)
-        self._check_shape(blocks, (count, rows, -(-columns // BLOCK), BLOCK // 2))
-        self._check_shape(exponents, (count, rows, -(-columns // BLOCK)))
+        self._checkpoint.check_shape(blocks, (count, rows, -(-columns // BLOCK), BLOCK // 2))
+        self._checkpoint.check_shape(exponents, (count, rows, -(-columns // BLOCK)))
         packed, powers = (self._checkpoint.read_raw(name, expert) for name in (blocks, exponents))
         if packed.dtype != np.uint8 or powers.itemsize != 1:
             self._model.config.refuse(f"{blocks} and {exponents} must hold bytes")
@@ -77,12 +77,8 @@ class ExpertWeights:
         return Grid("MXFP4", exponents, levels, scales, np.arange(columns) // BLOCK)
 
     def _read(self, name: str, shape: tuple[int, ...], index: int | tuple[()] = ()) -> NDArray[Any]:
-        self._check_shape(name, shape)
+        self._checkpoint.check_shape(name, shape)
         return self._checkpoint.read(name, index)
-
-    def _check_shape(self, name: str, shape: tuple[int, ...]) -> None:
-        if (found := tuple(self._checkpoint.shape(name))) != shape:
-            self._checkpoint.refuse_shapes(shape, {name: found})
 
     def _own_names(self, role: str, layer: int, expert: int) -> list[str]:
         """Empty unless each expert has modules of its own."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +30,7 @@ class GraphWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         is_empty = not self._data.tell()
         self._data.close()
         if is_empty:
@@ -96,6 +95,16 @@ class GraphWriter:
         for index, output in enumerate(node.outputs):
             output.name = f"{node.name}/output_{index}" if wanted[index] else ""
         return [output for output in node.outputs if output.name]
+
+    def cast(self, name: str, x: ir.Value, dtype: DTypeLike) -> ir.Value:
+        return self.node("Cast", name, x, to=ir.DataType.from_numpy(np.dtype(dtype)))
+
+    def size(self, name: str, tensor: ir.Value, axis: int) -> ir.Value:
+        """tensor.shape[axis], as a scalar."""
+        return self.node("Gather", name, self.node("Shape", name, tensor), self.constant(axis))
+
+    def arange(self, name: str, start: ir.Value, stop: ir.Value) -> ir.Value:
+        return self.node("Range", name, start, stop, self.constant(1))
 
     def choose(
         self, name: str, condition: ir.Value, if_true: Sequence[ir.Value], if_false: Sequence[ir.Value]

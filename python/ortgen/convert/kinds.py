@@ -17,8 +17,8 @@ from ortgen.convert.families import FAMILIES, WRAPPERS
 from ortgen.convert.job import Job, Record
 from ortgen.convert.saved_head import is_saved_with_head
 from ortgen.convert.text_to_text.writer import BUILDERS, read_text_to_text, write_text_to_text
-from ortgen.convert.whisper import write_whisper
-from ortgen.convert.whisper_weights import read_whisper_shape
+from ortgen.convert.whisper.shape import read_whisper_shape
+from ortgen.convert.whisper.writer import write_whisper
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import ENCODER_PRECISIONS
 

@@ -1,12 +1,14 @@
 """The operators that hold a matrix, in their float and their quantised forms, and the activations."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
+from ortgen.config.settings import Settings
 from ortgen.convert.graph import MICROSOFT, GraphWriter
 from ortgen.convert.quantize import BLOCK, Quantized, join_nibbles
 
@@ -25,6 +27,18 @@ ACTIVATIONS = {
     "swish": "silu",
 }
 """From transformers' names to those that `activate` takes."""
+
+
+def activation_of(config: Settings, key: str, name: str, known: Mapping[str, str] = ACTIVATIONS) -> str:
+    """What `activate` calls the activation `name`, which the config's `key` gives. Raises ModelError if it has none."""
+    if name not in known:
+        config.refuse(f"the activation {name!r:.80} is not supported; {key} must be one of {', '.join(known)}")
+    return known[name]
+
+
+def read_activation(config: Settings, key: str, default: str) -> str:
+    """`activation_of` the name under `key`."""
+    return activation_of(config, key, config.word(key, default))
 
 
 def activate(graph: GraphWriter, name: str, x: ir.Value, activation: str) -> ir.Value:

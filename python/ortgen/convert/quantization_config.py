@@ -46,6 +46,12 @@ def read_quantization(config: Settings) -> Quantization | None:
     return Quantization(method, frozenset(), *_group_sizes([settings], "weight_block_size"), "fp" in method)
 
 
+def require_unquantized(config: Settings) -> None:
+    """For the kinds of model that convert only from floats."""
+    if config.get("quantization_config"):
+        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+
+
 def _read_compressed(settings: Settings) -> Quantization:
     groups = settings.section("config_groups")
     schemes = [groups.section(name) for name in groups.values]

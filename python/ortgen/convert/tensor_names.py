@@ -4,15 +4,16 @@ from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.families.family import Family
 
 # What may stand before a module's name: a bare model has nothing, a model with a head or a vision tower has more.
-PREFIXES: tuple[str, ...] = (
+PREFIXES = (
     "model.",
     "",
     "transformer.",
     "language_model.model.",
     "language_model.",
     "model.language_model.",
+    "model.text_model.",
+    "text_model.",
 )
-PREFIXES += ("model.text_model.", "text_model.")
 
 
 def stored_name(name: str, family: Family, checkpoint: Checkpoint) -> str:

@@ -99,14 +99,13 @@ class Weights:
 
     def _layers_part(self, role: str, layer: int) -> NDArray[Any]:
         model, (name,) = self._architecture, self._names(role, layer, "weight")
-        size, found = model.layer_input_size, tuple(self._checkpoint.shape(name))
+        size = model.layer_input_size
         own, total = slice(layer * size, (layer + 1) * size), len(model.layers) * size
         shape, index = (total, model.hidden_size), (own, slice(None))
         if role == "layer_embedding":
             rows = model.config.count("vocab_size_per_layer_input", 262144)
             shape, index = (rows, total), (slice(model.vocab_size), own)
-        if found != shape:
-            self._checkpoint.refuse_shapes(shape, {name: found})
+        self._checkpoint.check_shape(name, shape)
         return self._checkpoint.read(name, index)
 
     def _shape(self, role: str, layer: int | None = None) -> tuple[int, ...]:

@@ -66,13 +66,13 @@ class Evidence:
         name, config = config_file(self.files), {}
         with suppress(ModelError):  # The loader reports a damaged config, unless something else is wrong first.
             config = self.folder.read_json(name) if name else {}
-        family, listed = config.get("model_type"), config.get("architectures")
+        settings = Settings(config, self.folder.path)
+        family, heads = settings.get("model_type"), settings.names("architectures")
         if is_whisper(config) or family == "whisper":
             return ("speech",)
         if config and name == layouts.GENAI_CONFIG:
             return ("text",)
-        heads = [str(head) for head in listed] if isinstance(listed, list) else []
-        if reads_text(Settings(config, self.folder.path)) and any(head.endswith(_TEXT_TO_TEXT_HEADS) for head in heads):
+        if reads_text(settings) and any(head.endswith(_TEXT_TO_TEXT_HEADS) for head in heads):
             return ("text",) if layouts.is_checkpoint(self.files, None) else ("text", "encoder")
         if not isinstance(family, str) or config.get("is_encoder_decoder"):
             return ANY_KIND  # The loader has more to say about these.

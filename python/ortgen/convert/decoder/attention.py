@@ -29,8 +29,8 @@ class AttentionBuilder:
         last = graph.node("Sub", "/mask", graph.node("ReduceSum", "/mask", mask, one, keepdims=0), one)
         self._width = graph.node("Gather", "/mask", graph.node("Shape", "/mask", mask), graph.constant(1), axis=0)
         self._lengths = [
-            graph.node("Cast", "/mask/seqlens_k", last, to=ir.DataType.INT32),
-            graph.node("Cast", "/mask/total_sequence_length", self._width, to=ir.DataType.INT32),
+            graph.cast("/mask/seqlens_k", last, np.int32),
+            graph.cast("/mask/total_sequence_length", self._width, np.int32),
         ]
 
     def attend(self, layer: int, attention: Attention, x: ir.Value) -> ir.Value:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
+from ortgen.config.vision import EMBEDS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
@@ -19,7 +20,6 @@ from ortgen.convert.weights import Weights
 from ortgen.graph.modules import MODULES_KEY, describe_rows
 
 TOKENS_SHAPE = ("batch_size", "sequence_length")
-EMBEDS = "inputs_embeds"
 # Small matrices whose outputs choose or gate, so that an error in one spreads far.
 _FLOAT_ROLES = ("router", "shared_gate", "delta_decay", "delta_beta")
 
@@ -149,9 +149,7 @@ class Parts:
         return self.cast(name, x, self.stream_dtype, self.dtype)
 
     def cast(self, name: str, x: ir.Value, source: DTypeLike, target: DTypeLike) -> ir.Value:
-        if np.dtype(source) == np.dtype(target):
-            return x
-        return self.graph.node("Cast", name, x, to=ir.DataType.from_numpy(np.dtype(target)))
+        return x if np.dtype(source) == np.dtype(target) else self.graph.cast(name, x, target)
 
 
 def runs(sizes: Sequence[int]) -> list[Rows]:

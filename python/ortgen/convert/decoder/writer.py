@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.calibration import Calibrator
-from ortgen.convert.companions import CONFIG_FILE, GRAPH_FILE, write_configs, write_json
+from ortgen.convert.companions import GRAPH_FILE, write_configs, write_json
 from ortgen.convert.decoder.builder import DecoderBuilder
 from ortgen.convert.decoder.parts import MatrixSource, Parts
 from ortgen.convert.format import Format
@@ -19,6 +19,7 @@ from ortgen.convert.sampling import sample_length, sample_text
 from ortgen.convert.vision.tower import Tower
 from ortgen.convert.vision.writer import EMBEDDING_FILE, find_tower, with_vision, write_embedding, write_tower
 from ortgen.convert.weights import Weights
+from ortgen.sources.layouts import GENAI_CONFIG
 
 
 def write_decoder(job: Job, model: Architecture) -> Record:
@@ -28,7 +29,7 @@ def write_decoder(job: Job, model: Architecture) -> Record:
     writer = _Writer(model, weights, job.progress)
     config = write_configs(source, folder, model, form.providers)
     if tower := None if job.text_only else find_tower(source, model):
-        write_json(folder / CONFIG_FILE, with_vision(config, tower))
+        write_json(folder / GENAI_CONFIG, with_vision(config, tower))
         write_tower(job, tower)
     with TemporaryDirectory(dir=folder) as scratch:
         bos = config["model"].get("bos_token_id")

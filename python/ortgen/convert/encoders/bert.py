@@ -119,10 +119,8 @@ class BertBuilder(EncoderBuilder):
         """All layers share it."""
         if not self._family.has_relative_bias:
             return self.padding_bias
-        name, stored = (
-            "encoder.relative_attention_bias",
-            self.shape.config.count("relative_attention_num_buckets", _BUCKETS, least=_BUCKETS),
-        )
+        name = "encoder.relative_attention_bias"
+        stored = self.shape.config.count("relative_attention_num_buckets", _BUCKETS, least=_BUCKETS)
         weight = self.blocks.read(f"{name}.weight", stored, self.shape.heads)[:_BUCKETS]
         bias = bucketed_bias(self.graph, name, weight, self.positions, self.positions, _MAX_DISTANCE, self.blocks.dtype)
         return self.graph.node("Add", f"{name}/padded", bias, self.padding_bias)
@@ -141,6 +139,6 @@ class BertBuilder(EncoderBuilder):
         graph, name = self.graph, "counted_positions"
         pad = graph.constant(self.shape.config.count("pad_token_id", 1, least=0, most=self.shape.positions - 2))
         is_token = graph.node("Not", name, graph.node("Equal", name, self.ids, pad))
-        ones = graph.node("Cast", name, is_token, to=ir.DataType.INT64)
+        ones = graph.cast(name, is_token, np.int64)
         counts = graph.node("Mul", name, graph.node("CumSum", name, ones, graph.constant(1)), ones)
         return graph.node("Add", name, counts, pad)

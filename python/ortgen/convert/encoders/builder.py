@@ -89,9 +89,8 @@ class EncoderBuilder:
     @cached_property
     def positions(self) -> ir.Value:
         """[tokens], from 0."""
-        graph = self.graph
-        length = graph.node("Gather", "positions", graph.node("Shape", "positions", self.ids), graph.constant(1))
-        return graph.node("Range", "positions", graph.constant(0), length, graph.constant(1))
+        length = self.graph.size("positions", self.ids, 1)
+        return self.graph.arange("positions", self.graph.constant(0), length)
 
     @cached_property
     def distances(self) -> ir.Value:

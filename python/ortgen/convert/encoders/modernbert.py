@@ -9,9 +9,9 @@ import onnx_ir as ir
 from ortgen.config.settings import Settings
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.encoders.builder import EncoderBuilder, Target
-from ortgen.convert.encoders.shape import EncoderShape, read_activation, read_shape
+from ortgen.convert.encoders.shape import EncoderShape, read_shape
 from ortgen.convert.graph import MICROSOFT
-from ortgen.convert.operators import activate
+from ortgen.convert.operators import activate, read_activation
 from ortgen.convert.rotary import Rotary
 from ortgen.sources.folder import ModelFolder
 
@@ -46,7 +46,7 @@ def read_modernbert(folder: ModelFolder) -> ModernBert:
         layer_types=listed or [_SLIDING if layer % period else _FULL for layer in range(shape.layers)],
         rotary={kind: _read_rotary(config, kind, head_size) for kind in _THETAS},
         reach=config.count("local_attention", 128) // 2,
-        head_activation=read_activation(config, "classifier_activation"),
+        head_activation=read_activation(config, "classifier_activation", "gelu"),
         pools_by_mean=pooling == "mean",
     )
 
@@ -104,14 +104,14 @@ class ModernBertBuilder(EncoderBuilder):
     def _mean(self, x: ir.Value) -> ir.Value:
         graph = self.graph
         mask = graph.node("Unsqueeze", "mean", self.attention_mask, graph.constant([2]))
-        mask = graph.node("Cast", "mean/mask", mask, to=ir.DataType.FLOAT)
-        x = graph.node("Cast", "mean/tokens", x, to=ir.DataType.FLOAT)
+        mask = graph.cast("mean/mask", mask, np.float32)
+        x = graph.cast("mean/tokens", x, np.float32)
         # ReduceSum adds in an order that depends on the padded length. CumSum's order is fixed.
         sums = graph.node("CumSum", "mean", graph.node("Mul", "mean", x, mask), graph.constant(1))
         total = graph.node("Gather", "mean", sums, graph.constant(-1), axis=1)
         count = graph.node("ReduceSum", "mean/count", mask, graph.constant([1]), keepdims=0)
         mean = graph.node("Div", "mean", total, count)
-        return graph.node("Cast", "mean", mean, to=ir.DataType.from_numpy(np.dtype(self.blocks.dtype)))
+        return graph.cast("mean", mean, self.blocks.dtype)
 
     def _norm(self, name: str, x: ir.Value) -> ir.Value:
         return self.blocks.norm(name, x, bias=self._has("norm_bias"))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ortgen.config.encoder_files import POOLING_FILE
 from ortgen.config.settings import Settings
 from ortgen.convert.architecture import MOST_LAYERS
-from ortgen.convert.operators import ACTIVATIONS
+from ortgen.convert.operators import read_activation
+from ortgen.convert.quantization_config import require_unquantized
 from ortgen.sources.folder import ModelFolder
 
 _OTHER_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
@@ -38,8 +39,7 @@ def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> 
     def key(name: str) -> str:
         return keys.get(name, name)
 
-    if config.get("quantization_config"):
-        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+    require_unquantized(config)
     for feature in filter(config.get, ("is_decoder", "add_cross_attention", "pruned_heads")):
         config.refuse(f"{feature} is not supported in an encoder")
     width, heads = config.count(key("hidden_size")), config.count(key("num_attention_heads"))
@@ -54,23 +54,15 @@ def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> 
         heads=heads,
         mlp_size=config.count(key("intermediate_size")),
         epsilon=config.number(key("layer_norm_eps"), epsilon),
-        activation=read_activation(config, key("hidden_act")),
+        activation=read_activation(config, key("hidden_act"), "gelu"),
         classifies=_classifies(folder, config),
     )
-
-
-def read_activation(config: Settings, key: str) -> str:
-    """As `operators.activate` takes it."""
-    if (name := config.word(key, "gelu")) not in ACTIVATIONS:
-        config.refuse(f"the activation {name!r} is not supported; these are: {', '.join(ACTIVATIONS)}")
-    return ACTIVATIONS[name]
 
 
 def _classifies(folder: ModelFolder, config: Settings) -> bool:
     if folder.has(POOLING_FILE):  # An embedding model may keep the config of the classifier that it was trained from.
         return False
-    listed = config.get("architectures")
-    classes = [str(name) for name in listed] if isinstance(listed, list) else []
+    classes = config.names("architectures")
     for name in (name for name in classes if name.endswith(_OTHER_HEADS)):
         config.refuse(f"{name} is not supported: an encoder must embed or classify whole texts")
     return any(name.endswith("ForSequenceClassification") for name in classes)

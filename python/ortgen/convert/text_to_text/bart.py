@@ -8,7 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ortgen.config.text_to_text import Stack, TextToTextShape
-from ortgen.convert.operators import ACTIVATIONS
+from ortgen.convert.operators import read_activation
 from ortgen.convert.text_to_text.builder import Builder
 
 _LOGITS_BIAS = "final_logits_bias"
@@ -75,7 +75,4 @@ class MarianBuilder(_PostNormBuilder):
 
 
 def _activation(shape: TextToTextShape) -> str:
-    name = shape.config.word("activation_function", "gelu")
-    if name not in ACTIVATIONS:
-        shape.config.refuse(f"activation_function must be one of {', '.join(ACTIVATIONS)}, not {name!r:.80}")
-    return ACTIVATIONS[name]
+    return read_activation(shape.config, "activation_function", "gelu")

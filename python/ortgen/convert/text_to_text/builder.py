@@ -10,14 +10,11 @@ from numpy.typing import NDArray
 
 from ortgen.config.text_to_text import Stack, TextToTextShape
 from ortgen.convert.blocks import Blocks
+from ortgen.convert.caches import Caches
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.operators import Table
-
-PARTS = ("key", "value")
-CACHE_NAME = "{when}_{part}_{kind}_{layer}"
-"""As Whisper's graphs have it. `when` is "past" or "present", and `kind` is "self" or "cross"."""
 
 _HEAD = "lm_head"
 
@@ -41,6 +38,7 @@ class Builder(ABC):
     ) -> None:
         self.graph, self.shape, self.checkpoint, self.form, self._advance = graph, shape, checkpoint, form, advance
         self.blocks = Blocks(graph, checkpoint.read_shaped, form, shape.width, epsilon=1e-5)
+        self._caches = Caches(graph, shape.decoder, form.dtype, "source_length")
 
     @classmethod
     @abstractmethod
@@ -78,34 +76,33 @@ class Builder(ABC):
         """A source, with no padding, to the keys and values that the decoder's cross-attention reads."""
         graph, stack, decoder = self.graph, self.shape.encoder, self.shape.decoder
         ids = graph.input("input_ids", np.int64, ["batch_size", "source_length"])
-        positions = self._range("positions", graph.constant(0), self._size("ids", ids, 1))
+        positions = graph.arange("positions", graph.constant(0), graph.size("ids", ids, 1))
         x = self.begin(stack, self._table(self._embedding_name(stack)).look_up(stack.name, ids), positions)
         bias = self.score_bias(stack, positions, positions)
         for layer in range(stack.layers):
             x = self.feed_forward(stack, layer, self._self_attention(stack, layer, x, bias=bias))
             self._advance()
         x = self.end(stack, x)
-        by_head = graph.constant([0, 0, decoder.heads, decoder.head_size])
-        for layer in range(decoder.layers):
+
+        def project(layer: int, part: str) -> tuple[str, ir.Value]:
             module = self.attention_names(decoder, layer, cross=True)[0]
-            for part, projection in zip(PARTS, self.PROJECTIONS[1:3], strict=True):
-                name = f"{module}.{projection}"
-                heads = graph.node("Reshape", name, self._project(name, decoder, x), by_head)
-                heads = graph.node("Transpose", name, heads, perm=[0, 2, 1, 3])
-                self._cache_output(heads, part, "cross", layer, "source_length")
+            name = f"{module}.{self.PROJECTIONS[1 if part == 'key' else 2]}"
+            return name, self._project(name, decoder, x)
+
+        self._caches.add_cross_outputs(project)
 
     def decoder(self) -> None:
         """New tokens and both caches, to logits and a longer self-attention cache."""
         graph, stack, vocab_size = self.graph, self.shape.decoder, self.shape.vocab_size
         ids = graph.input("input_ids", np.int64, ["batch_size", "sequence_length"])
-        pasts = [self._cache_inputs("self", layer, "past_sequence_length") for layer in range(stack.layers)]
-        crosses = [self._cache_inputs("cross", layer, "source_length") for layer in range(stack.layers)]
-        first = self._size("past", pasts[0][0], 2)
-        total = graph.node("Add", "total", first, self._size("ids", ids, 1))
-        positions, name = self._range("positions", first, total), self._embedding_name(stack)
+        pasts = [self._caches.self_inputs(layer) for layer in range(stack.layers)]
+        crosses = [self._caches.cross_inputs(layer) for layer in range(stack.layers)]
+        first = graph.size("past", pasts[0][0], 2)
+        total = graph.node("Add", "total", first, graph.size("ids", ids, 1))
+        positions, name = graph.arange("positions", first, total), self._embedding_name(stack)
         embedding = self._table(name)
         x = self.begin(stack, embedding.look_up(stack.name, ids), positions)
-        bias = self.score_bias(stack, positions, self._range("keys", graph.constant(0), total))
+        bias = self.score_bias(stack, positions, graph.arange("keys", graph.constant(0), total))
         for layer in range(stack.layers):
             x = self._self_attention(stack, layer, x, past=pasts[layer], bias=bias)
             x = self.feed_forward(stack, layer, self._cross_attention(layer, x, crosses[layer]))
@@ -122,8 +119,8 @@ class Builder(ABC):
         def attend(x: ir.Value) -> ir.Value:
             qkv = [self._project(f"{module}.{name}", stack, x) for name in self.PROJECTIONS[:3]]
             mixed, *present = self.blocks.attend(module, qkv, stack.heads, scale=self.SCORE_SCALE, **form)
-            for part, value in zip(PARTS, present, strict=False):
-                self._cache_output(value, part, "self", layer, "total_sequence_length")
+            if present:
+                self._caches.add_self_outputs(layer, present)
             return self._mix_heads(module, stack, mixed)
 
         return self.residual(norm, x, attend)
@@ -156,20 +153,3 @@ class Builder(ABC):
 
     def _table(self, name: str) -> Table:
         return self.blocks.table(name, self.shape.vocab_size)
-
-    def _size(self, name: str, tensor: ir.Value, axis: int) -> ir.Value:
-        return self.graph.node("Gather", name, self.graph.node("Shape", name, tensor), self.graph.constant(axis))
-
-    def _range(self, name: str, first: ir.Value, end: ir.Value) -> ir.Value:
-        return self.graph.node("Range", name, first, end, self.graph.constant(1))
-
-    def _cache_inputs(self, kind: str, layer: int, length: str) -> list[ir.Value]:
-        names = (CACHE_NAME.format(when="past", part=part, kind=kind, layer=layer) for part in PARTS)
-        return [self.graph.input(name, self.form.dtype, self._cache_shape(length)) for name in names]
-
-    def _cache_output(self, value: ir.Value, part: str, kind: str, layer: int, length: str) -> None:
-        name = CACHE_NAME.format(when="present", part=part, kind=kind, layer=layer)
-        self.graph.output(value, name, self.form.dtype, self._cache_shape(length))
-
-    def _cache_shape(self, length: str) -> list[int | str]:
-        return ["batch_size", self.shape.decoder.heads, length, self.shape.decoder.head_size]

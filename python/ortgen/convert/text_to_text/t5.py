@@ -7,7 +7,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from ortgen.config.text_to_text import Stack, TextToTextShape
-from ortgen.convert.operators import ACTIVATIONS, activate, multiply
+from ortgen.convert.operators import activate, activation_of, multiply
 from ortgen.convert.relative_positions import bucketed_bias
 from ortgen.convert.text_to_text.builder import Builder
 
@@ -82,20 +82,14 @@ class T5Builder(Builder):
         return self._cast(name, normed, self.form.dtype)
 
     def _cast(self, name: str, x: ir.Value, dtype: DTypeLike) -> ir.Value:
-        if self.form.dtype == np.float32:
-            return x
-        return self.graph.node("Cast", name, x, to=ir.DataType.from_numpy(np.dtype(dtype)))
+        return x if self.form.dtype == np.float32 else self.graph.cast(name, x, dtype)
 
 
 def _mlp_form(shape: TextToTextShape) -> tuple[str, bool]:
     """The activation, and whether it is a gate."""
     form = shape.config.word("feed_forward_proj", "relu")
     name = shape.config.word("dense_act_fn", "gelu_new" if form == "gated-gelu" else form.removeprefix("gated-"))
-    if name not in ACTIVATIONS:
-        shape.config.refuse(
-            f"the activation in feed_forward_proj must be one of {', '.join(ACTIVATIONS)}, not {name!r:.80}"
-        )
-    return ACTIVATIONS[name], form.startswith("gated-")
+    return activation_of(shape.config, "feed_forward_proj", name), form.startswith("gated-")
 
 
 def _bucket_form(shape: TextToTextShape) -> tuple[int, int]:

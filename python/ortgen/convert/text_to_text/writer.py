@@ -6,15 +6,18 @@ from ortgen.config.generation_defaults import GenerationDefaults
 from ortgen.config.generation_extras import GENERATION_CONFIG, extras_to_save
 from ortgen.config.settings import Settings
 from ortgen.config.text_to_text import Stack, TextToTextShape, text_to_text_config
+from ortgen.convert.caches import cache_names, decoder_names
 from ortgen.convert.checkpoint import Checkpoint
-from ortgen.convert.companions import CONFIG_FILE, write_json
+from ortgen.convert.companions import write_json
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.job import Job, Record
+from ortgen.convert.quantization_config import require_unquantized
 from ortgen.convert.text_to_text.bart import BartBuilder, MarianBuilder
-from ortgen.convert.text_to_text.builder import CACHE_NAME, PARTS, Builder
+from ortgen.convert.text_to_text.builder import Builder
 from ortgen.convert.text_to_text.t5 import T5Builder
 from ortgen.sources.folder import ModelFolder
+from ortgen.sources.layouts import GENAI_CONFIG
 
 BUILDERS: dict[str, type[Builder]] = {"bart": BartBuilder, "marian": MarianBuilder, "t5": T5Builder}
 """By model_type."""
@@ -23,8 +26,7 @@ BUILDERS: dict[str, type[Builder]] = {"bart": BartBuilder, "marian": MarianBuild
 def read_text_to_text(folder: ModelFolder) -> TextToTextShape:
     """Raises ModelError for a config that cannot convert."""
     config = Settings.read(folder, "config.json")
-    if config.get("quantization_config"):
-        config.refuse("the checkpoint is already quantised (quantization_config); convert the unquantised one")
+    require_unquantized(config)
     shape = TextToTextShape.read(config)
     BUILDERS[config.get("model_type")].check(shape)
     return shape
@@ -35,7 +37,7 @@ def write_text_to_text(job: Job, shape: TextToTextShape) -> Record:
     stacks, checkpoint = (shape.encoder, shape.decoder), Checkpoint(job.source, ("model.", ""))
     sections = {stack.name: _section(stack, job.form) for stack in stacks}
     config, extras = text_to_text_config(shape, GenerationDefaults(job.source, shape.config, job.source), sections)
-    write_json(job.folder / CONFIG_FILE, config)
+    write_json(job.folder / GENAI_CONFIG, config)
     if extras:
         write_json(job.folder / GENERATION_CONFIG, extras_to_save(extras))
     task = job.progress.add_task(f"Converting to {job.form.precision}", total=sum(stack.layers for stack in stacks))
@@ -49,18 +51,8 @@ def write_text_to_text(job: Job, shape: TextToTextShape) -> Record:
 
 
 def _section(stack: Stack, form: Format) -> dict[str, Any]:
-    def caches(when: str, kind: str) -> dict[str, str]:
-        prefix = "cross_" if kind == "cross" else ""
-        return {
-            f"{prefix}{when}_{part}_names": CACHE_NAME.format(when=when, part=part, kind=kind, layer="%d")
-            for part in PARTS
-        }
 
     section: dict[str, Any] = {"filename": f"{stack.name}.onnx"}
     if stack.name == "encoder":
-        return section | {"outputs": caches("present", "cross")}
-    return section | {
-        "inputs": {"input_ids": "input_ids", **caches("past", "self"), **caches("past", "cross")},
-        "outputs": {"logits": "logits", **caches("present", "self")},
-        "session_options": {"provider_options": form.providers},
-    }
+        return section | {"outputs": cache_names("present", "cross")}
+    return section | decoder_names() | {"session_options": {"provider_options": form.providers}}

@@ -100,8 +100,7 @@ class Qwen3Tower(Tower):
         ]
         signs = np.tile(np.repeat([-1, 1], width // heads // 2), heads)
         factors[1] = graph.node("Mul", "Sin", factors[1], graph.weight("signs", signs, np.float32))
-        element = ir.DataType.from_numpy(np.dtype(blocks.dtype))
-        factors = [graph.node("Cast", f"factor.{index}", item, to=element) for index, item in enumerate(factors)]
+        factors = [graph.cast(f"factor.{index}", item, blocks.dtype) for index, item in enumerate(factors)]
         # The compiler may combine them row by row only if it knows that all have the same rows.
         return [graph.declare(value, blocks.dtype, [1, "patches", width]) for value in (x, *factors)]
 
@@ -125,12 +124,8 @@ class Qwen3Tower(Tower):
         terms = []
         for axis, shape in enumerate(([-1, 1, merge, 1, 1], [1, -1, 1, merge, 1])):
             name = f"angles.{axis}"
-            lines = graph.node(
-                "Range", name, graph.constant(0), graph.node("Squeeze", name, sides[axis]), graph.constant(1)
-            )
-            lines = graph.node(
-                "Reshape", name, graph.node("Cast", name, lines, to=ir.DataType.FLOAT), graph.constant(shape)
-            )
+            lines = graph.arange(name, graph.constant(0), graph.node("Squeeze", name, sides[axis]))
+            lines = graph.node("Reshape", name, graph.cast(name, lines, np.float32), graph.constant(shape))
             own = np.pad(frequencies, (axis * quarter, (1 - axis) * quarter))
             terms.append(graph.node("Mul", name, lines, graph.weight(f"{name}.frequencies", own, np.float32)))
         return graph.node(

@@ -11,11 +11,8 @@ from ortgen.config.image_processing import Preprocessing
 from ortgen.config.settings import Settings
 from ortgen.convert.architecture import MOST_LAYERS, Architecture
 from ortgen.convert.blocks import Blocks
-from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.decoder.parts import ImageInput
-from ortgen.convert.format import Format
-from ortgen.convert.graph import GraphWriter
-from ortgen.convert.operators import ACTIVATIONS, Matrix
+from ortgen.convert.operators import Matrix, read_activation
 from ortgen.convert.quantize import quantize
 
 PIXELS, FEATURES = "pixel_values", "image_features"
@@ -38,22 +35,17 @@ class Stack:
         width, heads = config.count("hidden_size"), config.count(heads_key)
         if width % heads:
             config.refuse(f"the tower's hidden_size, {width}, is not a multiple of its {heads} heads")
-        if (activation := config.word("hidden_act", "gelu_pytorch_tanh")) not in ACTIVATIONS:
-            config.refuse(f"the tower's activation {activation!r} is not supported")
+        activation = read_activation(config, "hidden_act", "gelu_pytorch_tanh")
         layers, epsilon = config.count(layers_key, most=MOST_LAYERS), config.number("layer_norm_eps", 1e-6)
-        return cls(layers, width, heads, config.count("intermediate_size"), ACTIVATIONS[activation], epsilon)
+        return cls(layers, width, heads, config.count("intermediate_size"), activation, epsilon)
 
 
 class TowerBlocks(Blocks):
     """A tower's time goes into arithmetic, not into reading weights, so int4 would only make it less exact."""
 
-    def __init__(self, graph: GraphWriter, checkpoint: Checkpoint, form: Format, stack: Stack) -> None:
-        super().__init__(graph, checkpoint.read_shaped, form, stack.width, stack.epsilon)
-        self._is_integer = form.precision in ("int8", "int4")
-
     def stored(self, matrix: NDArray[Any]) -> Matrix:
         """Rows may end inside a quantisation block, as SigLIP's of 4,304 do."""
-        return quantize(matrix, 8) if self._is_integer else matrix
+        return quantize(matrix, 8) if self.bits else matrix
 
 
 class Tower(abc.ABC):
@@ -63,14 +55,13 @@ class Tower(abc.ABC):
     """What may stand before the names of its tensors."""
     telltale: ClassVar[str]
     """A tensor that a checkpoint lacks only if it was saved without its tower."""
-    placeholder_keys: ClassVar[tuple[str, ...]] = ("image_token_id", "image_token_index")
     default_placeholder: ClassVar[int]
     inputs: ClassVar[tuple[str, ...]] = (PIXELS,)
     stack: Stack
 
     def __init__(self, config: Settings, text: Architecture, steps: Preprocessing) -> None:
         self.config, self.text, self.steps = config, text, steps
-        key = next((key for key in self.placeholder_keys if config.get(key) is not None), self.placeholder_keys[0])
+        key = "image_token_index" if config.get("image_token_id") is None else "image_token_id"
         self.placeholder = config.count(key, self.default_placeholder, least=0)
 
     def decoder_input(self) -> ImageInput:

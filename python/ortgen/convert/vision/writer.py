@@ -9,10 +9,11 @@ import numpy as np
 from ortgen._errors import ModelError
 from ortgen.config.image_processing import PROCESSOR_FILES, from_transformers, read_image_settings, to_transforms
 from ortgen.config.settings import Settings
+from ortgen.config.vision import EMBEDS
 from ortgen.convert.architecture import Architecture
 from ortgen.convert.checkpoint import Checkpoint
 from ortgen.convert.companions import write_json
-from ortgen.convert.decoder.parts import EMBEDS, TOKENS_SHAPE
+from ortgen.convert.decoder.parts import TOKENS_SHAPE
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.job import Job
 from ortgen.convert.operators import Table
@@ -49,7 +50,8 @@ def write_tower(job: Job, tower: Tower) -> None:
     """The graph, and one file with the image settings in both transformers' form and onnxruntime-genai's."""
     task = job.progress.add_task("Converting the image tower", total=tower.stack.layers)
     with GraphWriter(job.folder / VISION_FILE) as graph:
-        blocks = TowerBlocks(graph, Checkpoint(job.source, tower.prefixes), job.form, tower.stack)
+        read = Checkpoint(job.source, tower.prefixes).read_shaped
+        blocks = TowerBlocks(graph, read, job.form, tower.stack.width, tower.stack.epsilon)
         tower.write(blocks, lambda: job.progress.advance(task))
     settings = {"image_processor_type": type(tower).__name__, **read_image_settings(job.source).values}
     write_json(job.folder / PROCESSOR_FILE, settings | to_transforms(tower.steps))

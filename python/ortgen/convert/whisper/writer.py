@@ -3,12 +3,17 @@
 from typing import Any
 
 from ortgen._errors import ArgumentError
-from ortgen.convert.companions import CONFIG_FILE, write_json
+from ortgen.config.generation_extras import GENERATION_CONFIG
+from ortgen.config.text_to_text import Stack
+from ortgen.convert.caches import cache_names, decoder_names
+from ortgen.convert.checkpoint import Checkpoint
+from ortgen.convert.companions import write_json
 from ortgen.convert.format import Format
 from ortgen.convert.graph import GraphWriter
 from ortgen.convert.job import Job, Record
-from ortgen.convert.whisper_graphs import FEATURES, HIDDEN_STATES, PARTS, WhisperBuilder
-from ortgen.convert.whisper_weights import Stack, WhisperShape, WhisperWeights
+from ortgen.convert.whisper.builder import FEATURES, HIDDEN_STATES, WhisperBuilder
+from ortgen.convert.whisper.shape import WhisperShape
+from ortgen.sources.layouts import GENAI_CONFIG
 
 _PRECISIONS = ("fp32", "fp16", "int8")
 
@@ -18,34 +23,29 @@ def write_whisper(job: Job, shape: WhisperShape) -> Record:
     source, folder, form, progress = job.source, job.folder, job.form, job.progress
     if form.precision not in _PRECISIONS:
         raise ArgumentError(f"Whisper converts to {', '.join(_PRECISIONS)}, not {form.precision}")
-    weights = WhisperWeights(source, shape)
-    if source.has(generation := "generation_config.json"):  # It lists the tokens to suppress.
-        write_json(folder / generation, source.read_json(generation))
-    write_json(folder / CONFIG_FILE, _genai_config(shape, form))
+    checkpoint = Checkpoint(source, ("model.", ""))
+    for stack in (shape.encoder, shape.decoder):
+        checkpoint.check_last_layer(stack.layers, stack.name + ".layers.{}.fc1.weight")
+    if source.has(GENERATION_CONFIG):  # It lists the tokens to suppress.
+        write_json(folder / GENERATION_CONFIG, source.read_json(GENERATION_CONFIG))
+    write_json(folder / GENAI_CONFIG, _genai_config(shape, form))
     write_json(folder / "audio_processor_config.json", _processor_config(shape))
     task = progress.add_task(f"Converting to {form.precision}", total=shape.encoder.layers + shape.decoder.layers)
     for name, write in (("encoder", WhisperBuilder.encoder), ("decoder", WhisperBuilder.decoder)):
         with GraphWriter(folder / f"{name}.onnx") as graph:
-            write(WhisperBuilder(graph, shape, weights, form, lambda: progress.advance(task)))
+            write(WhisperBuilder(graph, shape, checkpoint, form, lambda: progress.advance(task)))
     return {}
 
 
 def _genai_config(shape: WhisperShape, form: Format) -> dict[str, Any]:
-    def caches(when: str, kind: str) -> dict[str, str]:
-        prefix = "cross_" if kind == "cross" else ""
-        return {f"{prefix}{when}_{part}_names": f"{when}_{part}_{kind}_%d" for part in PARTS}
 
     end = shape.config.count("eos_token_id", least=0)
     encoder = {
         **_graph_section(shape, shape.encoder, form),
         "inputs": {FEATURES: FEATURES},
-        "outputs": {"encoder_hidden_states": HIDDEN_STATES, **caches("present", "cross")},
+        "outputs": {"encoder_hidden_states": HIDDEN_STATES, **cache_names("present", "cross")},
     }
-    decoder = {
-        **_graph_section(shape, shape.decoder, form),
-        "inputs": {"input_ids": "input_ids", **caches("past", "self"), **caches("past", "cross")},
-        "outputs": {"logits": "logits", **caches("present", "self")},
-    }
+    decoder = _graph_section(shape, shape.decoder, form) | decoder_names()
     model = {"type": "whisper", "context_length": shape.context_length, "vocab_size": shape.vocab_size}
     model |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), end)
     return {
@@ -57,7 +57,7 @@ def _genai_config(shape: WhisperShape, form: Format) -> dict[str, Any]:
 def _graph_section(shape: WhisperShape, stack: Stack, form: Format) -> dict[str, Any]:
     return {
         "filename": f"{stack.name}.onnx",
-        "head_size": shape.width // stack.heads,
+        "head_size": stack.head_size,
         "hidden_size": shape.width,
         "num_attention_heads": stack.heads,
         "num_hidden_layers": stack.layers,

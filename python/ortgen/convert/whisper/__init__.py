@@ -1,0 +1,1 @@
+"""Converting Whisper, to an encoder's graph and a decoder's."""
