@@ -156,6 +156,30 @@ def test_a_repositorys_export_stays_the_default_after_a_conversion(hub):
     assert_allclose(embed("lab/both"), encoders.embeddings(TEXTS), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("pooling", "later", "cause"),
+    [
+        ("cls", ["LSTM"], "lists Transformer, Pooling, LSTM"),
+        ("median", [], "must choose among the pooling modes"),
+        ("cls", ["Dense"], "has the activation ReLU"),
+    ],
+)
+def test_a_module_that_cannot_run_is_refused_before_the_weights_are_touched(hub, tmp_path, pooling, later, cause):
+    write_modules(source := make_bert(hub.root / "lab/bert"), {"pooling_mode": pooling}, *later)
+    write_json(source / "2_Dense/config.json", {"activation_function": "torch.nn.modules.activation.ReLU"})
+    with pytest.raises(og.ModelError, match=cause):
+        embed("lab/bert")
+    assert not np.char.endswith(hub.sent, ".safetensors").any()
+    with pytest.raises(og.ModelError, match=cause):
+        convert(source, tmp_path / "out", progress=False)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_reranker_may_list_no_pooling(tmp_path):
+    write_json(make_bert(tmp_path, 1) / "modules.json", [{"path": "", "type": "sentence_transformers.Transformer"}])
+    assert og.Encoder(tmp_path, precision="fp32").rerank("w1 w2", TEXTS).shape == (len(TEXTS),)
+
+
 def test_weights_that_cannot_convert_are_not_fetched(hub):
     make_bert(hub.root / "lab/other", model_type="deberta-v2")
     with pytest.raises(og.ModelError, match="cannot convert model_type 'deberta-v2'"):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortgen.config.encoder_files import POOLING_FILE
+from ortgen.config.encoder_modules import check_modules
 from ortgen.convert.architecture import Architecture, read_architecture
 from ortgen.convert.companions import write_json
 from ortgen.convert.decoder.builder import DecoderBuilder
@@ -34,6 +35,7 @@ def read_embedding_decoder(folder: ModelFolder) -> Architecture:
     # Some embedding models bring code that runs a decoder's weights with no causal mask.
     if model.config.section("auto_map").get("AutoModel"):
         model.config.refuse("auto_map names the model's own code, which may attend differently and which is never run")
+    check_modules(folder)
     return model
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ortgen.config.encoder_files import POOLING_FILE
+from ortgen.config.encoder_modules import check_modules
 from ortgen.config.settings import Settings
 from ortgen.convert.architecture import MOST_LAYERS
 from ortgen.convert.operators import read_activation
@@ -45,6 +46,8 @@ def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> 
     width, heads = config.count(key("hidden_size")), config.count(key("num_attention_heads"))
     if width % heads:
         config.refuse(f"{key('hidden_size')} ({width}) must be a multiple of {key('num_attention_heads')} ({heads})")
+    if not (classifies := _classifies(folder, config)):  # A classifier ends in its own head, whatever it lists.
+        check_modules(folder)
     return EncoderShape(
         config=config,
         vocab_size=config.count("vocab_size"),
@@ -55,7 +58,7 @@ def read_shape(folder: ModelFolder, keys: Mapping[str, str], epsilon: float) -> 
         mlp_size=config.count(key("intermediate_size")),
         epsilon=config.number(key("layer_norm_eps"), epsilon),
         activation=read_activation(config, key("hidden_act"), "gelu"),
-        classifies=_classifies(folder, config),
+        classifies=classifies,
     )
 
 
