@@ -27,7 +27,7 @@ import onnxruntime
 import tokenizers
 
 import ortgen
-from ortgen.loading.locate import find_encoder
+from ortgen.loading.encoders import find_encoder
 from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads
 from ortgen.tasks.encoding.encoder import runner_of

@@ -14,7 +14,8 @@ from ortgen.api.handle import unwrap
 from ortgen.cli import options, terminal
 from ortgen.config.settings import Settings
 from ortgen.config.spec import DECODER
-from ortgen.loading.locate import check_device, find_encoder, is_encoder
+from ortgen.loading.encoders import find_encoder, is_encoder
+from ortgen.loading.locate import check_device
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
 from ortgen.runtime.cores import default_threads

@@ -6,7 +6,8 @@ from ortgen._errors import ArgumentError
 from ortgen.cli import options, terminal
 from ortgen.config.encoder_decoders import other_graphs
 from ortgen.config.vision import vision_graphs
-from ortgen.loading.locate import find_encoder, find_plain_graph, is_encoder, resolve
+from ortgen.loading.encoders import find_encoder, is_encoder
+from ortgen.loading.locate import find_plain_graph, resolve
 from ortgen.loading.weights import describe_weights
 from ortgen.model.encoders import COMPANIONS
 from ortgen.model.voice_detector import DEFAULT_DETECTOR

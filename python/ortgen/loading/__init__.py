@@ -2,6 +2,8 @@
 
 from ortgen.config.model_files import ModelFiles
 from ortgen.loading.kinds import GENERATIVE, Kind
-from ortgen.loading.locate import ModelSource, is_present, resolve
+from ortgen.loading.locate import resolve
+from ortgen.loading.names import ModelSource
+from ortgen.loading.presence import is_present
 
 __all__ = ["GENERATIVE", "Kind", "ModelFiles", "ModelSource", "is_present", "resolve"]

@@ -1,7 +1,6 @@
 """Models on the Hugging Face hub. It is asked only for what has not been fetched before."""
 
 import glob
-import json
 import posixpath
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -14,31 +13,20 @@ from ortgen.config.genai_config import section
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
 from ortgen.config.vision import export_graphs, image_settings_files, vision_graphs
 from ortgen.graph.graph_file import read_graph
-from ortgen.loading import checkpoints
+from ortgen.loading import checkpoints, fetched
+from ortgen.loading.fetched import Found
 from ortgen.loading.gguf_files import download_gguf, is_gguf_repository
 from ortgen.loading.kinds import Evidence, Kind, config_file, local_evidence, require_text
 from ortgen.loading.room import Plan, require_room_as_is
 from ortgen.loading.variant import BESIDE_EXPORT, ENCODER, Variant
-from ortgen.runtime.providers import GPU_DEVICES
-from ortgen.sources import cache, hub_cache, layouts
+from ortgen.sources import hub_cache, layouts
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName
 from ortgen.sources.hub_repository import CachedRepository, Repository, open_repository
 from ortgen.sources.hub_requests import HubError
 from ortgen.sources.layouts import CONFIG_FILES
 
-_POINTER = "snapshot.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
-_TOKENIZER = "tokenizer"  # In place of a precision, in the key of a tokenizer's entry.
-_CONFIGURED_TOKENIZER = "tokenizer-config"  # Likewise, for one that was fetched with its model's configs.
-_ADAPTER = "adapter"  # Likewise, for a PEFT adapter.
-_PLAIN_GRAPH = "graph"  # Likewise, for a graph that needs no other file.
-_EXPORT = "export"  # Likewise, for a graph that was fetched with other companions than a text model's.
-
-
-def is_cached(name: HubName, variant: Variant) -> bool:
-    """Whether what `fetch_model` returned before would serve without the hub."""
-    return bool(_find_model(name, variant) or _find_substitute(name, variant))
 
 
 def cached_snapshot(name: HubName, variant: Variant) -> Path | None:
@@ -54,9 +42,9 @@ def cached_snapshot(name: HubName, variant: Variant) -> Path | None:
     return repository.download([*repository.matching(*_companions(repository)), *repository.named(graphs)])
 
 
-def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tuple[Path, str | None]:
+def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> Found:
     """A local folder for the model and, if it has no genai_config.json, the graph in it to run."""
-    if found := _find_model(name, variant):
+    if found := fetched.find_model(name, variant):
         return found
     try:
         with open_repository(name) as repository:
@@ -65,7 +53,7 @@ def fetch_model(name: HubName, variant: Variant, kinds: Collection[Kind]) -> tup
             _require_kind(repository, kinds)
             return _fetch_model(repository, variant)
     except HubError:
-        if substitute := _find_substitute(name, variant):
+        if substitute := fetched.find_substitute(name, variant):
             return substitute
         raise
 
@@ -90,49 +78,37 @@ def fetch_checkpoint(name: HubName, plan: Plan) -> Path:
         return repository.folder
 
 
-def cached_adapter(name: HubName) -> Path | None:
-    """The folder of a PEFT adapter that has been fetched."""
-    found = _find_remembered(name, _ADAPTER)
-    return found[0] if found else None
-
-
 def fetch_adapter(name: HubName) -> Path:
     """A local folder with a PEFT adapter, and its tokenizer if it has one."""
-    if found := cached_adapter(name):
+    if found := fetched.cached_adapter(name):
         return found
     with open_repository(name) as repository:
         return _fetch_adapter(repository)
 
 
-def cached_plain_graph(name: HubName) -> Path | None:
-    """What `fetch_plain_graph` returned before, if it is still there."""
-    found = _find_remembered(name, _PLAIN_GRAPH)
-    return found[0] / str(found[1]) if found else None
-
-
 def fetch_plain_graph(name: HubName) -> Path:
     """The repository's float32 graph, and no other file."""
-    if found := cached_plain_graph(name):
+    if found := fetched.cached_plain_graph(name):
         return found
     with open_repository(name) as repository:
         if not (graph := layouts.find_graph(repository.files, "fp32")):
             raise repository.explain(ModelError(f"{name.text} has no ONNX graph on the hub"))
-        return _remember(repository, [graph], _PLAIN_GRAPH, graph) / graph
+        return fetched.remember(repository, [graph], fetched.PLAIN_GRAPH, graph) / graph
 
 
 def fetch_tokenizer(name: HubName) -> Path:
     """A local folder with the repository's tokenizer files."""
-    if found := _find_remembered(name, _TOKENIZER):
+    if found := fetched.find_remembered(name, fetched.TOKENIZER):
         return found[0]
     with open_repository(name) as repository:
         if repository.files.isdisjoint(_VOCABULARIES):
             raise repository.explain(ModelError(f"tokenizer={name.text!r} has no tokenizer.json on the hub"))
-        return _remember(repository, repository.matching(*TOKENIZER_PATTERNS), _TOKENIZER, None)
+        return fetched.remember(repository, repository.matching(*TOKENIZER_PATTERNS), fetched.TOKENIZER, None)
 
 
 def fetch_configured_tokenizer(name: HubName) -> Path:
     """A local folder with a model's tokenizer and the configs that give its token ids."""
-    if found := _find_model(name, Variant(None)) or _find_remembered(name, _CONFIGURED_TOKENIZER):
+    if found := fetched.find_model(name, Variant(None)) or fetched.find_remembered(name, fetched.CONFIGURED_TOKENIZER):
         return found[0]
     try:
         with open_repository(name) as repository:
@@ -145,19 +121,19 @@ def fetch_configured_tokenizer(name: HubName) -> Path:
             if repository.files.isdisjoint(CONFIG_FILES) and layouts.find_graph(repository.files, None):
                 return _fetch_model(repository, Variant(None))[0]  # Only its graph shows it to be a model.
             files = repository.matching(*CONFIG_FILES, *TOKENIZER_PATTERNS)
-            return _remember(repository, files, _CONFIGURED_TOKENIZER, None)
+            return fetched.remember(repository, files, fetched.CONFIGURED_TOKENIZER, None)
     except HubError:
-        if substitute := _find_substitute(name, Variant(None)):
+        if substitute := fetched.find_substitute(name, Variant(None)):
             return substitute[0]
         raise
 
 
-def fetch_encoder(name: HubName, variant: Variant, companions: Iterable[str]) -> tuple[Path, str | None]:
+def fetch_encoder(name: HubName, variant: Variant, companions: Iterable[str]) -> Found:
     """A local folder with an encoder's export and the files that match `companions`, and that graph.
 
     A repository with no export is converted, and then no graph is named.
     """
-    if found := _find_encoder(name, variant):
+    if found := fetched.find_encoder(name, variant):
         return found
     with open_repository(name) as repository:
         _require_kind(repository, ["encoder"])
@@ -166,8 +142,8 @@ def fetch_encoder(name: HubName, variant: Variant, companions: Iterable[str]) ->
 
 def fetch_any(name: HubName, variant: Variant, companions: Iterable[str]) -> bool:
     """`fetch_encoder` or `fetch_model`, whichever suits the model. True if it was the first."""
-    encoder = _find_encoder(name, variant)
-    model = _find_model(name, variant) or _find_substitute(name, variant)
+    encoder = fetched.find_encoder(name, variant)
+    model = fetched.find_model(name, variant) or fetched.find_substitute(name, variant)
     if encoder and _is_encoder(*encoder):
         return True
     if model and not _is_encoder(*model):
@@ -178,14 +154,6 @@ def fetch_any(name: HubName, variant: Variant, companions: Iterable[str]) -> boo
         if is_encoder := is_encoder or _is_encoder(*_fetch_model(repository, variant)):
             _fetch_encoder(repository, variant, companions)
         return is_encoder
-
-
-def remembered_files(entry: cache.CacheEntry) -> list[Path]:
-    """The files in the hub's cache that an entry points to. A conversion has none."""
-    if not (entry.path / _POINTER).exists():
-        return []
-    pointer = json.loads((entry.path / _POINTER).read_bytes())
-    return [Path(pointer["folder"], file) for file in pointer["files"]]
 
 
 def _is_encoder(folder: Path, graph: str | None) -> bool:
@@ -205,7 +173,7 @@ def _evidence(repository: Repository) -> Evidence:
     return Evidence(folder, repository.files, graph, repository.task)
 
 
-def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | None]:
+def _fetch_model(repository: Repository, variant: Variant) -> Found:
     if is_gguf_repository(repository):
         return _convert(repository, variant, download_gguf(repository, Plan(variant))), None
     if layouts.is_adapter(repository.files):
@@ -215,7 +183,7 @@ def _fetch_model(repository: Repository, variant: Variant) -> tuple[Path, str | 
     graph, graphs = _graphs(repository, variant)
     wanted = _with_weights(repository, _companions(repository), graphs)
     require_room_as_is(repository.name.text, variant, repository.size_of(wanted), repository.missing_bytes(wanted))
-    return _remember(repository, wanted, variant.label, graph), graph
+    return fetched.remember(repository, wanted, variant.label, graph), graph
 
 
 def _fetch_adapter(repository: Repository) -> Path:
@@ -223,15 +191,17 @@ def _fetch_adapter(repository: Repository) -> Path:
     if missing := [name for name in layouts.ADAPTER_FILES if name not in repository.files]:
         raise repository.explain(ModelError(f"{repository.name.text} is not a PEFT adapter with an {missing[0]}"))
     AdapterConfig.read(ModelFolder(repository.download([layouts.ADAPTER_CONFIG])))
-    return _remember(repository, repository.matching(*layouts.ADAPTER_FILES, *TOKENIZER_PATTERNS), _ADAPTER, None)
+    return fetched.remember(
+        repository, repository.matching(*layouts.ADAPTER_FILES, *TOKENIZER_PATTERNS), fetched.ADAPTER, None
+    )
 
 
-def _fetch_encoder(repository: Repository, variant: Variant, companions: Iterable[str]) -> tuple[Path, str | None]:
+def _fetch_encoder(repository: Repository, variant: Variant, companions: Iterable[str]) -> Found:
     """An export always comes first, so that a name goes on giving the vectors that indexes were built from."""
     name, precision, objection = repository.name.text, variant.precision, None
     if graph := layouts.find_graph(repository.files, precision):
         wanted = _with_weights(repository, companions, [graph])
-        return _remember(repository, wanted, _export_label(precision), graph), graph
+        return fetched.remember(repository, wanted, fetched.export_label(precision), graph), graph
     if layouts.is_checkpoint(repository.files, None) and not layouts.find_graph(repository.known_files, precision):
         objection = checkpoints.why_not_convertible(checkpoints.download_encoder_files(repository), as_encoder=True)
         if not objection:
@@ -276,50 +246,6 @@ def _companions(repository: Repository) -> list[str]:
     return [*CONFIG_FILES, *TOKENIZER_PATTERNS, *map(glob.escape, image_settings_files(config))]
 
 
-def _export_label(precision: str | None) -> str:
-    return f"{_EXPORT}-{precision}" if precision else _EXPORT
-
-
-def _find_encoder(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
-    if found := _find_remembered(name, _export_label(variant.precision)):
-        return found
-    for encoder in (ENCODER, BESIDE_EXPORT) if variant.precision else (ENCODER,):
-        if folder := checkpoints.find_converted(name.text, replace(variant, encoder=encoder)):
-            return folder, None
-    return None
-
-
-def _find_model(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
-    if folder := checkpoints.find_converted(name.text, variant):
-        return folder, None
-    for gpu in (None, *GPU_DEVICES):
-        found = _find_remembered(name, Variant(variant.precision, gpu).label)
-        if found and (gpu == variant.gpu or found[1] is None):  # A genai_config.json leaves no graph to choose.
-            return found
-    return _find_remembered(name, _ADAPTER)
-
-
-def _find_substitute(name: HubName, variant: Variant) -> tuple[Path, str | None] | None:
-    """What serves until the hub can give the model: an older converter's work or, for a GPU, the CPU's files."""
-    for other in [variant, *variant.on_cpu()]:
-        if found := _find_model(name, other):
-            return found
-        if older := checkpoints.find_converted(name.text, other, older=True):
-            return older, None
-    return None
-
-
-def _find_remembered(name: HubName, label: str) -> tuple[Path, str | None] | None:
-    """The folder and the graph that `_remember` was given, if the hub's cache still has the files."""
-    for entry in reversed(cache.entries()):
-        if (entry.source, entry.precision, entry.converter_version) == (name.text, label, 0):
-            pointer = json.loads((entry.path / _POINTER).read_bytes())
-            if all(path.exists() for path in remembered_files(entry)):
-                return Path(pointer["folder"]), pointer["graph"]
-            cache.remove(entry)
-    return None
-
-
 def _convert(repository: Repository, variant: Variant, path: Path) -> Path:
     repository.finish()
     if repository.is_offline:  # The hub has not confirmed that the copy is whole, so it must not stand for the commit.
@@ -335,16 +261,3 @@ def _with_weights(repository: Repository, companions: Iterable[str], graphs: lis
         names = read_graph(folder, graph).facts.external_sizes
         files += repository.named(posixpath.normpath(posixpath.join(graph, "..", name)) for name in names)
     return files
-
-
-def _remember(repository: Repository, files: list[str], label: str, graph: str | None) -> Path:
-    """Fetch the files. They stay in the hub's cache; our entry only says which they are."""
-    folder = repository.download(files)
-    repository.finish()
-
-    def write_pointer(entry: Path) -> None:
-        (entry / _POINTER).write_text(json.dumps({"folder": str(folder), "files": files, "graph": graph}))
-
-    if not repository.is_offline:
-        cache.obtain(cache.Key(repository.name.text, label, repository.commit), write_pointer)
-    return folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortgen.convert import CHECKPOINT_PATTERNS
-from ortgen.loading.hub import remembered_files
+from ortgen.loading.fetched import remembered_files
 from ortgen.sources import cache, hub_cache
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.hub_name import HubName

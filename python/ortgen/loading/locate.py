@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from ortgen._errors import ArgumentError, ModelError
@@ -10,25 +9,18 @@ from ortgen.config.exports import infer_config
 from ortgen.config.genai_config import read_genai_config
 from ortgen.config.model_files import ModelFiles
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.graph.graph_file import check_external_data, read_graph
 from ortgen.loading import checkpoints, download, hub
 from ortgen.loading.adapters import base_of, check_adapter, with_adapter
+from ortgen.loading.fetched import Found
 from ortgen.loading.gguf_files import holds_only_gguf, local_gguf
 from ortgen.loading.kinds import ANY_KIND, Kind, local_evidence, require_text
+from ortgen.loading.names import ModelSource, hub_name, local_path, source_text
 from ortgen.loading.room import Plan
-from ortgen.loading.variant import ENCODER, Variant
+from ortgen.loading.variant import Variant
 from ortgen.runtime.providers import choose_providers
 from ortgen.sources import layouts
 from ortgen.sources.folder import ModelFolder
-from ortgen.sources.gguf_names import parts_of
-from ortgen.sources.hub_name import HubName
 from ortgen.sources.layouts import CONFIG_FILES, RECORD_FILE
-
-ModelSource = str | os.PathLike[str]
-"""What names a model: a folder, an ONNX or GGUF file, a URL or a name on the hub."""
-
-_LARGEST_GRAPH_PROBED = 16 << 20
-_CONVERTED_GRAPH = "model.onnx"
 
 
 def resolve(
@@ -44,9 +36,9 @@ def resolve(
     `device` picks the files that suit it, and need not be on this machine.
     A model that is none of `kinds` is refused before that work.
     """
-    text = _text(spec, "model")
+    text = source_text(spec, "model")
     variant = Variant.parse(precision, device)
-    tokenizer_folder = None if tokenizer is None else _tokenizer_folder(_text(tokenizer, "tokenizer"))
+    tokenizer_folder = None if tokenizer is None else _tokenizer_folder(source_text(tokenizer, "tokenizer"))
     return _resolve(text, variant, tokenizer_folder, kinds)
 
 
@@ -54,7 +46,7 @@ def _resolve(
     text: str, variant: Variant, tokenizer_folder: ModelFolder | None, kinds: Collection[Kind], *, is_base: bool = False
 ) -> ModelFiles:
     try:
-        path, graph = _locate(text, variant, kinds)
+        path, graph = locate(text, variant, kinds)
     except OSError as error:
         raise ModelError(f"cannot read {text}: {error.strerror}") from None
     if graph is None and layouts.is_adapter(layouts.list_files(path)):
@@ -62,19 +54,15 @@ def _resolve(
             raise ModelError(f"{text} is an adapter too")
         return _resolve_adapter(text, ModelFolder(path), variant, tokenizer_folder, kinds)
     # A local checkpoint's own files, not their copies in the cache: those are the ones to mend if they are damaged.
-    is_local_folder = (
-        not _hub_name(text) and _path(text).is_dir() and not holds_only_gguf(layouts.list_files(_path(text)))
-    )
-    folder = ModelFolder(path)
-    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(
-        ModelFolder(_path(text)) if is_local_folder else folder
-    )
+    given, folder = local_path(text), ModelFolder(path)
+    is_local_folder = not hub_name(text) and given.is_dir() and not holds_only_gguf(layouts.list_files(given))
+    tokenizer_folder = tokenizer_folder or _own_tokenizer_folder(ModelFolder(given) if is_local_folder else folder)
     # Some are read only later, but a model that would be refused then should not load.
     folder.check(*CONFIG_FILES)
     tokenizer_folder.check(*TOKENIZER_PATTERNS)
     local_evidence(folder, graph).require(text, kinds)
     if graph is None:
-        _check_fixed_precision(folder, variant.precision)
+        check_fixed_precision(folder, variant.precision)
         config = read_genai_config(folder)
     else:
         config = infer_config(folder, graph, tokenizer_folder)
@@ -97,58 +85,35 @@ def _resolve_adapter(
 
 def find_adapter(spec: ModelSource) -> ModelFolder:
     """The folder of a PEFT adapter, downloaded if it is on the hub."""
-    text = _text(spec, "adapter")
-    if name := _hub_name(text):
+    text = source_text(spec, "adapter")
+    if name := hub_name(text):
         return ModelFolder(hub.fetch_adapter(name))
-    folder = ModelFolder(_path(text).parent if _path(text).name in layouts.ADAPTER_FILES else _path(text))
+    folder = ModelFolder(
+        local_path(text).parent if local_path(text).name in layouts.ADAPTER_FILES else local_path(text)
+    )
     if not folder.has(layouts.ADAPTER_CONFIG):
         raise ModelError(f"{text} is not a PEFT adapter: that is a hub name, or a folder with an adapter_config.json")
     check_adapter(folder)
     return folder
 
 
-def is_present(spec: ModelSource, *, precision: str | None = None, device: str | None = None) -> bool:
-    """Whether the model's files are on this machine. Reads no weights and uses no network."""
-    try:
-        return _is_present(_text(spec, "model"), Variant.parse(precision, device))
-    except (ArgumentError, OSError):
-        return False
-
-
-def _is_present(text: str, variant: Variant, *, is_base: bool = False) -> bool:
-    if download.is_url(text):
-        return download.find_download(text) is not None
-    path = _path(text)
-    if name := _hub_name(text):
-        adapter = hub.cached_adapter(name)
-        if not adapter and hub.is_cached(name, variant):
-            return True
-        snapshot = adapter or hub.cached_snapshot(name, variant)
-        return snapshot is not None and (snapshot.is_file() or _holds_model(ModelFolder(snapshot), variant, is_base))
-    if file := local_gguf(path, variant.for_checkpoint().precision):
-        return all(file.with_name(part).is_file() for part in parts_of(file.name))
-    if path.suffix == ".onnx" and not path.is_dir():
-        return _is_whole(ModelFolder(path.parent), path.name)
-    return _holds_model(ModelFolder(path), variant, is_base)
-
-
 def find_checkpoint(spec: ModelSource, variant: Variant | None = None, target: Path = Path()) -> Path:
     """The folder or GGUF file that is to be converted into `target`, downloaded if it is on the hub."""
-    text, variant = _text(spec, "checkpoint"), (variant or Variant(None)).for_checkpoint()
-    if name := _hub_name(text):
+    text, variant = source_text(spec, "checkpoint"), (variant or Variant(None)).for_checkpoint()
+    if name := hub_name(text):
         return hub.fetch_checkpoint(name, Plan(variant, target))
-    if file := local_gguf(_path(text), variant.precision):
+    if file := local_gguf(local_path(text), variant.precision):
         return file
-    if not (_path(text) / "config.json").is_file():
+    if not (local_path(text) / "config.json").is_file():
         kinds = "a hub name (owner/name), a folder with a config.json, or a GGUF file"
         raise ModelError(f"{text} is not a checkpoint: that is {kinds}")
-    return _path(text)
+    return local_path(text)
 
 
 def find_tokenizer(spec: ModelSource) -> Path | None:
     """The file or folder to read a tokenizer from, with nothing converted. None if `resolve` must say."""
-    text = _text(spec, "model")
-    path = hub.fetch_configured_tokenizer(name) if (name := _hub_name(text)) else _path(text)
+    text = source_text(spec, "model")
+    path = hub.fetch_configured_tokenizer(name) if (name := hub_name(text)) else local_path(text)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         files = layouts.list_files(path)
         return None if layouts.is_adapter(files) or holds_only_gguf(files) else path
@@ -157,10 +122,10 @@ def find_tokenizer(spec: ModelSource) -> Path | None:
 
 def find_plain_graph(spec: ModelSource) -> Path:
     """The ONNX file of a model that has no config and no tokenizer, downloaded if it is on the hub."""
-    text = _text(spec, "model")
-    if name := _hub_name(text):
+    text = source_text(spec, "model")
+    if name := hub_name(text):
         return hub.fetch_plain_graph(name)
-    if (path := _path(text)).is_dir():
+    if (path := local_path(text)).is_dir():
         path /= layouts.find_graph(layouts.list_files(path), None) or "model.onnx"
     if not path.is_file():
         raise ModelError(f"{text} was not found: expected an .onnx file, a folder with one, or a hub name")
@@ -169,7 +134,7 @@ def find_plain_graph(spec: ModelSource) -> Path:
 
 def has_own_config(spec: ModelSource) -> bool:
     """Whether a model is a local folder with a genai_config.json, which loads with no download or conversion."""
-    return os.path.lexists(_path(_text(spec, "model")) / layouts.GENAI_CONFIG)
+    return os.path.lexists(local_path(source_text(spec, "model")) / layouts.GENAI_CONFIG)
 
 
 def check_device(spec: ModelSource, device: str | None) -> None:
@@ -178,83 +143,11 @@ def check_device(spec: ModelSource, device: str | None) -> None:
         choose_providers([], device)
 
 
-def find_encoder(
-    spec: ModelSource, precision: str | None, companions: Collection[str], device: str | None = None
-) -> tuple[ModelFolder, str]:
-    """The folder and the graph of an encoder: its export if it has one, and else its checkpoint, converted.
-
-    With an export, the hub also gives the files in `companions`.
-    """
-    text, variant = _text(spec, "model"), Variant.parse(precision, device)
-    name = _hub_name(text)
-    if not name and local_gguf(_path(text), precision):
-        require_text(text, ["encoder"])
-    path, graph = hub.fetch_encoder(name, variant, companions) if name else _locate_export(text, precision)
-    local_evidence(ModelFolder(path), graph).require(text, ["encoder"])
-    if graph is None and not name:
-        path = _converted_encoder(path, variant)
-    return ModelFolder(path), graph or _CONVERTED_GRAPH
-
-
-def _converted_encoder(folder: Path, variant: Variant) -> Path:
-    """For a folder with no graph at the variant's precision."""
-    files, objection = layouts.list_files(folder), None
-    if layouts.is_checkpoint(files, None) and not (objection := checkpoints.why_not_convertible(folder, True)):
-        return checkpoints.converted(folder, replace(variant, encoder=ENCODER))
-    raise layouts.no_encoder_error(folder, files, variant.precision, objection)
-
-
-def is_encoder(
-    spec: ModelSource, precision: str | None, companions: Collection[str], device: str | None = None
-) -> bool:
-    """Whether a model is for `find_encoder`, and not `resolve`. It is fetched meanwhile, to ask the hub only once."""
-    text = _text(spec, "model")
-    variant = Variant.parse(precision, device)
-    if name := _hub_name(text):
-        return hub.fetch_any(name, variant, companions)
-    if local_gguf(_path(text), variant.for_checkpoint().precision):
-        return False
-    path, graph = _locate_export(text, precision)
-    return local_evidence(ModelFolder(path), graph).likeliest_kind() == "encoder"
-
-
-def _locate_export(text: str, precision: str | None) -> tuple[Path, str | None]:
-    """`_locate` for what is not on the hub. Converts nothing, so there may be no graph."""
-    if (path := _path(text)).is_dir():
-        if {RECORD_FILE, "config.json", _CONVERTED_GRAPH} <= (files := layouts.list_files(path)):
-            _check_fixed_precision(ModelFolder(path), precision)
-            return path, _CONVERTED_GRAPH
-        return path, layouts.find_graph(files, precision)
-    return _locate(text, Variant(precision), ANY_KIND)
-
-
-def _holds_model(folder: ModelFolder, variant: Variant, is_base: bool = False) -> bool:
-    files, precision = layouts.list_files(folder.path), variant.precision
-    if layouts.is_adapter(files):
-        return not is_base and _is_present(base_of(folder), variant, is_base=True)
-    if layouts.is_built(files):
-        folder.check(*CONFIG_FILES)
-        _check_fixed_precision(folder, precision)
-        return _is_whole(folder, read_genai_config(folder)["model"]["decoder"]["filename"])
-    if layouts.is_checkpoint(files, precision) and checkpoints.why_not_convertible(folder.path) is None:
-        return True
-    graph = layouts.find_graph(files, precision, variant.gpu)
-    return graph is not None and _is_whole(folder, graph)
-
-
-def _is_whole(folder: ModelFolder, graph: str) -> bool:
-    """Raises ModelError for what is damaged. A large graph holds its own weights, and is not read."""
-    path = folder.file(graph)
-    if path.is_file() and path.stat().st_size < _LARGEST_GRAPH_PROBED:
-        check_external_data(read_graph(folder, graph))
-    return path.is_file()
-
-
-def _locate(text: str, variant: Variant, kinds: Collection[Kind]) -> tuple[Path, str | None]:
+def locate(text: str, variant: Variant, kinds: Collection[Kind]) -> Found:
     """The model's folder and, unless its genai_config.json says, the graph in it."""
-    if name := _hub_name(text):
+    if name := hub_name(text):
         return hub.fetch_model(name, variant, kinds)
-    path, precision = _path(text), variant.precision
+    path, precision = local_path(text), variant.precision
     if file := local_gguf(path, variant.for_checkpoint().precision):
         require_text(text, kinds)
         return checkpoints.converted(file, variant), None
@@ -281,7 +174,7 @@ def _folder_of_graph(graph: Path) -> Path:
     return above if is_nested and any((above / name).exists() for name in marks) else own
 
 
-def _locate_in_folder(folder: Path, variant: Variant) -> tuple[Path, str | None]:
+def _locate_in_folder(folder: Path, variant: Variant) -> Found:
     files, precision = layouts.list_files(folder), variant.precision
     if layouts.is_built(files) or layouts.is_adapter(files):
         return folder, None
@@ -294,13 +187,14 @@ def _locate_in_folder(folder: Path, variant: Variant) -> tuple[Path, str | None]
     return folder, graph
 
 
-def _check_fixed_precision(folder: ModelFolder, precision: str | None) -> None:
+def check_fixed_precision(folder: ModelFolder, precision: str | None) -> None:
+    """Raise ArgumentError if a folder that is already converted is asked for at another precision."""
     if precision and folder.read_json(RECORD_FILE, optional=True).get("precision") != precision:
         raise ArgumentError(f"precision={precision!r} cannot apply to {folder}, which is already converted")
 
 
 def _tokenizer_folder(text: str) -> ModelFolder:
-    name, path = _hub_name(text), _path(text)
+    name, path = hub_name(text), local_path(text)
     folder = hub.fetch_tokenizer(name) if name else path.parent if path.name == "tokenizer.json" else path
     if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
         raise ModelError(f"tokenizer={text!r} must be a tokenizer.json, or a folder or hub name that has one")
@@ -310,21 +204,3 @@ def _tokenizer_folder(text: str) -> ModelFolder:
 def _own_tokenizer_folder(folder: ModelFolder) -> ModelFolder:
     is_nested = not folder.has("tokenizer.json") and folder.has("tokenizer/tokenizer.json")
     return folder.subfolder("tokenizer") if is_nested else folder
-
-
-def _hub_name(text: str) -> HubName | None:
-    """A path wins over a hub name, and so does a mistyped path in a folder that exists."""
-    first = text.partition("/")[0]
-    is_file = text.endswith(".onnx") or (text.endswith(".gguf") and text.count("/") < 2)
-    return None if is_file or os.path.lexists(first) else HubName.parse(text)
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-
-
-def _text(spec: object, what: str) -> str:
-    text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
-    if not isinstance(text, str) or not text or "\0" in text or len(text) > 4096:
-        raise ArgumentError(f"the {what} must be named by a path, a hub name or a URL, not {spec!r:.200}")
-    return text

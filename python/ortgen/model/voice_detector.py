@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortgen._errors import ModelError
-from ortgen.loading import ModelSource, hub
+from ortgen.loading import ModelSource, fetched
 from ortgen.loading.locate import find_plain_graph
 from ortgen.media.audio import Samples
 from ortgen.runtime.python_session import cpu_session
@@ -30,7 +30,7 @@ _MAX_THREADS = 8
 def is_detector_installed() -> bool:
     """Whether the default one has been downloaded. Uses no network."""
     name = HubName.parse(DEFAULT_DETECTOR)
-    return bool(name and hub.cached_plain_graph(name))
+    return bool(name and fetched.cached_plain_graph(name))
 
 
 class VoiceDetector:

@@ -15,7 +15,8 @@ from ortgen.config.encoder_files import RECIPE_FILES
 from ortgen.config.settings import Settings
 from ortgen.config.spec import ENCODER, ModelSpec, ProviderSpec, SessionSpec, TensorNames, TokenIds
 from ortgen.config.tokenizer_files import TOKENIZER_PATTERNS
-from ortgen.loading.locate import ModelSource, find_encoder
+from ortgen.loading import ModelSource
+from ortgen.loading.encoders import find_encoder
 from ortgen.model.encoders.classes import Classes, read_classes
 from ortgen.model.encoders.prompts import Prompts, read_prompts
 from ortgen.model.encoders.recipe import Recipe, read_recipe
