@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,16 @@ def names_read(node: NodeProto) -> Iterator[str]:
         yield from (output.name for output in subgraph.output)
         for inner in subgraph.node:
             yield from names_read(inner)
+
+
+def reachable(starts: Iterable[str], successors: Callable[[str], Iterable[str]]) -> list[str]:
+    """`starts` and the names that they lead to, each once, depth first."""
+    seen, pending = dict[str, None](), list(starts)
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen[name] = None
+            pending += successors(name)
+    return list(seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +100,10 @@ class Graph:
                 found[node.output[0]] = Constant(node.attribute[0].t)
         return found
 
+    @property
+    def output_names(self) -> list[str]:
+        return [output.name for output in self.proto.output]
+
     def readers(self, name: str) -> list[NodeProto]:
         """The nodes that read `name`, once for each time that they or their subgraphs do."""
         if self._readers is None:
@@ -103,6 +117,10 @@ class Graph:
         """The node that computes `name`. If types are given, it must be of one of them, and have an input."""
         node = self._producers.get(name)
         return node if node is None or not op_types or (is_one_of(node, *op_types) and node.input) else None
+
+    def operands(self, name: str) -> Iterable[str]:
+        """What the node that computes `name` reads. Empty if no node does."""
+        return names_read(self._producers[name]) if name in self._producers else ()
 
     def source(self, name: str, *op_types: str) -> str:
         """What `name` is computed from, going back through nodes of these types."""
@@ -127,14 +145,14 @@ class Graph:
         self.nodes += (new for name, nodes in replacements.items() if name not in self._producers for new in nodes)
         self._producers, self._readers = self._index_producers(), None
 
+    def clear_declarations(self) -> None:
+        """Forget the inputs, the outputs and the shapes between them, for an edit that declares its own."""
+        for declared in (self.proto.input, self.proto.output, self.proto.value_info):
+            del declared[:]
+
     def commit(self) -> None:
         """Write to `proto` the nodes, and keep the initializers, that its outputs need. This ends the object's use."""
-        needed: set[str] = set()
-        pending = [output.name for output in self.proto.output]
-        while pending:
-            if (name := pending.pop()) and name not in needed:
-                needed.add(name)
-                pending += names_read(self._producers[name]) if name in self._producers else ()
+        needed = set(reachable(self.output_names, self.operands)) - {""}
         kept = [node for node in self.nodes if not needed.isdisjoint(node.output)]
         del self.proto.node[:]
         self.proto.node.extend(kept)

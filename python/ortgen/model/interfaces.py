@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from ortgen.config.spec import DECODER, ENCODER, PREFILL, VISION, ModelSpec
 from ortgen.tuning import Interface, Tuning
 
-MERGED_SWITCH = "use_cache_branch"
-
 
 def cross_links(spec: ModelSpec) -> dict[str, str]:
     """The decoder's inputs for the keys and values of cross-attention, by the outputs that make them."""

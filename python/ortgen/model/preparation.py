@@ -21,12 +21,12 @@ from ortgen.graph.graph_edits import (
 from ortgen.graph.graph_file import GraphFile, check_external_data, check_heads, read_graph
 from ortgen.graph.lookahead import let_tokens_look_ahead
 from ortgen.model.agreement import PositionLimit, check_vocabulary, disagreement, position_limit, with_states
-from ortgen.model.interfaces import MERGED_SWITCH, cross_links, decoder_interface, feeder_interface
+from ortgen.model.interfaces import cross_links, decoder_interface, feeder_interface
 from ortgen.model.placement import avoid_wrong_kernels, warn_of_cpu_work
 from ortgen.model.prepared_graph import PreparedGraph
 from ortgen.runtime.library import load_runtime
 from ortgen.sources.folder import ModelFolder
-from ortgen.tuning import Interface, Tuning, Unsupported, check_prefill, explain, tune
+from ortgen.tuning import MERGED_SWITCH, Interface, Tuning, Unsupported, check_prefill, explain, tune
 
 _PAGING_PROVIDERS = ("CUDA", "WebGpu")
 _MISSING_OPERATOR = re.compile(r"com\.microsoft:(\w+)\(-?\d+\) is not a registered function/op")

@@ -11,7 +11,7 @@ from ortgen.tuning.cross_sources import keep_cross_sources
 from ortgen.tuning.emit import emit_graph, emit_program
 from ortgen.tuning.emit_device import emit_device_graph
 from ortgen.tuning.encoders import encoder_regions, has_attention
-from ortgen.tuning.interface import Interface
+from ortgen.tuning.interface import MERGED_SWITCH, Interface
 from ortgen.tuning.logit_rows import select_logit_rows
 from ortgen.tuning.lowering import Region, lower
 from ortgen.tuning.nodes import Unsupported
@@ -20,7 +20,7 @@ from ortgen.tuning.operations.products import Linear
 from ortgen.tuning.towers import has_fused_attention, tower_regions
 from ortgen.tuning.tracing.prefill import check_prefill
 
-__all__ = ["Interface", "Tuning", "Unsupported", "check_prefill", "explain", "tune"]
+__all__ = ["MERGED_SWITCH", "Interface", "Tuning", "Unsupported", "check_prefill", "explain", "tune"]
 
 _NO_KERNELS = "this CPU has neither AVX2 nor NEON dot products"
 
@@ -73,7 +73,7 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
     selects = not paged and interface.may_select_logit_rows and select_logit_rows(file, interface, operations)
     shares = not paged and interface.may_share_cross_cache and share_cross_cache(file)
 
-    outputs = [interface.logits] if paged else [output.name for output in file.graph.proto.output]
+    outputs = [interface.logits] if paged else file.graph.output_names
     regions = lower(file.graph, operations, outputs, paged=paged, cache_bits=interface.cache_bits)
     done = Tuning(obstacle=obstacle or left_over, attends=paged, selects_logit_rows=selects, shares_cross_cache=shares)
     return _emit(file, regions, interface, done) if regions or selects or shares or interface.cross_outputs else done

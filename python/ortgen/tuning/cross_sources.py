@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 
-from ortgen.graph.graph import Graph, names_read
+from ortgen.graph.graph import Graph, reachable
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, TensorProto, declare, make_node
 from ortgen.tuning.nodes import Unsupported, attributes
@@ -16,13 +16,12 @@ def keep_cross_sources(file: GraphFile, outputs: Sequence[str], given: Set[str])
         _keep_first_branch(file, merged)
     graph = file.graph
     rows = {name: _before_heads(graph, name) for name in outputs}
-    needed = _inputs_behind(graph, list(rows.values())) & file.facts.inputs.keys()
+    needed = file.facts.inputs.keys() & reachable(rows.values(), graph.operands)
     if others := sorted(needed.difference(given)):
         raise Unsupported(f"the keys and values of its cross-attention depend on {others[0]!r}")
     graph.splice({name: [make_node("Cast", [rows[name]], name, to=TensorProto.FLOAT)] for name in outputs})
     inputs = [value for value in graph.proto.input if value.name in needed]
-    for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
-        del declared[:]
+    graph.clear_declarations()
     graph.proto.input.extend(inputs)
     graph.proto.output.extend(declare(name, TensorProto.FLOAT, [None] * 3) for name in outputs)
     graph.commit()
@@ -62,13 +61,3 @@ def _before_heads(graph: Graph, name: str) -> str:
     if not (transpose and reshape) or attributes(transpose, perm=[])["perm"] != _POSITIONS_FIRST:
         raise Unsupported(f"{name!r} is not a row for each position, cut into heads")
     return reshape.input[0]
-
-
-def _inputs_behind(graph: Graph, pending: list[str]) -> set[str]:
-    """The names that those in `pending` are computed from."""
-    seen = set[str]()
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            pending += names_read(node) if (node := graph.producer(name)) else ()
-    return seen

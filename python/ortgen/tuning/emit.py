@@ -120,7 +120,6 @@ def _declare_paged(graph: Graph, regions: list[Region], interface: Interface) ->
     ids = [declare(name, TensorProto.INT64, [1, None]) for name in sorted({node.input[1] for node in lookups if node})]
     if width := next(filter(None, (region.inputs.get(interface.inputs_embeds) for region in regions)), None):
         ids.append(declare(interface.inputs_embeds, TensorProto.FLOAT, [1, None, width]))
-    for declared in (graph.proto.input, graph.proto.output, graph.proto.value_info):
-        del declared[:]
+    graph.clear_declarations()
     graph.proto.input.extend(ids)
     graph.proto.output.append(declare(interface.logits, TensorProto.FLOAT, [1, None, None]))

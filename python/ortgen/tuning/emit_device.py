@@ -55,8 +55,7 @@ class _Writer:
         self._graph, self._operations, self._flat = file.graph, operations, flat
         self._names: dict[Constant, str] = {constant: name for name, constant in file.graph.constants.items()}
         self._proto = proto = file.graph.proto
-        for declared in (proto.input, proto.output, proto.value_info):
-            del declared[:]
+        file.graph.clear_declarations()
         proto.input.extend(declare(name, TensorProto.INT32, [None]) for name in (_ENDS, _PASTS, _ROWS))
         proto.input.append(declare(_BLOCKS, TensorProto.INT32, [None, None]))
         proto.input.append(declare(_BOUNDS, TensorProto.INT32, [3]))

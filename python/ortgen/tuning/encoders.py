@@ -1,7 +1,7 @@
 """Lowering an encoder whole: its layers are one region, which spends no work on padding."""
 
 from ortgen.graph.facts import declared_shape
-from ortgen.graph.graph import Graph, is_one_of, names_read
+from ortgen.graph.graph import Graph, is_one_of, names_read, reachable
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto
 from ortgen.tuning.interface import Interface
@@ -19,7 +19,7 @@ def has_attention(graph: Graph) -> bool:
 def encoder_regions(file: GraphFile, interface: Interface) -> list[Region]:
     """Raises Unsupported unless one region holds all the attention, and nothing needs what it makes of padding."""
     _drop_attention_weights(file)
-    operations, outputs = trace_encoder(file, interface), [output.name for output in file.graph.proto.output]
+    operations, outputs = trace_encoder(file, interface), file.graph.output_names
     regions = lower_encoder(file.graph, operations, outputs)
     stock = _stock_nodes(file, regions, outputs)
     bodies = [region for region in regions if region.attention]
@@ -51,17 +51,9 @@ def _drop_attention_weights(file: GraphFile) -> None:
 def _stock_nodes(file: GraphFile, regions: list[Region], outputs: list[str]) -> list[NodeProto]:
     """Those that ONNX Runtime will still run."""
     inputs = {region.output: list(region.inputs) for region in regions}
-    nodes, seen, pending = {}, set[str](), list(outputs)
-    while pending:
-        if (name := pending.pop()) in seen:
-            continue
-        seen.add(name)
-        if name in inputs:
-            pending += inputs[name]
-        elif node := file.graph.producer(name):
-            nodes[id(node)] = node
-            pending += names_read(node)
-    return list(nodes.values())
+    names = reachable(outputs, lambda name: inputs[name] if name in inputs else file.graph.operands(name))
+    nodes = (file.graph.producer(name) for name in names if name not in inputs)
+    return list({id(node): node for node in nodes if node}.values())
 
 
 def _insert(operations: Operations, source: str, name: str) -> Operations:

@@ -3,17 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ortgen.config.spec import TensorNames
 from ortgen.graph.onnx_messages import TensorProto
+
+MERGED_SWITCH = "use_cache_branch"
+"""The input by which a merged graph chooses between its branch that has a cache and the one that has none."""
 
 
 @dataclass(frozen=True)
 class Interface:
     """The names under which a graph is fed and read, and the changes to them that its runner can follow."""
 
-    input_ids: str = "input_ids"
-    attention_mask: str = "attention_mask"
-    position_ids: str = "position_ids"
-    logits: str = "logits"
+    input_ids: str = TensorNames.input_ids
+    attention_mask: str = TensorNames.attention_mask
+    position_ids: str = TensorNames.position_ids
+    logits: str = TensorNames.logits
     vocab_size: int = 0
     context_length: int = 0
     caches: Mapping[str, str] = field(default_factory=dict)

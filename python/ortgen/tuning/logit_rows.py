@@ -54,7 +54,7 @@ def select_logit_rows(file: GraphFile, interface: Interface, operations: Operati
 
 def _head_and_tail(file: GraphFile, logits: str) -> list[NodeProto]:
     """The product that makes the logits and the element-wise nodes after it, unless something else reads them."""
-    graph, outputs = file.graph, [output.name for output in file.graph.proto.output]
+    graph, outputs = file.graph, file.graph.output_names
     tail: list[NodeProto] = []
     name = logits
     while len(graph.readers(name)) + outputs.count(name) == 1:

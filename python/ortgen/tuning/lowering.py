@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ortgen.graph.graph import Graph, names_read
+from ortgen.graph.graph import Graph, reachable
 from ortgen.tuning.fusion import fuse
 from ortgen.tuning.merging import merge_products
 from ortgen.tuning.operations.attention import Attention, CrossAttention, Rotation
@@ -75,18 +75,9 @@ def _keep(operations: Operations, is_ours: Callable[[Operation], bool]) -> Opera
 def _results(graph: Graph, operations: Operations, outputs: list[str]) -> set[str]:
     """Those of our values that ONNX Runtime reads, on its way to `outputs`."""
     ours = {name for name, operation in operations.items() if not isinstance(operation, Input)}
-    read_by_stock, seen, pending = set(outputs), set[str](), list(outputs)
-    while pending:
-        if (name := pending.pop()) in seen:
-            continue
-        seen.add(name)
-        if name in ours:
-            pending += operations[name].reads
-        elif (node := graph.producer(name)) is not None:
-            reads = list(names_read(node))
-            read_by_stock.update(reads)
-            pending += reads
-    return ours & read_by_stock
+    names = reachable(outputs, lambda name: operations[name].reads if name in ours else graph.operands(name))
+    read_by_stock = {read for name in names if name not in ours for read in graph.operands(name)}
+    return ours & read_by_stock.union(outputs)
 
 
 def _choose_cache_type(operations: Operations, chosen: int | None) -> Operations:

@@ -11,9 +11,9 @@ from ortgen.tuning.lowering import Region, lower_encoder
 from ortgen.tuning.nodes import Unsupported, attributes, constant_shape, describe, inputs
 from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Input, Translation
+from ortgen.tuning.operations.rowwise import NORMS
 
 _LAYER = "MultiHeadAttention"
-_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
 
 
 def has_fused_attention(graph: Graph) -> bool:
@@ -34,7 +34,7 @@ def tower_regions(file: GraphFile, interface: Interface) -> list[Region]:
                 translate(found, node)
             for name in sorted(alike.keys() & set(node.output) - found.operations.keys()):
                 found.define(name, Input(alike[name], ()))
-    return lower_encoder(graph, found.operations, [output.name for output in graph.proto.output])
+    return lower_encoder(graph, found.operations, graph.output_names)
 
 
 def _find_start(file: GraphFile, attention: NodeProto) -> tuple[str, int]:
@@ -44,7 +44,7 @@ def _find_start(file: GraphFile, attention: NodeProto) -> tuple[str, int]:
         if not (node := graph.producer(name)) or not node.input:
             break
         name = node.input[0]
-        if is_one_of(node, *_NORMS) and node.input[1:]:
+        if is_one_of(node, *NORMS) and node.input[1:]:
             return name, max(constant_shape(file, node.input[1]), default=1)
     raise Unsupported("its first attention does not follow a norm")
 

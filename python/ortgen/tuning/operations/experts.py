@@ -186,7 +186,7 @@ def _stack(
     group_size = form["block_size"] or width
     if bits not in (4, 8) or group_size < 32 or group_size % 32 or width % group_size:
         raise Unsupported(f"{describe(node)} is not 4 or 8 bits in quantisation blocks of 32 or more")
-    # As for MatMulNBits, but that ONNX Runtime too rounds the activations beside 8-bit experts, at every level.
+    # The rule is that of MatMulNBits, except at 8 bits, where ONNX Runtime itself rounds activations at every level.
     if bits == 4 and form["accuracy_level"] not in (0, 4):
         raise Unsupported(f"{describe(node)} asks for float activations")
     return _Stack(width, dims[1], bits, group_size, tensors)

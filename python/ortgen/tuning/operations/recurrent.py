@@ -132,11 +132,8 @@ def _check_state(found: Translation, node: NodeProto, past: str, shape: tuple[in
 def _read_convolution(found: Translation, node: NodeProto) -> None:
     source, weight, bias, past = inputs(node, 4)
     rows, weights = _rows_of(found, source), found.floats(weight)
-    form, width, dims = (
-        attributes(node, ndim=1, activation=b"none", state_window=0),
-        found.width(rows),
-        weights.proto.dims,
-    )
+    form = attributes(node, ndim=1, activation=b"none", state_window=0)
+    width, dims = found.width(rows), weights.proto.dims
     activation = {b"none": "", b"silu": "silu", b"swish": "silu"}.get(form["activation"])
     is_plain = (form["ndim"], form["state_window"]) == (1, 0) and len(dims) == 3 and dims[:2] == [width, 1]
     if activation is None or not is_plain or not 2 <= dims[2] <= _MOST_TAPS:

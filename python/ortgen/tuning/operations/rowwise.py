@@ -169,6 +169,7 @@ def _read_gather(found: Translation, node: NodeProto) -> None:
     found.define(node.output[0], Columns(width, (source,), order=tuple(order)))
 
 
+NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
 _ACTIVATIONS = {
     "Sigmoid": "sigmoid",
     "Tanh": "tanh",
@@ -180,7 +181,7 @@ _ACTIVATIONS = {
 SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(("Add", "Mul"), _read_arithmetic),
     **dict.fromkeys(_ACTIVATIONS, _read_activation),
-    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization"), _read_norm),
+    **dict.fromkeys(NORMS, _read_norm),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _read_skip_norm),
     **dict.fromkeys(("Identity", "Cast"), _read_copy),
     "Div": _read_division,

@@ -51,7 +51,7 @@ def define_cross_attention(trace: Trace, queries: View, keys: View, values: View
 
 def _scale_of(trace: Trace, view: View, heads: int, size: int) -> float:
     """The number by which the view multiplies its input, which must be all that it does."""
-    is_input = view.past in trace.found.interface.cross_inputs and not view.value and not view.curved
+    is_input = view.past in trace.found.interface.cross_inputs and not view.value and not view.nonlinear
     scale = trace.once(("cross scale", view.expr), lambda: _fit(trace, view.expr, heads, size)) if is_input else None
     if scale is None:
         raise Unsupported("does not attend to all of a conditioning's keys and values, as they are")

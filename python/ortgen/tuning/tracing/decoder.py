@@ -9,7 +9,7 @@ import numpy as np
 from ortgen.graph.graph import Constant
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import TensorProto, numpy_type
-from ortgen.tuning.interface import Interface
+from ortgen.tuning.interface import MERGED_SWITCH, Interface
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.attention import Attention
 from ortgen.tuning.operations.base import Input, Operations, needed_for
@@ -18,13 +18,12 @@ from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import Array, blank, widened
 from ortgen.tuning.tracing.comparison import same_model
 from ortgen.tuning.tracing.cross import cross_input, source_length
-from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Computed, Expr, Probe, samples
+from ortgen.tuning.tracing.expressions import Computed, Expr, Probe, evaluating, samples
 from ortgen.tuning.tracing.heads import Stacked, cache_input, identify_heads, stacked
 from ortgen.tuning.tracing.rowwise import whole_rows
 from ortgen.tuning.tracing.trace import Ids, Opaque, Term, Trace, View
 from ortgen.tuning.tracing.walk import term, walk
 
-_USE_CACHE = "use_cache_branch"
 _SHORTEST_CONTEXT = 16
 _LONGEST_CONTEXT = 1 << 21
 
@@ -41,26 +40,23 @@ def trace_decoder(file: GraphFile, interface: Interface) -> Operations:
     interface, ids = replace(interface, context_length=length), file.facts.inputs.get(interface.input_ids, ())
     ids = ids or file.facts.inputs.get(interface.inputs_embeds, ())[:-1]
     # With cross-attention, another graph or branch takes the first tokens, and this one may take only one at a time.
-    steps_only = bool(interface.cross_inputs) and (_USE_CACHE in file.facts.inputs or ids[-1:] == (1,))
+    steps_only = bool(interface.cross_inputs) and (MERGED_SWITCH in file.facts.inputs or ids[-1:] == (1,))
     if len(ids) not in (2, 3) or any(size != 1 for size in ids[:-1] if size) or (ids[-1] and not steps_only):
         raise Unsupported(f"{interface.input_ids!r} does not take any number of tokens")
     batch = 1 if any(ids) or len(ids) == 3 else 2
 
     first, steps = first_probes(batch, length), step_probes(length)
     later = [Probe(batch, 7, 4), Probe(1, 1, 2), Probe(1, 3), Probe(1, 3, length // 2), Probe(1, 2, length - 2)]
-    try:
-        with np.errstate(all="ignore"):
-            if steps_only:
-                trace, operations = _trace(file, interface, steps)
-            elif _USE_CACHE not in file.facts.inputs:
-                trace, operations = _trace(file, interface, later if interface.caches else first)
-            else:
-                # The branch that has a cache may have been exported for one token at a time.
-                trace, operations = _trace(file, interface, steps)
-                if not same_model(trace, operations, *_trace(file, interface, first)):
-                    raise Unsupported("the two branches of its merged graph differ")
-    except EVALUATION_ERRORS as error:
-        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+    with evaluating():
+        if steps_only:
+            trace, operations = _trace(file, interface, steps)
+        elif MERGED_SWITCH not in file.facts.inputs:
+            trace, operations = _trace(file, interface, later if interface.caches else first)
+        else:
+            # The branch that has a cache may have been exported for one token at a time.
+            trace, operations = _trace(file, interface, steps)
+            if not same_model(trace, operations, *_trace(file, interface, first)):
+                raise Unsupported("the two branches of its merged graph differ")
     return _with_embeddings(file, trace, operations)
 
 
@@ -160,8 +156,8 @@ def _fed(names: Interface, name: str, probe: Probe, rank: int) -> Array | None:
         return np.tile(positions, (probe.batch, 1))
     if name == "cache_position":
         return positions
-    if name in (_USE_CACHE, "logits_to_keep", "num_logits_to_keep"):
-        return np.full([1] * rank, probe.past > 0 if name == _USE_CACHE else probe.new)
+    if name in (MERGED_SWITCH, "logits_to_keep", "num_logits_to_keep"):
+        return np.full([1] * rank, probe.past > 0 if name == MERGED_SWITCH else probe.new)
     return None
 
 

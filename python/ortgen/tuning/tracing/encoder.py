@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from ortgen.graph.graph import Graph, is_one_of, names_read
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, numpy_type
@@ -15,7 +13,7 @@ from ortgen.tuning.operations.base import Input, Operations, needed_for
 from ortgen.tuning.operations.rowwise import Copy
 from ortgen.tuning.tracing.arrays import blank
 from ortgen.tuning.tracing.decoder import ids_input
-from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS, Probe
+from ortgen.tuning.tracing.expressions import Probe, evaluating
 from ortgen.tuning.tracing.masks import padding_mask
 from ortgen.tuning.tracing.rowwise import whole_rows
 from ortgen.tuning.tracing.trace import Ids, Term, Trace, View
@@ -38,16 +36,13 @@ def trace_encoder(file: GraphFile, interface: Interface) -> Operations:
     longest = min(interface.context_length, _LONGEST_TABLE) or _LONGEST_CHECKED
     trace = Trace.start(file, replace(interface, context_length=longest), (*_PROBES, Probe(1, longest)), causal=False)
     graph = trace.found.file.graph
-    try:
-        with np.errstate(all="ignore"):
-            start, width = _find_start(file, interface)
-            _feed(trace, start, width)
-            stem = {id(node) for node in _stem(graph, start, interface)}
-            graph.nodes = [node for node in graph.nodes if id(node) not in stem]
-            walk(trace, graph)
-            results = _define_results(trace, graph, start)
-    except EVALUATION_ERRORS as error:
-        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+    with evaluating():
+        start, width = _find_start(file, interface)
+        _feed(trace, start, width)
+        stem = {id(node) for node in _stem(graph, start, interface)}
+        graph.nodes = [node for node in graph.nodes if id(node) not in stem]
+        walk(trace, graph)
+        results = _define_results(trace, graph, start)
     if len({id(graph.producer(name)) for name in results}) < len(results):
         raise Unsupported("a node of its layers has two outputs that are read outside them")
     operations = needed_for(trace.found.operations, results)
@@ -137,7 +132,7 @@ def _feed(trace: Trace, start: str, width: int) -> None:
 
 def _define_results(trace: Trace, graph: Graph, start: str) -> list[str]:
     """Going back from the outputs, the first tensors that are values. Raises Unsupported at attention before those."""
-    results, seen, pending = [], {start}, [output.name for output in graph.proto.output]
+    results, seen, pending = [], {start}, graph.output_names
     while pending:
         if (name := pending.pop()) in seen:
             continue

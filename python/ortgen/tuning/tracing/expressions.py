@@ -5,7 +5,7 @@ Equal expressions are one object. So all the layers of a model share theirs, and
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,16 @@ EVALUATION_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError, Attrib
 _LONGEST_SAMPLED = 16
 _SMALL = 16  # Constants of up to this many elements are compared by value.
 _LARGE_BYTES = 1 << 20
+
+
+@contextmanager
+def evaluating() -> Iterator[None]:
+    """Around a trace. NumPy does not warn, and a graph that makes no sense raises Unsupported."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except EVALUATION_ERRORS as error:
+        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
 
 
 class Probe(NamedTuple):

@@ -18,7 +18,7 @@ from ortgen.tuning.tracing.trace import Trace, View
 
 EXACT = 2e-6  # Allows for constants that were rounded to float32.
 _ROUNDING: dict[int, float] = {TensorProto.FLOAT16: 1e-3, TensorProto.BFLOAT16: 8e-3}
-_GLIMPSE = 64  # Columns enough to choose an activation by.
+_TRIAL_COLUMNS = 64  # Enough to choose an activation by.
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": lambda x: x * sigmoid(x),
@@ -86,32 +86,32 @@ def _identify(trace: Trace, view: View) -> Function:
     rows = samples(probe, whole)
     for heads_first in (False, True) if shapes[0][-2:-1] == (probe.new,) else (False,):
         found, plain = as_rows(view.expr.at(probe), probe, heads_first=heads_first), Function(width, heads_first)
-        if view.curved:
-            candidates = _curves(plain, rows, found, numbers, shapes[0][-1]) if width == whole else iter(())
+        if view.nonlinear:
+            candidates = _candidates(plain, rows, found, numbers, shapes[0][-1]) if width == whole else iter(())
         else:
-            candidates = iter([replace(plain, first=_likest_column(rows, found))])
+            candidates = iter([replace(plain, first=_closest_column(rows, found))])
         for function in candidates:
             tolerance = rounding if function.name in _ACTIVATIONS else EXACT
             if (checked := _check(trace, view, function, tolerance)) is not None:
                 return checked
     raise Unsupported(
-        "reads a norm or an activation of an unknown kind" if view.curved else "reads shuffled activations"
+        "reads a norm or an activation of an unknown kind" if view.nonlinear else "reads shuffled activations"
     )
 
 
-def _likest_column(rows: Array, found: Array) -> int:
+def _closest_column(rows: Array, found: Array) -> int:
     """The column of `rows` of which the first of `found` is nearest to a multiple."""
     sizes = abs(rows).max(-1, keepdims=True)
     columns = (rows / sizes)[:, : rows.shape[1] - found.shape[1] + 1]
     return int((abs(found[:, 0] / sizes[:, 0] @ columns) / np.linalg.norm(columns, axis=0)).argmax())
 
 
-def _curves(plain: Function, rows: Array, found: Array, numbers: list[float], last: int) -> Iterator[Function]:
-    """What a view might be, given the constants in it."""
+def _candidates(plain: Function, rows: Array, found: Array, numbers: list[float], last: int) -> Iterator[Function]:
+    """What a nonlinear view might be, given the constants in it."""
     scales = dict.fromkeys([1.0, *numbers, *(1 / number for number in numbers if number)])
     activations = [replace(plain, name=name, inner=inner) for inner in scales for name in _ACTIVATIONS]
-    glimpse, expected = found[:, :_GLIMPSE], rows[:, :_GLIMPSE]
-    yield min(activations, key=lambda function: max(fit(glimpse, function.unscaled(expected))[1], EXACT))
+    outputs, inputs = found[:, :_TRIAL_COLUMNS], rows[:, :_TRIAL_COLUMNS]
+    yield min(activations, key=lambda function: max(fit(outputs, function.unscaled(inputs))[1], EXACT))
     for inner in scales:
         for size in dict.fromkeys([last, plain.width]):
             for name in ("rms_norm", "layer_norm"):

@@ -13,7 +13,7 @@ from ortgen.tuning.tracing.attention import Scores, attend
 from ortgen.tuning.tracing.expressions import Expr, Probe
 from ortgen.tuning.tracing.masks import HIDDEN, causal_bias, padding_mask
 from ortgen.tuning.tracing.products import multiply
-from ortgen.tuning.tracing.rowwise import combine, concatenated, settle
+from ortgen.tuning.tracing.rowwise import combine, concatenated, materialise
 from ortgen.tuning.tracing.trace import Handler, Trace, View, of_kinds, padded
 
 _VIEW, _EXPR = View | None, Expr | None
@@ -22,7 +22,7 @@ _SWAP_HEADS = (0, 2, 1, 3)
 
 def _split_heads(trace: Trace, view: View, heads: int) -> View:
     """[batch, heads, tokens, head size], from that or from [batch, tokens, width]."""
-    view = settle(trace, view) if view.curved else view
+    view = materialise(trace, view) if view.nonlinear else view
     if len(trace.shape(view.expr)) == 4:
         return view
     return trace.move(trace.move(view, "Reshape", [0, 0, heads, -1]), "Transpose", perm=_SWAP_HEADS)
@@ -73,7 +73,7 @@ def _attention(
     return [attend(trace, scores, values, queries.expr, window), keys, values]
 
 
-def _hiding(trace: Trace, seen: Expr, hidden: float = -np.inf) -> Expr:
+def _mask_bias(trace: Trace, seen: Expr, hidden: float = -np.inf) -> Expr:
     return trace.pool.apply("Where", seen, trace.pool.array(np.float32(0)), trace.pool.array(np.float32(hidden)))
 
 
@@ -88,7 +88,7 @@ def _standard(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | 
     counts = [form["q_num_heads"], form["kv_num_heads"], form["kv_num_heads"]]
     heads = [_split_heads(trace, view, count) for view, count in zip(inputs, counts, strict=False)]
     if mask and mask.at(trace.probe).dtype == bool:
-        mask = _hiding(trace, mask)
+        mask = _mask_bias(trace, mask)
     causal = form["is_causal"] and causal_bias(trace, after_past=bool(pasts[0]))
     result, *presents = _attention(trace, heads, pasts, [mask, causal], form)
     return [result if len(trace.shape(inputs[0].expr)) == 4 else _join_heads(trace, result), *presents]
@@ -123,7 +123,7 @@ def _padding_bias(trace: Trace, mask: Expr, form: dict[str, Any]) -> Expr:
         seen = pool.apply("Greater", pool.apply("Unsqueeze", mask, axes=1), columns)
     else:
         seen = pool.apply("Greater", mask, pool.array(0))
-    return _hiding(trace, pool.apply("Unsqueeze", seen, axes=1 if len(shape) == 3 else (1, 2)))
+    return _mask_bias(trace, pool.apply("Unsqueeze", seen, axes=1 if len(shape) == 3 else (1, 2)))
 
 
 def _multi_head(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | None:
@@ -169,7 +169,7 @@ def _grouped(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[View] | N
         where = positions or trace.positions()
         heads[:2] = (_rotated(trace, view, cos, sin, where, form["rotary_interleaved"]) for view in heads[:2])
     window = max(form["local_window_size"], 0)
-    padding = None if trace.causal else _hiding(trace, trace.pool.given("tokens", _by_key))
+    padding = None if trace.causal else _mask_bias(trace, trace.pool.given("tokens", _by_key))
     biases = [added, padding, causal_bias(trace, window=window)]
     result, *presents = _attention(trace, heads, [past_keys, past_values], biases, form, window)
     return [_join_heads(trace, result), *presents]

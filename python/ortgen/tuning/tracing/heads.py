@@ -14,7 +14,7 @@ from ortgen.tuning.operations.attention import RotaryTable
 from ortgen.tuning.tracing.arrays import Array, blank, check_size, rotate
 from ortgen.tuning.tracing.expressions import Computed, Expr, Probe, samples
 from ortgen.tuning.tracing.functions import EXACT, fit
-from ortgen.tuning.tracing.rowwise import applied, settle
+from ortgen.tuning.tracing.rowwise import applied, materialise
 from ortgen.tuning.tracing.trace import Handler, Term, Trace, View, of_kinds
 
 
@@ -85,7 +85,7 @@ def identify_heads(trace: Trace, view: View, *, cached: bool) -> Heads:
     """
     if not view.value:
         raise Unsupported("attends to a cache that takes no new tokens")
-    view = settle(trace, view) if view.curved else view
+    view = materialise(trace, view) if view.nonlinear else view
     heads = trace.once(("heads", view.expr, cached), lambda: _identify(trace, view, cached))
     return replace(heads, value=view.value, past=view.past)
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from ortgen.graph.graph_file import GraphFile
 from ortgen.tuning.cross_sources import cross_sources
 from ortgen.tuning.interface import Interface
@@ -12,7 +10,7 @@ from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.tracing.comparison import same_model
 from ortgen.tuning.tracing.cross import cross_input
 from ortgen.tuning.tracing.decoder import first_probes, ids_input, step_probes, trace_logits, traced_length
-from ortgen.tuning.tracing.expressions import EVALUATION_ERRORS
+from ortgen.tuning.tracing.expressions import evaluating
 from ortgen.tuning.tracing.heads import cache_input
 from ortgen.tuning.tracing.trace import Trace
 
@@ -28,13 +26,10 @@ def check_prefill(prefill: GraphFile, decoder: GraphFile, interface: Interface, 
     interface = replace(interface, context_length=length)
     first = Trace.start(prefill, interface, first_probes(2, length))
     steps = Trace.start(decoder, interface, step_probes(length))
-    try:
-        with np.errstate(all="ignore"):
-            _give_decoder_inputs(first, cross_sources(prefill, links))
-            if not same_model(steps, trace_logits(steps), first, trace_logits(first)):
-                raise Unsupported("its graphs for the first tokens and for later ones differ")
-    except EVALUATION_ERRORS as error:
-        raise Unsupported(f"the graph cannot be evaluated ({error})") from None
+    with evaluating():
+        _give_decoder_inputs(first, cross_sources(prefill, links))
+        if not same_model(steps, trace_logits(steps), first, trace_logits(first)):
+            raise Unsupported("its graphs for the first tokens and for later ones differ")
 
 
 def _give_decoder_inputs(trace: Trace, sources: Mapping[str, str]) -> None:

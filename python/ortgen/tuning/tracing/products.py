@@ -182,10 +182,8 @@ def _embedding(trace: Trace, node: NodeProto, inputs: list[Any]) -> Term | None:
     table, name = trace.pool.as_constant(inputs[0]), f"{trace.new_name()}/table"
     if table.proto.data_type not in trace.found.interface.float_types:
         return _IntegerRows(inputs[1].expr, table) if len(table.proto.dims) == 2 else None
-    matrix, gather = (
-        float_matrix(table, transposed=True),
-        make_node("Gather", [name, trace.found.interface.input_ids], name),
-    )
+    matrix = float_matrix(table, transposed=True)
+    gather = make_node("Gather", [name, trace.found.interface.input_ids], name)
     return _embedded(trace, inputs[1].expr, matrix.inputs, Lookup([gather], {name: table}, matrix))
 
 

@@ -10,30 +10,29 @@ from ortgen.graph.onnx_messages import NodeProto, TensorProto, make_node
 from ortgen.tuning.nodes import Unsupported, attributes, options
 from ortgen.tuning.operations import products, rowwise
 from ortgen.tuning.operations.base import ConstantRow, Input
-from ortgen.tuning.operations.rowwise import Activation, Arithmetic, Columns, Copy, Norm
+from ortgen.tuning.operations.rowwise import NORMS, Activation, Arithmetic, Columns, Copy, Norm
 from ortgen.tuning.tracing.arrays import MOVES, SMOOTH
 from ortgen.tuning.tracing.expressions import Computed, Expr
 from ortgen.tuning.tracing.functions import Function, identify
 from ortgen.tuning.tracing.trace import Handler, Ids, Lookup, Term, Trace, View, of_kinds
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization")
 _DIRECT = {name: spelling for name, spelling in rowwise.SPELLINGS.items() if "Norm" in name or "elu" in name}
 _DIRECT["MatMulNBits"] = products.SPELLINGS["MatMulNBits"]
 
 
-def settle(trace: Trace, view: View) -> View:
+def materialise(trace: Trace, view: View) -> View:
     """The same tensor as a view that only arranges its value, which is defined here if it must be."""
     function = identify(trace, view)
     value = trace.once(
-        ("settled", view.value, replace(function, heads_first=False)), lambda: _define(trace, view.value, function)
+        ("materialised", view.value, replace(function, heads_first=False)), lambda: _define(trace, view.value, function)
     )
     return View(trace.pool.arranged(view.expr, heads_first=function.heads_first), value)
 
 
 def whole_rows(trace: Trace, view: View) -> View:
-    """`settle`, for a reader that needs each token's row as the last axis."""
-    view = settle(trace, view)
+    """`materialise`, for a reader that needs each token's row as the last axis."""
+    view = materialise(trace, view)
     if trace.shape(view.expr)[-1] != trace.found.width(view.value):
         raise Unsupported("does not read one row of activations for each token")
     return view
@@ -45,10 +44,10 @@ def scaled(trace: Trace, view: View, factor: float) -> View:
 
 def combine(trace: Trace, view: View, other: View | Expr, *, multiply: bool = False) -> View:
     """The sum or product of a view and another, a constant row, or a row for each position."""
-    view = settle(trace, view)
+    view = materialise(trace, view)
     width, shape = trace.found.width(view.value), trace.shape(view.expr)
     if isinstance(other, View):
-        if (other := settle(trace, other)).expr is not view.expr:
+        if (other := materialise(trace, other)).expr is not view.expr:
             raise Unsupported("broadcasts one activation against another")
         return replace(view, value=trace.define(Arithmetic(width, (view.value, other.value), multiply)))
     _check_broadcast(trace, view, other)
@@ -107,15 +106,19 @@ def _define(trace: Trace, value: str, function: Function) -> str:
 
 def _narrowed(trace: Trace, view: View) -> View:
     """A view of some columns of a value, as a view of all of a value of their own."""
-    if view.curved or view.past or view.expr.at(trace.probe).size == trace.probe.rows * trace.found.width(view.value):
+    if (
+        view.nonlinear
+        or view.past
+        or view.expr.at(trace.probe).size == trace.probe.rows * trace.found.width(view.value)
+    ):
         return view
     function = identify(trace, view)
     bare = replace(function, outer=1, heads_first=False)
-    value = trace.once(("settled", view.value, bare), lambda: _define(trace, view.value, bare))
+    value = trace.once(("materialised", view.value, bare), lambda: _define(trace, view.value, bare))
     return scaled(trace, View(trace.pool.arranged(view.expr, heads_first=function.heads_first), value), function.outer)
 
 
-def _joined(trace: Trace, op: str, inputs: list[Any], form: dict[str, Any], *, curved: bool = False) -> View:
+def _joined(trace: Trace, op: str, inputs: list[Any], form: dict[str, Any], *, nonlinear: bool = False) -> View:
     """One more operator on views that share their value."""
     views = [item for item in inputs if isinstance(item, View)]
     values, pasts = {view.value for view in views} - {""}, {view.past for view in views} - {""}
@@ -125,12 +128,14 @@ def _joined(trace: Trace, op: str, inputs: list[Any], form: dict[str, Any], *, c
     if op not in MOVES and op != "ReduceMean":
         operands += (item for item in inputs if isinstance(item, Expr))
     expr = trace.pool.apply(op, *(item.expr if isinstance(item, View) else item for item in inputs), **form)
-    curved = curved or any(view.curved for view in views)
-    return View(expr, "".join(values), "".join(pasts), tuple(dict.fromkeys(operands)), curved)
+    nonlinear = nonlinear or any(view.nonlinear for view in views)
+    return View(expr, "".join(values), "".join(pasts), tuple(dict.fromkeys(operands)), nonlinear)
 
 
 def concatenated(trace: Trace, views: list[View], axis: int) -> View:
-    views = [settle(trace, view) if view.curved and any(each.past for each in views) else view for view in views]
+    views = [
+        materialise(trace, view) if view.nonlinear and any(each.past for each in views) else view for view in views
+    ]
     return _joined(trace, "Concat", views, {"axis": axis})
 
 
@@ -176,17 +181,17 @@ def _arithmetic(trace: Trace, node: NodeProto, inputs: list[Any]) -> View | None
 
     scales = len(views) == 1 and (op in ("Mul", "Neg") or (op == "Div" and inputs[0] is views[0]))
     if scales or (op in ("Add", "Sub") and len(views) == 2 and views[0].value == views[1].value):
-        if not is_scalar and views[0].curved:
-            inputs = [settle(trace, views[0]), other]
+        if not is_scalar and views[0].nonlinear:
+            inputs = [materialise(trace, views[0]), other]
         return _joined(trace, op, inputs, options(node))
     inputs = [_narrowed(trace, item) if isinstance(item, View) else item for item in inputs]
     if len(views) == 1 or inputs[0].value == inputs[1].value:
         form = options(node)
         if op == "QuickGelu":  # Its factor is an attribute, where `identify` would not look for it.
             alpha = attributes(node, alpha=1.702)["alpha"]
-            inner = _joined(trace, "Sigmoid", [scaled(trace, inputs[0], alpha)], {}, curved=True)
+            inner = _joined(trace, "Sigmoid", [scaled(trace, inputs[0], alpha)], {}, nonlinear=True)
             op, inputs, form = "Mul", [inputs[0], inner], {}
-        return _joined(trace, op, inputs, form, curved=True)
+        return _joined(trace, op, inputs, form, nonlinear=True)
     if op not in ("Add", "Sub", "Mul"):
         return None
     return combine(trace, inputs[0], scaled(trace, inputs[1], -1.0 if op == "Sub" else 1), multiply=op == "Mul")
@@ -204,7 +209,7 @@ def _read_directly(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[Vie
     """A node that is one of our operations as it stands."""
     if not isinstance(inputs[0], View) or not all(isinstance(item, View | Expr | None) for item in inputs):
         return None
-    found, like = trace.found, (settle if node.op_type in _NORMS else whole_rows)(trace, inputs[0])
+    found, like = trace.found, (materialise if node.op_type in NORMS else whole_rows)(trace, inputs[0])
     width, shape, name = found.width(like.value), trace.shape(like.expr), trace.new_name()
     if node.op_type.startswith("Skip") and isinstance(inputs[1], Expr):
         inputs = [like, replace(like, value=_look_up_positions(trace, like, inputs[1])), *inputs[2:]]
@@ -214,7 +219,7 @@ def _read_directly(trace: Trace, node: NodeProto, inputs: list[Any]) -> list[Vie
     plain.output.extend(output and f"{name}/{index}" for index, output in enumerate(node.output))
     for read, item in zip(node.input, inputs, strict=True):
         if isinstance(item, View):
-            if (item := settle(trace, item)).expr is not like.expr:
+            if (item := materialise(trace, item)).expr is not like.expr:
                 raise Unsupported("broadcasts one activation against another")
             read = trace.define(Copy(width, (item.value,)))
             found.head_sizes.update({read: shape[-1]} if shape[-1] != width else {})

@@ -47,8 +47,7 @@ class View(Term):
     past: str = ""
     operands: tuple[Expr, ...] = ()
     """What its arithmetic takes besides."""
-    curved: bool = False
-    """It is not linear."""
+    nonlinear: bool = False
 
 
 @dataclass(frozen=True)
