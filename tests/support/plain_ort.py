@@ -5,6 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
+
+
+def skip_on_old_runtime(fault):
+    """For a graph on which ONNX Runtime 1.26 is no oracle, and 1.32 is. `fault` says what the old one does."""
+    if fault and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+        pytest.skip(f"ONNX Runtime {onnxruntime.__version__} is no oracle: 1.26 {fault}")
 
 
 class PlainOrt:

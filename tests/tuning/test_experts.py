@@ -11,7 +11,7 @@ from ortgen.api.model import Model
 from support.experts import Mixture, with_experts
 from support.generation import random_tokens
 from support.hooks import new_sequence, raw_forward
-from support.plain_ort import PlainOrt
+from support.plain_ort import PlainOrt, skip_on_old_runtime
 from support.raw import all_logits, feed
 
 TOKENS = random_tokens(40)
@@ -29,6 +29,11 @@ FORMS = {
     "int8": Mixture(8, block=64, inner=128, biases=True),
     "int8 zero points": Mixture(8, zero_points=True, sigmoid=True),
 }
+OLD_RUNTIME_FAULTS = {
+    "int4 zero points": "refuses QMoE's accuracy_level",
+    "int8": "takes rows of a single block for rows without blocks",
+    "int8 zero points": "does not round these activations to 8 bits, as 1.32 and ortgen do",
+}
 
 
 def load_whole(folder, threads=1):
@@ -44,7 +49,9 @@ def relative_error(found, expected):
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_stock_logits(tiny_fp32, tmp_path, name):
     folder = with_experts(tiny_fp32, tmp_path / "model", FORMS[name], external="zero points" not in name)
-    error = relative_error(all_logits(load_whole(folder), TOKENS), PlainOrt(folder).logits(TOKENS))
+    found = all_logits(load_whole(folder), TOKENS)
+    skip_on_old_runtime(OLD_RUNTIME_FAULTS.get(name))
+    error = relative_error(found, PlainOrt(folder).logits(TOKENS))
     assert error < (2e-5 if FORMS[name].bits == 32 else 0.04)
 
 

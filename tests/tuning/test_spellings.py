@@ -13,7 +13,7 @@ from ortgen.convert import convert
 from support.checkpoints import LONGROPE, make_checkpoint
 from support.generation import random_tokens, start
 from support.oracle import NumpyLlama, mean_kl
-from support.plain_ort import PlainOrt
+from support.plain_ort import PlainOrt, skip_on_old_runtime
 from support.raw import all_logits
 from support.spellings import replace_node
 
@@ -131,6 +131,7 @@ SPELLINGS = {
     "MultiHeadAttention with its own cache": (with_own_cache(", unidirectional = 1"), WHOLE),
     "MultiHeadAttention in both directions": (with_own_cache(""), "not causal"),
 }
+OLD_RUNTIME_FAULTS = {"Attention with a window and a cap": "caps the scores after masking them, so masked keys leak"}
 
 
 @pytest.fixture(scope="module")
@@ -153,5 +154,6 @@ def test_attention_operators(unpacked, tmp_path, name):
     onnx.save(model, folder / "model.onnx")
     loaded = Model(folder, threads=1)
     assert reason in loaded.info.reason
+    skip_on_old_runtime(OLD_RUNTIME_FAULTS.get(name))
     expected = PlainOrt(folder).logits(TOKENS, 66 if reason == WHOLE else None)
     np.testing.assert_allclose(all_logits(loaded, TOKENS, 40 if reason == WHOLE else None), expected, atol=3e-4)
