@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-CPP_LAYERS = ["bindings", "generation", "search", "text", "decoders", "model", "ops", "runtime", "kernels"]
+CPP_LAYERS = ["bindings", "generation", "search", "text", "decoders", "model", "ops", "runtime", "kernels", "os"]
 # What a folder may not include, although it is not above it.
 CPP_EXCLUSIONS = {
     "generation": ["decoders/"],

@@ -4,11 +4,18 @@
 
 #include <pybind11/pybind11.h>
 
+#include <filesystem>
 #include <string>
 
 namespace ortgen::bindings {
 
 namespace py = pybind11;
+
+// A path as the core holds it (see os/os.h).
+inline std::string encoded(const std::filesystem::path& path) {
+  const std::u8string bytes = path.u8string();
+  return {bytes.begin(), bytes.end()};
+}
 
 void bind_exceptions(py::module_& module);
 void bind_log(py::module_& module);

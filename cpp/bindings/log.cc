@@ -15,7 +15,7 @@ namespace {
 void set_options(const std::map<std::string, bool>& flags, const std::optional<std::filesystem::path>& filename) {
   // Everything that can fail comes first, so that a bad call changes nothing.
   for (const auto& [name, on] : flags) log_option_named(name);
-  if (filename) set_log_file(*filename);
+  if (filename) set_log_file(encoded(*filename));
   for (const auto& [name, on] : flags) set_log_option(log_option_named(name), on);
 }
 

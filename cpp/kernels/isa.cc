@@ -6,9 +6,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
+
+#include "os/os.h"
 
 namespace ortgen::kernels {
 
@@ -32,13 +32,11 @@ std::vector<const Kernels*> detect() {
     if (has_avx_vnni()) found.push_back(&kAvxVnni);
     found.push_back(&kAvx2);
   }
-#elif defined(__aarch64__) && defined(__linux__)
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) {
-    if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) found.push_back(&kNeonI8mm);
+#elif defined(__aarch64__)
+  if (const os::ArmFeatures features = os::arm_features(); features.dot_product) {
+    if (features.i8mm) found.push_back(&kNeonI8mm);
     found.push_back(&kNeonDot);
   }
-#elif defined(__aarch64__) && defined(__APPLE__)
-  found.push_back(&kNeonDot);
 #endif
   found.push_back(&kPortable);
   return found;

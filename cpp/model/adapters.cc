@@ -2,6 +2,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/ort.h"
+#include "os/os.h"
 
 namespace ortgen {
 
@@ -9,7 +10,7 @@ void Adapters::load(const std::string& path, const std::string& name) {
   std::scoped_lock lock(mutex_);
   check_unused(name);
   try {
-    OrtLoraAdapter* weights = Ort::LoraAdapter::CreateLoraAdapter(path, nullptr).release();
+    OrtLoraAdapter* weights = Ort::LoraAdapter::CreateLoraAdapter(os::native_path(path), nullptr).release();
     loaded_[name] = std::make_shared<Adapter>(Adapter{{weights, Ort::GetApi().ReleaseLoraAdapter}});
   } catch (const Ort::Exception& error) {
     throw ModelError("cannot load the adapter ", path, ": it may be truncated, or not an .onnx_adapter file (",

@@ -1,11 +1,10 @@
 #include "ops/shared_threads.h"
 
-#include <pthread.h>
-
 #include <map>
 #include <mutex>
 
 #include "ops/thread_pool.h"
+#include "os/os.h"
 
 namespace ortgen {
 
@@ -52,7 +51,7 @@ class PoolRegistry {
 
  private:
   PoolRegistry() {
-    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+    os::on_fork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                    [] { instance().forget_threads(); });
   }
 

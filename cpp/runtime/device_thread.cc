@@ -1,13 +1,12 @@
 #include "runtime/device_thread.h"
 
-#include <unistd.h>
-
 #include <chrono>
 #include <exception>
 #include <map>
 #include <thread>
 
 #include "runtime/log.h"
+#include "os/os.h"
 
 namespace ortgen {
 namespace {
@@ -35,7 +34,7 @@ DeviceThread& DeviceThread::named(const std::string& name) {
   return *thread;
 }
 
-DeviceThread::DeviceThread() : process_(getpid()) { std::thread(&DeviceThread::serve, this).detach(); }
+DeviceThread::DeviceThread() : process_(os::process_id()) { std::thread(&DeviceThread::serve, this).detach(); }
 
 template <class Ready>
 void DeviceThread::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
@@ -48,7 +47,7 @@ void DeviceThread::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
   changed_.wait(lock, ready);
 }
 
-bool DeviceThread::stayed_with_parent() const { return getpid() != process_; }
+bool DeviceThread::stayed_with_parent() const { return os::process_id() != process_; }
 
 void DeviceThread::run(const std::function<void()>& work) {
   // A forked process has no such thread, but must still be able to free what it inherited.

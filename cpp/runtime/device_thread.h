@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -29,7 +30,7 @@ class DeviceThread {
   template <class Ready>
   void wait(std::unique_lock<std::mutex>& lock, Ready ready);
 
-  const int process_;
+  const uint32_t process_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Job*> jobs_;

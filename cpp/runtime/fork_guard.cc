@@ -1,13 +1,12 @@
 #include "runtime/fork_guard.h"
 
-#include <unistd.h>
-
 #include "runtime/errors.h"
+#include "os/os.h"
 
 namespace ortgen {
 
 void ForkGuard::lock() {
-  const auto process = static_cast<uint64_t>(getpid());
+  const uint64_t process = os::process_id();
   uint64_t state = state_.load();
   do {
     if (state >> 32 != process && static_cast<uint32_t>(state) > 0) {

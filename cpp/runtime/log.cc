@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/errors.h"
+#include "os/os.h"
 
 namespace ortgen {
 namespace {
@@ -149,7 +150,7 @@ void set_log_option(LogOption option, bool on) {
 
 void set_log_file(const std::string& path) {
   if (path.empty()) return set_sink(nullptr);
-  std::FILE* opened = std::fopen(path.c_str(), "w");
+  std::FILE* opened = os::create_file(path);
   if (!opened) throw ArgumentError("cannot write the log to ", path, ": ", std::strerror(errno));
   std::shared_ptr<std::FILE> file(opened, [](std::FILE* f) { std::fclose(f); });
   set_sink([file](const std::string& entry) { write_to(file.get(), entry); });

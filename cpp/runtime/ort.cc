@@ -1,7 +1,5 @@
 #include "runtime/ort.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -10,6 +8,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/log.h"
+#include "os/os.h"
 
 namespace ortgen {
 namespace {
@@ -36,9 +35,13 @@ void ORT_API_CALL forward_log(void*, OrtLoggingLevel, const char*, const char* l
 }
 
 const OrtApiBase* open_library(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) throw ModelError("cannot load ONNX Runtime: ", dlerror());
-  const auto entry = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"));
+  void* library = nullptr;
+  try {
+    library = os::open_library(path);
+  } catch (const std::runtime_error& error) {
+    throw ModelError("cannot load ONNX Runtime: ", error.what());
+  }
+  const auto entry = reinterpret_cast<decltype(&OrtGetApiBase)>(os::find_function(library, "OrtGetApiBase"));
   if (!entry) throw ModelError(path, " is not ONNX Runtime's library: it has no OrtGetApiBase");
   return entry();
 }
@@ -52,7 +55,7 @@ void load_ort(const std::string& library_path) {
 
   const char* telemetry = std::getenv("ORT_DISABLE_TELEMETRY");
   const bool user_chose = telemetry && *telemetry;
-  if (!user_chose) setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  if (!user_chose) os::set_variable("ORT_DISABLE_TELEMETRY", "1");
   api_base = open_library(library_path);
   const OrtApi* api = api_base->GetApi(ORT_API_VERSION);
   if (!api) {

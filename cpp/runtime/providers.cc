@@ -7,6 +7,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/ort.h"
+#include "os/os.h"
 
 namespace ortgen {
 namespace {
@@ -90,7 +91,7 @@ void append_provider(Ort::SessionOptions& options, const Provider& provider) {
 }
 
 void register_provider_library(const std::string& name, const std::string& path) {
-  ort_env().RegisterExecutionProviderLibrary(name.c_str(), path);
+  ort_env().RegisterExecutionProviderLibrary(name.c_str(), os::native_path(path));
 }
 
 std::shared_ptr<void> hold_provider_libraries() {

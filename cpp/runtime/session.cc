@@ -1,14 +1,12 @@
 #include "runtime/session.h"
 
-#include <unistd.h>
-
 #include <charconv>
-#include <filesystem>
 
 #include "runtime/errors.h"
 #include "runtime/log.h"
 #include "runtime/provider_device.h"
 #include "runtime/providers.h"
+#include "os/os.h"
 
 namespace ortgen {
 namespace {
@@ -51,11 +49,11 @@ void apply_option(Ort::SessionOptions& options, const std::string& key, const st
   } else if (key == "log_verbosity_level") {
     Ort::ThrowOnError(Ort::GetApi().SetSessionLogVerbosityLevel(options, parse_integer(key, value, 0, 1024)));
   } else if (key == "enable_profiling") {
-    options.EnableProfiling(value.c_str());
+    options.EnableProfiling(os::native_path(value).c_str());
   } else if (key == "graph_optimization_level") {
     options.SetGraphOptimizationLevel(parse_level(value));
   } else if (key == "custom_ops_library") {
-    options.RegisterCustomOpsLibrary(value.c_str());
+    options.RegisterCustomOpsLibrary(os::native_path(value).c_str());
   } else {
     options.AddConfigEntry(key.c_str(), value.c_str());
   }
@@ -77,10 +75,10 @@ Ort::Session open_session(const GraphSource& source, Ort::SessionOptions& option
   for (const auto& [name, bytes] : source.external_files) {
     // ONNX Runtime copies the bytes and does not write to them.
     char* data = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
-    options.AddExternalInitializersFromFilesInMemory({name}, {data}, {bytes.size()});
+    options.AddExternalInitializersFromFilesInMemory({os::native_path(name)}, {data}, {bytes.size()});
   }
-  if (source.bytes.empty()) return Ort::Session(ort_env(), source.path.c_str(), options);
-  const std::string folder = std::filesystem::path(source.path).parent_path();
+  if (source.bytes.empty()) return Ort::Session(ort_env(), os::native_path(source.path).c_str(), options);
+  const std::string folder = os::folder_of(source.path);
   options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder.c_str());
   return Ort::Session(ort_env(), source.bytes.data(), source.bytes.size(), options);
 }
@@ -107,7 +105,7 @@ Session::Session(const GraphSource& source, const SessionSettings& settings,
       provider_(settings.providers.empty() ? "CPU" : settings.providers.front().name),
       captures_graphs_(!settings.providers.empty() && ortgen::captures_graphs(settings.providers.front())),
       survives_fork_(settings.providers.empty() && settings.threads == 1),
-      process_(getpid()) {
+      process_(os::process_id()) {
   ort_env();
   Ort::SessionOptions options = make_options(settings);
   if (customise) customise(options);
@@ -127,12 +125,12 @@ Session::Session(const GraphSource& source, const SessionSettings& settings,
 
 Session::~Session() {
   // In a forked process, destroying it would wait for threads that are not there.
-  if (!survives_fork_ && getpid() != process_) session_.release();
+  if (!survives_fork_ && os::process_id() != process_) session_.release();
   device_->execute([&] { session_ = Ort::Session(nullptr); });
 }
 
 Ort::Session& Session::ort() {
-  if (!survives_fork_ && getpid() != process_) {
+  if (!survives_fork_ && os::process_id() != process_) {
     throw ArgumentError(
         "this model was loaded before a fork, and its threads stayed with the parent: load it in the "
         "child process, or use the spawn start method");

@@ -49,7 +49,7 @@ class Session {
   std::string provider_;
   bool captures_graphs_;
   bool survives_fork_;
-  int process_;
+  uint32_t process_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> optional_inputs_;
   std::vector<TensorInfo> outputs_;

@@ -26,6 +26,6 @@ if(EMULATE_AVX_VNNI)
 endif()
 
 add_executable(thread_pool_test thread_pool_test.cc ${cpp_dir}/ops/thread_pool.cc ${cpp_dir}/ops/shared_threads.cc)
-target_include_directories(thread_pool_test PRIVATE ${cpp_dir})
+target_link_libraries(thread_pool_test PRIVATE ortgen_os)
 target_compile_options(thread_pool_test PRIVATE -fsanitize=thread)
 target_link_options(thread_pool_test PRIVATE -fsanitize=thread)
