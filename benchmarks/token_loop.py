@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("library", choices=["ortgen", "onnxruntime_genai"])
     parser.add_argument("folder")
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 

@@ -20,7 +20,9 @@ void bind_devices(py::module_& module) {
       py::arg("name"), py::arg("options"), without_gil, "Raise unless the provider can run a small graph.");
   module.def(
       "register_provider_library",
-      [](const std::string& name, const std::filesystem::path& path) { register_provider_library(name, encoded(path)); },
+      [](const std::string& name, const std::filesystem::path& path) {
+        register_provider_library(name, encoded(path));
+      },
       py::arg("name"), py::arg("path"), without_gil, "Load a plugin provider.");
   module.def("unregister_provider_library", unregister_provider_library, py::arg("name"), without_gil,
              "Unload a plugin provider.");

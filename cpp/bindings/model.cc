@@ -145,7 +145,9 @@ void bind_model(py::module_& module) {
       .def(py::init<std::shared_ptr<Model>>(), "model"_a.none(false))
       .def(
           "load",
-          [](Adapters& self, const std::filesystem::path& path, const std::string& name) { self.load(encoded(path), name); },
+          [](Adapters& self, const std::filesystem::path& path, const std::string& name) {
+            self.load(encoded(path), name);
+          },
           "path"_a, "name"_a, without_gil)
       .def(
           "add",

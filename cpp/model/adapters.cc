@@ -1,8 +1,8 @@
 #include "model/adapters.h"
 
+#include "os/os.h"
 #include "runtime/errors.h"
 #include "runtime/ort.h"
-#include "os/os.h"
 
 namespace ortgen {
 

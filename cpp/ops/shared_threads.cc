@@ -52,7 +52,7 @@ class PoolRegistry {
  private:
   PoolRegistry() {
     os::on_fork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                   [] { instance().forget_threads(); });
+                [] { instance().forget_threads(); });
   }
 
   // A forked child has the handles but neither the helpers nor the threads that were queuing.

@@ -40,8 +40,7 @@ void* open_library(const std::string& path) {
   const DWORD search = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
   if (HMODULE library = LoadLibraryExW(file.c_str(), nullptr, search)) return library;
   const DWORD code = GetLastError();
-  const bool lacks_another = code == ERROR_MOD_NOT_FOUND &&
-                             std::filesystem::exists(file);
+  const bool lacks_another = code == ERROR_MOD_NOT_FOUND && std::filesystem::exists(file);
   if (!lacks_another) throw std::runtime_error(path + ": " + describe_error(code));
   throw std::runtime_error(path + " needs a library that is missing: install Microsoft's Visual C++ Redistributable");
 }

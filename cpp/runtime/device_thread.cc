@@ -5,8 +5,8 @@
 #include <map>
 #include <thread>
 
-#include "runtime/log.h"
 #include "os/os.h"
+#include "runtime/log.h"
 
 namespace ortgen {
 namespace {

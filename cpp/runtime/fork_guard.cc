@@ -1,7 +1,7 @@
 #include "runtime/fork_guard.h"
 
-#include "runtime/errors.h"
 #include "os/os.h"
+#include "runtime/errors.h"
 
 namespace ortgen {
 

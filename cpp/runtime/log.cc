@@ -10,8 +10,8 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/errors.h"
 #include "os/os.h"
+#include "runtime/errors.h"
 
 namespace ortgen {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "os/os.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
-#include "os/os.h"
 
 namespace ortgen {
 namespace {

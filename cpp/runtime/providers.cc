@@ -5,9 +5,9 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "os/os.h"
 #include "runtime/errors.h"
 #include "runtime/ort.h"
-#include "os/os.h"
 
 namespace ortgen {
 namespace {

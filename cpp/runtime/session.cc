@@ -2,11 +2,11 @@
 
 #include <charconv>
 
+#include "os/os.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
 #include "runtime/provider_device.h"
 #include "runtime/providers.h"
-#include "os/os.h"
 
 namespace ortgen {
 namespace {

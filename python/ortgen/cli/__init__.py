@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from ortgen import _os
 from ortgen._startup import resume_interrupts
 from ortgen._version import __version__
 from ortgen.cli import (
@@ -49,9 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        return _PIPE_CLOSED
     except (RuntimeError, OSError, MemoryError) as error:
+        if _os.is_closed_pipe(error):
+            return _PIPE_CLOSED
         if os.environ.get("ORTGEN_TRACEBACK") == "1":
             raise
         terminal.note(f"ortgen: error: {_describe(error)}")

@@ -1,4 +1,4 @@
-"""Talk with a model. /help lists the commands, Ctrl-C stops a reply, and /bye or Ctrl-D leaves."""
+"""Talk with a model. /help lists the commands, Ctrl-C stops a reply, and /bye leaves."""
 
 import argparse
 import bisect
@@ -7,11 +7,11 @@ import functools
 import itertools
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ortgen import _os
 from ortgen._errors import ArgumentError
 from ortgen.chat.pictures import user_message
 from ortgen.chat.request import ChatRequest
@@ -27,7 +27,7 @@ _HELP = (
     "/image  add an image to your next message, as in /image photo.jpg",
     "/clear  forget the conversation",
     "/help   list the commands (also /?)",
-    "/bye    leave (also /exit, /quit and Ctrl-D)",
+    f"/bye    leave (also /exit, /quit and {_os.END_OF_INPUT_KEY})",
     "Ctrl-C  stop a reply",
 )
 
@@ -91,8 +91,8 @@ def _read_image(pipeline: Pipeline, path: str) -> Picture:
         raise ArgumentError(NO_IMAGES)
     if not path:
         raise ArgumentError("name the image's file, as in /image photo.jpg")
-    with contextlib.suppress(ValueError):  # A terminal quotes or escapes the path of a file that is dropped on it.
-        path = path if os.path.lexists(path) else " ".join(shlex.split(path))
+    with contextlib.suppress(ValueError):
+        path = path if os.path.lexists(path) else " ".join(_os.split_dropped_path(path))
     picture = open_picture(path)
     terminal.note(f"{path} ({picture.size.width} x {picture.size.height}) goes with your next message.", dim=True)
     return picture
@@ -171,7 +171,7 @@ def _fit(pipeline: Pipeline, conversation: Conversation, settings: dict[str, Any
 def _typed_lines(name: str) -> Iterator[str]:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (importing it gives input() editing and history)
-    terminal.note(f"Chatting with {name}. /help lists the commands, Ctrl-C stops a reply, Ctrl-D leaves.")
+    terminal.note(f"Chatting with {name}. /help lists the commands, Ctrl-C stops a reply, /bye leaves.")
     try:
         while True:
             yield input("\n>>> ").strip()

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import select
 import stat
 import sys
 
+from ortgen import _os
 from ortgen._arguments import check_text
 from ortgen._errors import ArgumentError
 from ortgen.chat.pictures import user_message
@@ -67,7 +67,7 @@ def _stdin_has_spoken() -> bool:
         mode = os.fstat(sys.stdin.fileno()).st_mode
         if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
             return False
-        if select.select([sys.stdin], [], [], 0)[0]:
+        if _os.can_read_now(sys.stdin.fileno()):
             return True
     except OSError:  # not a real file
         return False

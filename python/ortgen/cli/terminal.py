@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ortgen import _os
 from ortgen.chat.events import Event, Reasoning, Text
 from ortgen.tasks.text.completion import Completion
 
@@ -21,9 +22,12 @@ def prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (it stays open, as they do)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal gets what it can show; a file or a pipe must lose nothing to the locale.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+    for stream, errors in ((sys.stdout, "replace"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper) and stream.isatty():  # It gets what it can show.
+            stream.reconfigure(errors=errors)
+            _os.enable_escape_codes(stream.fileno())
+        elif isinstance(stream, io.TextIOWrapper):  # A file or a pipe gets the same bytes in every locale and system.
+            stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
 
 
 def finish_output() -> None:

@@ -38,7 +38,7 @@ _SEARCH_DEFAULTS = {
 
 def write_json(path: Path, value: object) -> None:
     """Write `value` as indented JSON."""
-    path.write_text(json.dumps(value, indent=4) + "\n", encoding="utf-8")
+    path.write_bytes(json.dumps(value, indent=4).encode() + b"\n")
 
 
 def copy_tokenizer(source: ModelFolder, target: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ortgen import _os
 from ortgen.runtime.python_session import cpu_session
 
 
@@ -39,8 +40,8 @@ def _blank(batch: int, shape: Sequence[int | str]) -> NDArray[np.float32]:
 
 
 def _thread_count() -> int:
-    """OMP_NUM_THREADS, which NumPy obeys too; else the cores this process may use; else 0, ONNX Runtime's choice."""
+    """OMP_NUM_THREADS, which NumPy obeys too, or else the CPUs that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal():
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return len(_os.allowed_cpus())

@@ -1,10 +1,10 @@
 """How many threads a model gets unless it is told."""
 
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ortgen import _os
 from ortgen.runtime.library import integer_variable
 
 _CPUS = "sys/devices/system/cpu"
@@ -15,18 +15,22 @@ def default_threads() -> int:
     """$ONNXRUNTIME_INTRA_OP_NUM_THREADS, or else the physical cores that this process may use."""
     if chosen := integer_variable("ONNXRUNTIME_INTRA_OP_NUM_THREADS", 0):
         return chosen
-    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    cpus = _os.allowed_cpus()
+    if counts := _os.physical_cores(cpus):
+        return _worth_using(*counts)
     return usable_cores(cpus, Path("/"))
 
 
 def usable_cores(cpus: set[int], root: Path) -> int:
-    """The physical cores among the logical `cpus`, within the cgroup's quota. `root` holds proc/ and sys/.
-
-    Efficiency cores are left out: every product would wait for the slowest thread's last task.
-    """
+    """The physical cores among the logical `cpus`, within the cgroup's quota. `root` holds proc/ and sys/."""
     fast, every = (_physical_cores(some, root) for some in (_performance_cpus(cpus, root), cpus))
     # Rounded down: threads that spin would use up a fractional share and all be throttled.
-    return max(1, math.floor(min([fast if fast >= _ENOUGH_FAST_CORES else every, *_quotas(root)])))
+    return max(1, math.floor(min([_worth_using(fast, every), *_quotas(root)])))
+
+
+def _worth_using(fast: int, every: int) -> int:
+    """Efficiency cores are left out: every product would wait for the slowest thread's last task."""
+    return fast if fast >= _ENOUGH_FAST_CORES else max(1, every)
 
 
 def _physical_cores(cpus: set[int], root: Path) -> int:

@@ -1,13 +1,14 @@
 """How much memory this process may have."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
+
+from ortgen import _os
 
 
 def usable_memory(root: Path = Path("/")) -> int:
     """The machine's, in bytes, or the lowest limit of this process's cgroups. `root` holds proc/ and sys/."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [_os.physical_memory()]
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text(errors="replace").splitlines():
             _, controllers, group = line.split(":", 2)

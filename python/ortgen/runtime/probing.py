@@ -15,7 +15,7 @@ from ortgen.runtime.library import library_path, load_runtime
 
 _REMEDIES = {
     "CUDA": f"install onnxruntime-gpu in place of onnxruntime: {wheels.SWITCH_TO_GPU_WHEEL}",
-    "Dml": "install onnxruntime-directml in place of onnxruntime, on Windows",
+    "Dml": f"on Windows, install onnxruntime-directml in place of onnxruntime: {wheels.SWITCH_TO_DIRECTML_WHEEL}",
     "WebGpu": "install onnxruntime-ep-webgpu, and on Linux a Vulkan driver for your GPU",
 }
 _OTHER_REMEDY = "install a build of onnxruntime that has it, or pass its plugin to register_execution_provider_library"

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import signal
 import socket
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 import uvicorn
 
+from ortgen import _os
 from ortgen._errors import ArgumentError
 from ortgen.server.app import Application
 
@@ -24,7 +24,7 @@ def bind(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # asyncio turns off Nagle's algorithm only where the protocol is given.
         listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        _os.claim_address(listener)
         listener.bind(address)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", "that is not a host name")
@@ -44,7 +44,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
-    """SIGTERM lets requests finish, for up to `drain_seconds`. Ctrl-C ends them at once."""
+    """SIGTERM (Ctrl-Break on Windows) lets requests finish, for up to `drain_seconds`. Ctrl-C ends them at once."""
 
     def __init__(self, application: Application, drain_seconds: float, on_ready: Callable[[], None]) -> None:
         # With no log_config, uvicorn's warnings go to the root logger's handlers.
@@ -77,7 +77,7 @@ class Server(uvicorn.Server):
                 connection.transport.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + (self._drain_seconds if sig == signal.SIGTERM else 0))
+        self._deadline = min(self._deadline, time.monotonic() + (self._drain_seconds if sig == _os.POLITE_STOP else 0))
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

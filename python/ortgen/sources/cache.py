@@ -5,7 +5,6 @@ An entry is a folder with a manifest. It is built aside under a lock and renamed
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ortgen import _os
 from ortgen._errors import ModelError
 from ortgen.sources.staging import files_in, staged
 
@@ -59,8 +59,7 @@ class CacheEntry:
 
 def root() -> Path:
     """The folder that holds the entries."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home).absolute() / "ortgen" / f"v{_FORMAT_VERSION}"
+    return _os.user_cache_folder().absolute() / "ortgen" / f"v{_FORMAT_VERSION}"
 
 
 def entries() -> list[CacheEntry]:
@@ -115,7 +114,7 @@ def _build(key: Key, build: Callable[[Path], None]) -> Path:
     with staged(final, scratch) as folder:
         build(folder)
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files_in(folder)}
-        (folder / _MANIFEST).write_text(json.dumps(asdict(key) | {"files": sizes}, indent=2))
+        (folder / _MANIFEST).write_bytes(json.dumps(asdict(key) | {"files": sizes}, indent=2).encode())
     return final
 
 

@@ -24,8 +24,11 @@ class ModelFolder:
     def file(self, name: str | Path) -> Path:
         """The path to open for `name`, which need not exist."""
         path = self.path / name
-        target, root = Path(os.path.realpath(path)), Path(os.path.realpath(self.root or self.path))
-        is_inside = target.is_relative_to(root) or _is_hub_blob(target, root)
+        # To resolve a path on another machine's share, Windows would log in to that machine.
+        is_remote = path.drive.startswith("\\\\") and path.drive != self.path.drive
+        target = path if is_remote else Path(os.path.realpath(path))
+        root = Path(os.path.realpath(self.root or self.path))
+        is_inside = not is_remote and (target.is_relative_to(root) or _is_hub_blob(target, root))
         if is_inside or os.environ.get("ORTGEN_ALLOW_OUTSIDE_FILES") == "1":
             return path
         raise ModelError(

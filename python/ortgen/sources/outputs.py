@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ortgen import _os
 from ortgen.sources.staging import SCRATCH_PREFIX
 
 
@@ -47,7 +48,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            scratch.replace(target)
+            _os.rename(scratch, target)
         finally:
             with suppress(OSError):
                 scratch.unlink()
@@ -59,8 +60,6 @@ def inherit_permissions(old: Path, new: Path) -> None:
         return
     if not os.access(old, os.W_OK):  # A rename would not notice.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(old))
-    with suppress(OSError, AttributeError):  # Windows has no chown.
-        os.chown(new, -1, old.stat().st_gid)
-        os.chown(new, old.stat().st_uid, -1)
+    _os.copy_owner(old, new)
     with suppress(PermissionError):  # Some file systems have no modes.
         shutil.copymode(old, new)

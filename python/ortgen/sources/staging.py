@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ortgen import _os
 from ortgen.sources.layouts import RECORD_FILE
 
 SCRATCH_PREFIX = ".ortgen-partial-"
@@ -44,7 +45,7 @@ def locked(target: Path) -> Iterator[None]:
             yield
         finally:
             with suppress(OSError):
-                path.unlink()  # While it is held: filelock makes a waiter on a deleted file start again.
+                path.unlink()  # While held, so that a waiter starts again. On Windows, filelock deletes it later.
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -57,7 +58,7 @@ def _rename(folder: Path, target: Path) -> bool:
     if target.exists():
         return False
     try:
-        folder.rename(target)
+        _os.rename(folder, target)
     except OSError:
         if target.exists():  # Another writer got there first.
             return False
@@ -67,14 +68,18 @@ def _rename(folder: Path, target: Path) -> bool:
 
 def _move_in(folder: Path, target: Path, old: list[str]) -> None:
     """The graphs go first and come back last, so that `target` never loads with a part missing or as a mixture."""
-    for name in sorted(old, key=_order, reverse=True):
-        path = target / name
-        if path.is_dir() and not path.is_symlink():
-            path.rmdir()
-        else:
-            path.unlink()
+    aside, moved = folder.with_name("replaced"), []
+    aside.mkdir()
+    try:  # Not deleted one by one: Windows may refuse one that is in use, and then nothing must be lost.
+        for name in sorted({Path(name).parts[0] for name in old}, key=_order, reverse=True):
+            _os.rename(target / name, aside / name)
+            moved.append(name)
+    except OSError:
+        for name in reversed(moved):
+            _os.rename(aside / name, target / name)
+        raise
     for name in sorted((path.name for path in folder.iterdir()), key=_order):
-        (folder / name).replace(target / name)
+        _os.rename(folder / name, target / name)
 
 
 def _order(name: str) -> tuple[bool, bool, str]:

@@ -30,7 +30,7 @@ def write_companions(job: Job) -> Tokenizer:
         else:
             write_json(folder / name, (source.read_json_list if name == "modules.json" else source.read_json)(name))
     if not source.has("tokenizer.json"):
-        (folder / "tokenizer.json").write_text(_word_piece_tokenizer(source).to_str(), encoding="utf-8")
+        (folder / "tokenizer.json").write_bytes(_word_piece_tokenizer(source).to_str().encode())
     try:
         tokenizer = Tokenizer.from_str(ModelFolder(folder).read_text("tokenizer.json"))
     except Exception as error:  # `tokenizers` raises nothing more specific.

@@ -1,0 +1,174 @@
+"""Everything that Python must do differently on Linux, macOS and Windows. cpp/os/ is the same for C++.
+
+It imports nothing of ortgen's, since a helper process runs it alone.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import shlex
+import signal
+import stat
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import socket
+
+ORT_LIBRARY_PATTERNS = ("libonnxruntime.so*", "libonnxruntime*.dylib", "onnxruntime.dll")
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+    import struct
+    from ctypes import wintypes
+
+    END_OF_INPUT_KEY = "Ctrl-Z, Enter"
+    POLITE_STOP = signal.SIGBREAK  # No other process can send SIGTERM.
+    OUT_OF_CPU_TIME = 1816  # an exit status: ERROR_NOT_ENOUGH_QUOTA
+    THREAD_STACK_BYTES = 2 << 20
+    DEAF_TO_CTRL_C: dict[str, Any] = {
+        "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    }
+    _kernel32 = ctypes.WinDLL("kernel32")
+else:
+    END_OF_INPUT_KEY = "Ctrl-D"
+    POLITE_STOP = signal.SIGTERM
+    OUT_OF_CPU_TIME = -signal.SIGXCPU
+    THREAD_STACK_BYTES = 8 << 20
+    DEAF_TO_CTRL_C: dict[str, Any] = {"start_new_session": True}
+
+_SHARING_SECONDS = 2
+
+
+def allowed_cpus() -> set[int]:
+    """The logical CPUs that this process may run on."""
+    if sys.platform == "linux":
+        return os.sched_getaffinity(0)
+    if sys.platform == "win32":
+        import psutil
+
+        return set(psutil.Process().cpu_affinity())
+    return set(range(os.cpu_count() or 1))
+
+
+def physical_cores(cpus: set[int]) -> tuple[int, int] | None:
+    """How many performance cores and how many in all hold these logical `cpus`. None where sysfs has the answer."""
+    if sys.platform == "darwin":
+        names = ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]  # An Intel chip may lack the first.
+        counts = subprocess.run(["/usr/sbin/sysctl", "-in", *names], capture_output=True, check=False).stdout.split()
+        return (int(counts[0]), int(counts[-1])) if counts else None
+    if sys.platform == "win32":
+        size = wintypes.DWORD()
+        _kernel32.GetLogicalProcessorInformationEx(0, None, ctypes.byref(size))  # 0 asks for cores.
+        records = ctypes.create_string_buffer(size.value)
+        _kernel32.GetLogicalProcessorInformationEx(0, records, ctypes.byref(size))
+        # Of each PROCESSOR_RELATIONSHIP, the efficiency class (higher is faster) and the mask of logical CPUs.
+        cores = struct.iter_unpack("9xB22xQ8x", records.raw)
+        classes = [rank for rank, mask in cores if any(mask >> cpu & 1 for cpu in cpus)]
+        return classes.count(max(classes, default=0)), len(classes)
+    return None
+
+
+def physical_memory() -> int:
+    """In bytes."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def user_cache_folder() -> Path:
+    """Where programs keep their caches."""
+    windows = os.environ.get("LOCALAPPDATA") if sys.platform == "win32" else None
+    return Path(os.environ.get("XDG_CACHE_HOME") or windows or Path.home() / ".cache")
+
+
+def rename(source: Path, target: Path) -> None:
+    """Move a file or a folder, over any file at `target`.
+
+    Windows refuses while either is open, as a new file often is in a virus scanner, so there it tries for a while.
+    """
+    deadline = time.monotonic() + _SHARING_SECONDS
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32" or target.is_dir():
+                raise
+            if time.monotonic() > deadline:
+                raise PermissionError(
+                    error.errno, "a file is open in a program, or is read-only", str(target)
+                ) from None
+            time.sleep(0.02)
+
+
+def copy_owner(old: Path, new: Path) -> None:
+    """As far as this user may. On Windows a file's access comes from its folder."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)
+
+
+def split_dropped_path(text: str) -> list[str]:
+    """Undo the quoting that a terminal gives the path of a file that is dropped on it. Raises ValueError."""
+    return [text.strip("\"'")] if sys.platform == "win32" else shlex.split(text)
+
+
+def enable_escape_codes(descriptor: int) -> None:
+    """Make a console act on the codes for colours, which Windows's older one would print."""
+    if sys.platform == "win32":
+        console, mode = wintypes.HANDLE(msvcrt.get_osfhandle(descriptor)), wintypes.DWORD()
+        if _kernel32.GetConsoleMode(console, ctypes.byref(mode)):
+            _kernel32.SetConsoleMode(console, mode.value | 4)  # ENABLE_VIRTUAL_TERMINAL_PROCESSING
+
+
+def can_read_now(descriptor: int) -> bool:
+    """Whether a file or a pipe has bytes or has ended, so that reading would not wait."""
+    if sys.platform == "win32":
+        handle, count = wintypes.HANDLE(msvcrt.get_osfhandle(descriptor)), wintypes.DWORD()
+        return not _kernel32.PeekNamedPipe(handle, None, 0, None, ctypes.byref(count), None) or count.value > 0
+    return bool(select.select([descriptor], [], [], 0)[0])
+
+
+def is_closed_pipe(error: BaseException) -> bool:
+    """Whether a write failed because the reader of standard output has gone. Windows calls that an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename:
+        return stat.S_ISFIFO(os.fstat(1).st_mode)
+    return isinstance(error, BrokenPipeError)
+
+
+def claim_address(listener: "socket.socket") -> None:
+    """Let a server bind a port that one has just left, but never one that is in use."""
+    import socket
+
+    if sys.platform == "win32":  # There SO_REUSEADDR would share a port with a live server.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+    else:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+
+
+def limit_this_process(cpu_seconds: int) -> None:
+    """From now on it crashes without a dump or a dialog, and ends with OUT_OF_CPU_TIME after so much work."""
+    if sys.platform == "win32":
+
+        def watch() -> None:
+            while time.process_time() < cpu_seconds:
+                time.sleep(0.05)
+            os._exit(OUT_OF_CPU_TIME)
+
+        _kernel32.SetErrorMode(msvcrt.SEM_NOGPFAULTERRORBOX)
+        threading.Thread(target=watch, daemon=True).start()
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
