@@ -2,7 +2,7 @@
 
     .ci/platforms windows speed
 
-The libraries take turns on the builder's int4 SmolLM2-135M. It fails if ortgen's lead is under the least that is set here.
+The libraries take turns on the builder's int4 SmolLM2-135M. It fails if ortgen's lead is under LEAST_LEADS.
 """
 
 import argparse

@@ -1,5 +1,7 @@
 # Chooses the compiler on Windows, before project(): Zig's Clang, which pip fetches, unless one is named.
-if(NOT CMAKE_HOST_WIN32 AND NOT CMAKE_SYSTEM_NAME STREQUAL Windows OR CMAKE_CXX_COMPILER OR DEFINED ENV{CXX})
+if(NOT CMAKE_HOST_WIN32 AND NOT CMAKE_SYSTEM_NAME STREQUAL Windows)
+  return()
+elseif((CMAKE_HOST_WIN32 AND DEFINED ENV{CXX}) OR (CMAKE_CXX_COMPILER AND NOT CMAKE_CXX_COMPILER MATCHES ziglang))
   return()
 endif()
 

@@ -5,7 +5,6 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import re
-import signal
 
 import pytest
 
@@ -13,11 +12,11 @@ from ortgen.convert import convert
 from ortgen.runtime.library import load_runtime
 from support.checkpoints import make_checkpoint
 from support.oracle import NumpyLlama
+from support.system import let_children_be_interrupted
 
 
 def pytest_configure():
-    # A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    let_children_be_interrupted()
 
 
 def _skip_for_missing_operators():

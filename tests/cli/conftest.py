@@ -1,4 +1,3 @@
-import resource
 import subprocess
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 
 import ortgen as og
 from ortgen.cli import main
+from support.system import WINDOWS, limit_file_size
 
 
 @pytest.fixture
@@ -31,11 +31,13 @@ def cli(capsys, monkeypatch, tmp_path):
 @pytest.fixture
 def cli_on_full_disk(cli):
     """Runs a command line in a process whose files cannot grow beyond `room` bytes. Returns its status and stderr."""
+    if WINDOWS:
+        pytest.skip("needs RLIMIT_FSIZE")
 
     def run(room, *arguments, stdin=b""):
         result = subprocess.run(
             [sys.executable, "-B", "-m", "ortgen", *map(str, arguments)],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+            preexec_fn=lambda: limit_file_size(room),
             input=stdin,
             capture_output=True,
         )

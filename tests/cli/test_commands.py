@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 from ortgen.cli import main
 from support.oracle import log_softmax
 from support.server import make_served_model
+from support.system import OWN_CONSOLE, WINDOWS, interrupt
 
 
 def user(text):
@@ -180,12 +181,17 @@ def test_ctrl_c_and_a_closed_pipe_end_it_quietly(tmp_path):
     command = [sys.executable, "-m", "ortgen", "run", make_served_model(tmp_path), "Hi", "--threads", "1"]
     command += ["-n", "60000", "--regex", "[éè]{60000}"]
     ascii_locale = os.environ | {"PYTHONIOENCODING": "ascii"}
-    for interrupt, status in [(lambda p: p.send_signal(signal.SIGINT), 130), (lambda p: p.stdout.close(), 141)]:
+    for stop, status in [(interrupt, 130), (lambda p: p.stdout.close(), 141)]:
         with subprocess.Popen(
-            command, env=ascii_locale, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            command,
+            env=ascii_locale,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            **OWN_CONSOLE,
         ) as run:
             assert run.stdout.read(2).decode() in ("é", "è")
-            interrupt(run)
+            stop(run)
             assert (run.stderr.read(), run.wait()) == (b"", status)
 
 
@@ -213,5 +219,5 @@ def test_ctrl_c_during_the_imports_is_quiet_in_the_command_alone(tmp_path, start
         (tmp_path / "bin" / name).write_text("from ortgen.cli import main")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     result = subprocess.run([sys.executable, *start, "info"], cwd=tmp_path, env=environment, capture_output=True)
-    assert result.returncode == -signal.SIGINT
+    assert result.returncode in ((3, 0xC000013A) if WINDOWS else (-signal.SIGINT,))  # raise()'s status, or Ctrl-C's
     assert b"KeyboardInterrupt" in result.stderr if start == ["bin/other"] else result.stderr == b""

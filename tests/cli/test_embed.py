@@ -11,6 +11,7 @@ import pytest
 
 from support.checkpoints import make_checkpoint
 from support.encoders import embeddings, make_encoder, make_texts, write_modules
+from support.system import needs_fifo, needs_symlinks
 
 
 @pytest.fixture
@@ -85,6 +86,7 @@ def test_a_full_disk_keeps_the_old_file(cli_on_full_disk, embedder, name):
     assert sorted(path.name for path in Path().iterdir()) == ["model", name]
 
 
+@needs_symlinks
 def test_an_output_keeps_its_link_and_its_mode(cli, embedder):
     Path("real").write_text("old")
     Path("real").chmod(0o640)
@@ -95,6 +97,7 @@ def test_an_output_keeps_its_link_and_its_mode(cli, embedder):
     assert Path("new.npy").stat().st_mode == Path("stdin").stat().st_mode  # As the umask has it.
 
 
+@needs_fifo
 def test_an_output_may_be_a_named_pipe(cli, embedder):
     os.mkfifo(pipe := Path("pipe.jsonl"))
     with ThreadPoolExecutor(1) as reader:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import shutil
 import subprocess
@@ -23,6 +22,7 @@ from support.folders import KINDS
 from support.generation import greedy
 from support.hub import serve_hub
 from support.peft import merged, write_peft
+from support.system import needs_pty
 
 # By folder: its kind, and the precision that it runs at.
 EXPECTED = {
@@ -67,9 +67,10 @@ def test_a_pulled_model_works_offline(cli, hub, made, kind):
     assert Path(described(cli, "owner/name")["folder"]) == Path(out.strip())
 
 
+@needs_pty
 def test_a_terminal_gets_one_bar_for_the_download_and_one_for_the_conversion(hub):
     hub.publish("checkpoint")
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "ortgen", "pull", "owner/name"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):

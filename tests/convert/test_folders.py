@@ -1,7 +1,6 @@
 """What a conversion reads, what it writes, and what it refuses."""
 
 import json
-import resource
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,6 +16,7 @@ from ortgen._errors import ArgumentError, ModelError
 from ortgen.convert import CHECKPOINT_PATTERNS, CONVERTER_VERSION, check_architecture, convert
 from support.checkpoints import EOS_ID, make_checkpoint
 from support.encoders import update_json
+from support.system import full_disk, needs_file_size_limit, needs_symlinks, windows_only
 
 LAST_MATRIX = "model.layers.1.mlp.down_proj.weight"
 
@@ -79,7 +79,7 @@ def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint
     target, replace, moved = shutil.copytree(tiny_fp32, tmp_path / "out"), Path.replace, []
 
     def check_and_replace(path, destination):
-        for spec in (target, target / "model.onnx"):
+        for spec in (target, target / "model.onnx") if moved else ():  # Before any move, the old one is whole.
             with pytest.raises(ModelError):
                 og.Model(spec, threads=1)
         moved.append(path.name)
@@ -87,7 +87,15 @@ def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint
 
     monkeypatch.setattr(Path, "replace", check_and_replace)
     convert(checkpoint, target, progress=False)
-    assert sorted(moved) == sorted(contents(target))
+    assert sorted(moved) == sorted([*contents(tiny_fp32), *contents(target)])
+
+
+@windows_only
+def test_a_folder_with_an_open_file_is_left_whole(checkpoint, tiny_fp32, tmp_path):
+    target = shutil.copytree(tiny_fp32, tmp_path / "out")
+    with (target / "genai_config.json").open("rb"), pytest.raises(ArgumentError, match="is open in a program"):
+        convert(checkpoint, target, progress=False)
+    assert contents(target) == contents(tiny_fp32)
 
 
 def test_conversions_into_one_folder_move_in_one_at_a_time(checkpoint, tiny_fp32, tmp_path, monkeypatch):
@@ -107,17 +115,15 @@ def test_conversions_into_one_folder_move_in_one_at_a_time(checkpoint, tiny_fp32
     assert contents(target) == contents(tiny_fp32)
 
 
+@needs_file_size_limit
 def test_a_full_disk_leaves_the_target_as_it_was(checkpoint, tiny_int8, tmp_path):
-    target, limits = shutil.copytree(tiny_int8, tmp_path / "out"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-    try:
-        with pytest.raises(ArgumentError, match=r"cannot write .*out: File too large"):
-            convert(checkpoint, target, precision="fp32", progress=False)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    target = shutil.copytree(tiny_int8, tmp_path / "out")
+    with full_disk(100_000), pytest.raises(ArgumentError, match=r"cannot write .*out: File too large"):
+        convert(checkpoint, target, precision="fp32", progress=False)
     assert contents(target) == contents(tiny_int8)
 
 
+@needs_symlinks
 def test_a_link_out_of_the_checkpoint_is_not_followed(checkpoint, tmp_path):
     (tmp_path / "private").write_text("secret")
     (checkpoint / "chat_template.jinja").symlink_to(tmp_path / "private")

@@ -15,6 +15,7 @@ from support.devices import DEVICE, TOLERANCE, assert_greedy, needs_device
 from support.generation import NO_EOS, begin, drain, greedy, random_tokens, run, start, step, tokens_of
 from support.raw import all_logits
 from support.seam import Seam, bytes_copied
+from support.system import needs_fork
 
 pytestmark = needs_device
 
@@ -163,6 +164,7 @@ def test_logits_that_are_held_survive_the_steps_of_others(paged, tiny_oracle):
         np.testing.assert_allclose(generator.get_logits()[0, 0], expected, atol=TOLERANCE)
 
 
+@needs_fork
 def test_a_forked_child_is_refused_the_logits(paged):
     generator = start(paged, PROMPT)
     if (child := os.fork()) == 0:

@@ -47,6 +47,7 @@ def test_terminating_and_resuming(model, tiny_oracle):
     assert finish(generator)[11:] == tiny_oracle.greedy(PROMPT, 5)
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
 def test_ctrl_c_interrupts_a_prefill_and_the_prompt_is_not_added(model, tiny_oracle):
     generator = start(model, PROMPT, chunk_size=1, max_new_tokens=5)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)

@@ -3,7 +3,6 @@
 import errno
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -65,11 +64,11 @@ def test_an_unknown_architecture_leaves_no_entry(tmp_path):
 
 def test_a_killed_build_is_not_found_and_is_swept_up():
     script = f"""
-import os, signal
+import os
 from ortgen.sources.cache import Key, obtain
-obtain({KEY!r}, lambda folder: ((folder / "weights").write_text("ha"), os.kill(os.getpid(), signal.SIGKILL)))
+obtain({KEY!r}, lambda folder: ((folder / "weights").write_text("ha"), os._exit(9)))
 """
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
     assert (cache.find(KEY), cache.entries()) == (None, [])
     cache.obtain(cache.Key("another"), write_weights)
     assert not list(cache.root().glob("*.partial"))

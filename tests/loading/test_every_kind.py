@@ -8,6 +8,7 @@ import pytest
 
 import ortgen as og
 from support.folders import KINDS, files_read
+from support.system import HAS_SYMLINKS, needs_symlinks
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
@@ -30,13 +31,12 @@ def damages(path, outside):
     yield "truncated|incomplete|cut short|empty|does not belong"
     path.write_bytes(LFS_POINTER)
     yield "Git LFS pointer"
-    path.unlink()
-    path.symlink_to("gone")
-    yield "broken link|No such file"
-    path.unlink()
     outside.write_bytes(data)
-    path.symlink_to(outside)
-    yield "outside the model's folder"
+    if HAS_SYMLINKS:
+        for target, cause in [("gone", "broken link|No such file"), (outside, "outside the model's folder")]:
+            path.unlink()
+            path.symlink_to(target)
+            yield cause
     outside.replace(path)
 
 
@@ -104,6 +104,7 @@ def test_a_conversion_keeps_the_named_chat_templates(made):
         assert tokenizer.apply_chat_template([{"role": "user", "content": ""}], tools=[{"a": 1}]) == '[{"a": 1}]'
 
 
+@needs_symlinks
 def test_a_tokenizer_alone_cannot_link_outside(copy, tmp_path):
     folder = copy("checkpoint")
     (folder / "chat_template.jinja").symlink_to((folder / "chat_template.jinja").rename(tmp_path / "private"))

@@ -9,6 +9,7 @@ import pytest
 import ortgen as og
 from ortgen.loading import is_present
 from support.generation import greedy
+from support.system import needs_symlinks
 
 PROMPT = [11, 50, 123]
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
@@ -135,6 +136,7 @@ def test_a_relative_path_survives_a_change_of_directory(folder, works, monkeypat
     works(config)
 
 
+@needs_symlinks
 def test_the_hub_caches_links_work(tiny_fp32, works, tmp_path):
     repository = tmp_path / "models--owner--name"
     snapshot = repository / "snapshots" / "0123"
@@ -146,12 +148,14 @@ def test_the_hub_caches_links_work(tiny_fp32, works, tmp_path):
     works(snapshot)
 
 
+@needs_symlinks
 def test_the_folder_itself_may_be_a_link(folder, works, tmp_path):
     (tmp_path / "link").symlink_to(folder)
     works(tmp_path / "link")
 
 
 @pytest.mark.parametrize("name", ["genai_config.json", "model.onnx", "model.onnx.data", "tokenizer.json"])
+@needs_symlinks
 def test_a_link_out_of_the_folder_needs_the_callers_consent(folder, works, monkeypatch, name):
     (folder / name).symlink_to((folder / name).rename(folder.parent / name))
     with pytest.raises(og.ModelError, match="outside the model's folder"):
@@ -160,6 +164,7 @@ def test_a_link_out_of_the_folder_needs_the_callers_consent(folder, works, monke
     works(folder)
 
 
+@needs_symlinks
 def test_a_named_chat_template_cannot_link_outside(folder):
     (folder.parent / "notes.txt").write_text("private")
     (folder / "additional_chat_templates").mkdir()

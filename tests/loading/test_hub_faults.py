@@ -1,9 +1,7 @@
 """A hub that fails, and what is left in its cache, through the hub's real client."""
 
 import json
-import resource
 import shutil
-import signal
 import time
 import types
 from email.utils import formatdate
@@ -18,6 +16,7 @@ from ortgen.loading import is_present
 from ortgen.sources import hub_requests
 from support.folders import KINDS
 from support.hub import COMMIT, DROP, Fault, serve_hub
+from support.system import full_disk, needs_file_size_limit
 
 NAME = "owner/name"
 API = f"GET /api/models/{NAME}"
@@ -249,16 +248,14 @@ def test_no_network_is_named_and_not_waited_for(hub):
     assert hub.waits == []
 
 
+@needs_file_size_limit
 def test_a_disk_that_takes_no_more_is_named(hub):
     size = (hub.publish("converted") / "model.onnx.data").stat().st_size
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
-    try:
-        with pytest.raises(og.ModelError, match=r"its cache .*hub cannot be written \(File too large\)"):
-            og.Config(NAME)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    with (
+        full_disk(size - 1),
+        pytest.raises(og.ModelError, match=r"its cache .*hub cannot be written \(File too large\)"),
+    ):
+        og.Config(NAME)
     assert hub.loads("converted")
 
 

@@ -1,6 +1,6 @@
 """The lock that writers of one folder take, whose file is deleted after each use."""
 
-import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from ortgen.sources.staging import locked
@@ -11,7 +11,7 @@ def test_one_writer_at_a_time_holds_the_lock_and_none_leaves_a_file(tmp_path):
         for _ in range(50):
             with locked(tmp_path):
                 (tmp_path / "held").mkdir()  # Raises if another holds it too.
-                os.sched_yield()
+                time.sleep(0)
                 (tmp_path / "held").rmdir()
 
     with ThreadPoolExecutor(4) as pool:

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from support.system import needs_fork
+
 PRELUDE = """
 import multiprocessing, os, signal, sys, threading, warnings
 import ortgen as og
@@ -60,6 +62,7 @@ def stick(work):
 
 
 @pytest.mark.parametrize(("tuned", "threads"), [(True, 2), (False, 1)])
+@needs_fork
 def test_a_fork_spoils_only_the_model_that_was_running(tiny_fp32, tmp_path, tuned, threads):
     script = f"""
 busy, idle = (og.Model(sys.argv[1], threads={threads}, tuned={tuned}) for _ in range(2))
@@ -75,6 +78,7 @@ in_fork(works(busy))
     assert others == ["True"] * 3
 
 
+@needs_fork
 def test_a_fork_spoils_a_draft_model_that_was_running(tiny_fp32, tmp_path):
     script = """
 target, draft = (og.Model(sys.argv[1], threads=1) for _ in range(2))
@@ -90,6 +94,7 @@ finish()
     assert "forked while another thread was running a model" in run(tmp_path, STUCK + script, tiny_fp32)[0]
 
 
+@needs_fork
 def test_a_pipeline_survives_a_fork_only_while_idle(tiny_fp32, tmp_path):
     script = """
 pipeline = og.Pipeline(sys.argv[1], threads=1)
@@ -106,6 +111,7 @@ in_fork(lambda: reply() == expected)
     assert idle == "True"
 
 
+@needs_fork
 def test_a_fork_at_any_moment_leaves_a_child_that_ends(tiny_fp32, tmp_path):
     script = """
 pipeline = og.Pipeline(sys.argv[1], threads=2)
@@ -122,17 +128,17 @@ for _ in range(10):
     assert all(line == "True" or "was forked" in line for line in lines)
 
 
-def test_multiprocessing(tiny_fp32, tiny_oracle, tmp_path):
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_fork), "spawn"])
+def test_multiprocessing(tiny_fp32, tiny_oracle, tmp_path, method):
     script = """
 def load_and_generate():
     return [int(token) for token in generate(og.Model(sys.argv[1], threads=2))[3:]]
 if __name__ == "__main__":
     kept = og.Model(sys.argv[1], threads=2)
-    for method in ("fork", "spawn"):
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            print(pool.apply(load_and_generate))
+    with multiprocessing.get_context(sys.argv[2]).Pool(1) as pool:
+        print(pool.apply(load_and_generate))
 """
-    assert run(tmp_path, script, tiny_fp32) == [str(tiny_oracle.greedy([5, 6, 7], 4))] * 2
+    assert run(tmp_path, script, tiny_fp32, method) == [str(tiny_oracle.greedy([5, 6, 7], 4))]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -12,6 +12,7 @@ import pytest
 import ortgen as og
 from ortgen.runtime.cuda_arena import translate_arena_options
 from ortgen.runtime.library import library_path
+from support.system import link_or_copy
 
 pytestmark = pytest.mark.skipif(
     "ONNXRUNTIME_SHARED_LIBRARY_PATH" in os.environ or any(importlib.metadata.distributions(name="onnxruntime-gpu")),
@@ -20,6 +21,15 @@ pytestmark = pytest.mark.skipif(
 
 SWITCH = 'run `pip uninstall -y onnxruntime onnxruntime-gpu` and then `pip install "onnxruntime-gpu[cuda,cudnn]"`'
 CUDA_LIBRARY = "capi/libonnxruntime_providers_cuda.so"
+HIDING = """
+import sys
+from importlib.machinery import PathFinder
+class OtherPackages:
+    def find_spec(name, path, target=None):
+        return None if path or name.startswith(("onnxruntime", "nvidia")) else PathFinder.find_spec(name, [{real!r}])
+sys.path[:] = {path!r}
+sys.meta_path.append(OtherPackages)
+"""
 
 
 class Site:
@@ -28,9 +38,6 @@ class Site:
     def __init__(self, folder):
         self.folder, self.real = folder, library_path().parents[2]
         folder.mkdir()
-        for entry in self.real.iterdir():
-            if not entry.name.startswith(("onnxruntime", "nvidia")):
-                (folder / entry.name).symlink_to(entry)
 
     def record(self, *wheels):
         for name in wheels:
@@ -45,11 +52,12 @@ class Site:
 
     def add_cpu_library(self):
         self.write(CUDA_LIBRARY)  # The CPU wheel neither replaces nor removes it.
-        (self.folder / "onnxruntime/capi" / library_path().name).symlink_to(library_path())
+        link_or_copy(library_path(), self.folder / "onnxruntime/capi" / library_path().name)
 
     def python(self, script, *arguments):
         path = [str(self.folder) if Path(entry) == self.real else entry for entry in sys.path]
-        command = [sys.executable, "-c", f"import sys; sys.path[:] = {path!r}\n{script}", *map(str, arguments)]
+        prelude = HIDING.format(path=path, real=str(self.real))
+        command = [sys.executable, "-c", prelude + script, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
     def ortgen(self, *arguments):
@@ -80,6 +88,7 @@ def test_the_cpu_wheel_over_the_gpu_wheel(site, tiny_fp32):
     ("wheels", "leftover", "cause"),
     [
         (["onnxruntime-gpu"], CUDA_LIBRARY, f"uninstalling onnxruntime takes them along; {SWITCH}"),
+        (["onnxruntime-directml"], None, "and then `pip install onnxruntime-directml`"),
         (["onnxruntime"], None, "onnxruntime-gpu takes them along; run `pip install --force-reinstall --no-deps"),
         ([], None, "was not found: run `pip install onnxruntime`"),
     ],

@@ -11,6 +11,7 @@ import pytest
 
 import ortgen as og
 from support.generation import greedy
+from support.system import needs_fork
 
 PRELUDE = """
 import os, sys, threading
@@ -56,6 +57,7 @@ generate(model)
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@needs_fork
 def test_after_a_fork_a_model_works_or_raises(tiny_fp32):
     script = """
 import ortgen as og
@@ -88,7 +90,7 @@ except RuntimeError as error:
 del os.environ["ONNXRUNTIME_SHARED_LIBRARY_PATH"]
 os.environ["ONNXRUNTIME_SHARED_LIBRARY_PATH"] = str(library_path())
 load_runtime()
-getenv = ctypes.CDLL(None).getenv
+getenv = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).getenv
 getenv.restype = ctypes.c_char_p
 print(getenv(b"ORT_DISABLE_TELEMETRY"))
 """

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import socket
 
 import anthropic
@@ -14,6 +13,7 @@ from ortgen.cli import main
 from ortgen.server.process import bind
 from ortgen.server.sse import KEEP_ALIVE, EventStream
 from support.server import USER, serve, wait_until
+from support.system import interrupt, terminate
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of plain completions
 
@@ -64,9 +64,9 @@ def test_sigterm_lets_requests_finish_and_sigint_ends_the_rest(served_model):
     with serve(served_model) as server:
         endless = server.send("POST", "/generate", ENDLESS).getresponse()
         short = server.send("POST", "/generate", ENDLESS | {"max_tokens": 2000, "min_tokens": 2000}).getresponse()
-        server.process.send_signal(signal.SIGTERM)
+        terminate(server.process)
         assert b'"tokens_out":2000' in short.read()
-        server.process.send_signal(signal.SIGINT)
+        interrupt(server.process)
         last_event = endless.read().decode().rpartition("data: ")[2]
         assert json.loads(last_event)["error"]["message"] == "the server is shutting down"
         assert server.process.wait(60) == 0
@@ -80,7 +80,7 @@ def test_each_client_raises_an_error_that_ends_its_stream(served_model):
             server.client.responses.create(input=[USER], **endless),
             server.anthropic.messages.create(messages=[USER], max_tokens=60_000, **endless),
         ]
-        server.process.send_signal(signal.SIGINT)
+        interrupt(server.process)
         for stream in streams:
             with pytest.raises((openai.APIError, anthropic.APIStatusError), match="the server is shutting down"):
                 list(stream)

@@ -10,6 +10,7 @@ import pytest
 
 from ortgen.cli import main
 from support.server import ASSISTANT, SYSTEM, USER, chat_reply, make_served_model, serve, wait_until
+from support.system import terminate
 
 CONTEXT = 256
 ORIGIN = "http://localhost:3000"
@@ -140,5 +141,5 @@ def test_each_request_is_logged_without_its_text(small):
 def test_the_access_log_can_be_turned_off(served_model):
     with serve(served_model, "--no-access-log") as quiet, quiet.log.open() as log:
         assert quiet.fetch("GET", "/v1/models")[0] == 200
-        quiet.process.terminate()  # It writes every waiting line before it ends.
+        terminate(quiet.process)  # It writes every waiting line before it ends.
         assert (quiet.process.wait(60), log.read()) == (0, "")

@@ -18,6 +18,7 @@ from ortgen.media.audio import open_audio
 from ortgen.media.log_mel import log_mel
 from support.damage import damage_header
 from support.fuzzing import check_cases
+from support.system import needs_fifo
 from support.whisper import RATE, tone, write_audio
 
 
@@ -126,6 +127,7 @@ def test_empty_audio(tmp_path):
     assert [len(read(audio)) for audio in (b"", np.zeros(0), np.zeros((0, 2)), tmp_path / "a.wav")] == [0] * 4
 
 
+@needs_fifo
 def test_a_pipe_reads_like_a_file(tmp_path):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 30 * RATE).astype(np.float32)
     data = write_audio(tmp_path / "a.m4a", noise, codec="aac").read_bytes()  # Its index comes last.

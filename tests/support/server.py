@@ -16,6 +16,7 @@ import openai
 
 from ortgen.convert import convert
 from support.checkpoints import make_checkpoint
+from support.system import OWN_CONSOLE, terminate
 
 LONG_CONTEXT = 65536
 TOOL_CALL_ID = 0
@@ -100,8 +101,9 @@ def serve(model, *options, key=None, warnings=""):
     command = [sys.executable, "-m", "ortgen", "serve", model, "--port", "0", "--threads", "1", *options]
     command += ["--api-key", key] if key else []
     with (
-        tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, text=True) as process,
+        tempfile.TemporaryDirectory() as folder,
+        Path(folder, "log").open("wb") as log,
+        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, encoding="utf-8", **OWN_CONSOLE) as process,
     ):
         try:
             greeting = process.stderr.readline()
@@ -111,7 +113,7 @@ def serve(model, *options, key=None, warnings=""):
             endpoint.process, endpoint.log = process, Path(log.name)
             with endpoint.client:
                 yield endpoint
-            process.terminate()
+            terminate(process)
             complaints = process.communicate(timeout=60)[1]
             is_quiet = re.fullmatch(warnings, complaints)
             assert is_quiet and process.returncode == 0, f"status {process.returncode}: {complaints}"

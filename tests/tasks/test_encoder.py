@@ -13,6 +13,7 @@ import ortgen as og
 from ortgen.tasks.encoding.length_batches import length_batches, packed_batches
 from support import encoders as oracle
 from support.encoders import WIDTH, make_encoder, make_texts, update_json, write_json, write_modules
+from support.system import needs_symlinks
 
 TEXTS = make_texts(70)
 
@@ -44,6 +45,7 @@ def test_every_layout_embeds_in_order(tmp_path, layout):
     assert_allclose(vectors, oracle.embeddings(TEXTS, types=layout.get("types", True)), atol=1e-5)
 
 
+@needs_symlinks
 def test_a_file_a_variant_and_linked_weights(tmp_path):
     folder = make_encoder(tmp_path, graph="onnx/model_quantized.onnx")
     graph = folder / "onnx/model_quantized.onnx"

@@ -6,6 +6,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import ortgen as og
+from support.system import needs_symlinks
 
 TEXTS = ["the dog", "", "naïve café 日本語 😀</s>", " a\0b\r\n"]
 
@@ -147,6 +148,7 @@ def test_marker_ids_come_from_the_vocabulary(folder):
 
 
 @pytest.mark.parametrize("name", ["config.json", "generation_config.json"])
+@needs_symlinks
 def test_a_config_beside_the_tokenizer_cannot_link_outside(folder, tmp_path_factory, name):
     outside = tmp_path_factory.mktemp("outside") / name
     outside.write_text('{"eos_token_id": 77}')

@@ -1,0 +1,90 @@
+"""What tests must do differently on Windows, and marks for those that need what it lacks."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+WINDOWS = sys.platform == "win32"
+
+
+def _can_link():
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()  # Wine claims to have made it.
+    return False
+
+
+HAS_SYMLINKS = _can_link()
+needs_symlinks = pytest.mark.skipif(not HAS_SYMLINKS, reason="needs symbolic links")
+needs_fork = pytest.mark.skipif(WINDOWS, reason="needs fork")
+needs_fifo = pytest.mark.skipif(WINDOWS, reason="needs a pipe in the file system")
+needs_pty = pytest.mark.skipif(WINDOWS, reason="needs a pseudo-terminal")
+needs_file_size_limit = pytest.mark.skipif(WINDOWS, reason="needs RLIMIT_FSIZE")
+windows_only = pytest.mark.skipif(not WINDOWS, reason="tests what only Windows does")
+
+# For Popen, if the process is to get `interrupt` or `terminate`. Windows sends both to a whole console.
+OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}
+_PRESS_KEY = """
+import ctypes, os, sys
+pid, event, kernel = int(sys.argv[1]), int(sys.argv[2]), ctypes.windll.kernel32
+ignore = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda event: True)
+kernel.AttachConsole(pid) and kernel.SetConsoleCtrlHandler(ignore, True) and kernel.GenerateConsoleCtrlEvent(event, 0)
+os._exit(0)
+"""
+
+
+def _press(process, event):
+    command = [sys._base_executable, "-S", "-c", _PRESS_KEY, str(process.pid), str(int(event))]
+    subprocess.run(command, creationflags=subprocess.DETACHED_PROCESS, check=True)
+
+
+def interrupt(process):
+    """Ctrl-C."""
+    _press(process, signal.CTRL_C_EVENT) if WINDOWS else process.send_signal(signal.SIGINT)
+
+
+def terminate(process):
+    """SIGTERM, or Ctrl-Break. Like `send_signal`, it does nothing to a process that has ended."""
+    if process.poll() is None:
+        _press(process, signal.CTRL_BREAK_EVENT) if WINDOWS else process.terminate()
+
+
+def let_children_be_interrupted():
+    """A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if WINDOWS:
+        import ctypes
+
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
+
+
+def limit_file_size(size):
+    """For the rest of this process. Returns the limit that it had."""
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    return limits[0]
+
+
+@contextlib.contextmanager
+def full_disk(room):
+    """No file can grow beyond `room` bytes."""
+    before = limit_file_size(room)
+    try:
+        yield
+    finally:
+        limit_file_size(before)
+
+
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        target.write_bytes(source.read_bytes())
