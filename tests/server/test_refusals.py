@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from ortgen.server.completions.chat_body import ChatBody
-from ortgen.server.completions.plain import CompletionBody
+from ortgen.server.completions.plain_body import CompletionBody
 from ortgen.server.routes.embeddings import EmbeddingBody
 from support.server import LONG_CONTEXT
 
