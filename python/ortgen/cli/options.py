@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ortgen._errors import ArgumentError
+from ortgen._extras import how_to_install
 from ortgen.api.handle import wrap
 from ortgen.api.model import Model
 from ortgen.chat.request import EFFORTS, ChatRequest
@@ -212,4 +213,4 @@ def _parse_json(source: str, text: str) -> Any:
 def require_extra(extra: str, *modules: str) -> None:
     """Say what to install if an optional dependency is missing."""
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise ArgumentError(f'{missing[0]} is not installed: run `pip install ".[{extra}]"` in ortgen\'s source folder')
+        raise ArgumentError(f"{missing[0]} is not installed: {how_to_install(extra)}")

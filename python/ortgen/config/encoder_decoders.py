@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ortgen._errors import ModelError
-from ortgen.sources.files import is_file_name
+from ortgen.config.graph_sections import graph_files
 from ortgen.sources.folder import ModelFolder
 
 SOURCE_LIMIT = "max_source_length"
@@ -41,14 +41,7 @@ def is_encoder_decoder(config: dict[str, Any]) -> bool:
 
 def other_graphs(config: dict[str, Any]) -> dict[str, str]:
     """By section, the files of the graphs that a genai config names besides the decoder."""
-    graphs = {}
-    for key in _GRAPH_SECTIONS:
-        if is_encoder_decoder(config) and (part := config["model"].get(key)):
-            filename = part.get("filename") if isinstance(part, dict) else None
-            if not is_file_name(filename):
-                raise ModelError(f"the config's model.{key}.filename must be a file name, not {filename!r}")
-            graphs[key] = filename
-    return graphs
+    return graph_files(config, _GRAPH_SECTIONS) if is_encoder_decoder(config) else {}
 
 
 def optimum_graphs(decoder: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Container
 from typing import Any
 
 from ortgen._errors import ModelError
+from ortgen.config.graph_sections import graph_files
 from ortgen.config.image_processing import CUTTINGS, PROCESSOR_FILES
 from ortgen.sources.files import is_file_name
 from ortgen.sources.folder import ModelFolder
@@ -24,14 +25,7 @@ def takes_images(config: dict[str, Any]) -> bool:
 
 def vision_graphs(config: dict[str, Any]) -> dict[str, str]:
     """By section, the files of the embedding graph and the tower, as far as a genai config names them."""
-    graphs = {}
-    for key in _STEMS:
-        if takes_images(config) and (part := config["model"].get(key)):
-            filename = part.get("filename") if isinstance(part, dict) else None
-            if not is_file_name(filename):
-                raise ModelError(f"the config's model.{key}.filename must be a file name, not {filename!r}")
-            graphs[key] = filename
-    return graphs
+    return graph_files(config, _STEMS) if takes_images(config) else {}
 
 
 def processor_file(config: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ortgen._errors import ModelError
+from ortgen._extras import how_to_install
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.gguf_names import is_gguf
 
@@ -23,8 +24,7 @@ def open_source(path: Path) -> ModelFolder:
 def check_gguf(where: object, architecture: str | None = None) -> None:
     """Raise ModelError if the gguf package is missing, or if files of this architecture do not convert."""
     if find_spec("gguf") is None:
-        advice = 'run `pip install ".[gguf]"` in ortgen\'s source folder'
-        raise ModelError(f"{where} is a GGUF model, and gguf is not installed: {advice}")
+        raise ModelError(f"{where} is a GGUF model, and gguf is not installed: {how_to_install('gguf')}")
     if architecture:
         from ortgen.convert.gguf.unpack import check_architecture
 

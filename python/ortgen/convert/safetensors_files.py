@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from ortgen._errors import ModelError
 from ortgen.convert.stored import Index, read_array, require_finite
-from ortgen.sources.files import is_file_name, reject_lfs_pointer
+from ortgen.sources.files import is_file_name, reject_lfs_pointer, unreadable
 from ortgen.sources.folder import ModelFolder
 
 FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -86,7 +86,7 @@ def _read_header(path: Path) -> dict[str, Entry]:
             header = json.loads(file.read(int.from_bytes(start[:8], "little")))
             data = file.tell()
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     except SafetensorError as error:
         raise ModelError(f"{path} is damaged or incomplete: {error}") from None
     listed = {name: header[name] for name in names}

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from ortgen._errors import ModelError
 from ortgen.convert.arrays import Floats, strips
 from ortgen.convert.quantize import Origin, Quantized, quantize_rows
+from ortgen.sources.files import unreadable
 
 Index = int | slice | tuple[int | slice, ...]
 
@@ -83,7 +84,7 @@ def read_array(path: Path, offset: int, dtype: DTypeLike, shape: tuple[int, ...]
             file.seek(offset)
             count = file.readinto(array.reshape(-1).view(np.uint8).data)
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     if count != array.nbytes:
         raise ModelError(f"{path} is damaged or incomplete: it ends inside a tensor")
     return array

@@ -1,10 +1,8 @@
 """Gemma 4's mixtures in plainer operators, since ONNX Runtime's MoE and QMoE have no GeGLU on the CPU or WebGPU."""
 
-from typing import Any
-
 from ortgen.graph.graph import Graph, is_one_of
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_value, make_node
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_values, make_node
 
 _MICROSOFT = "com.microsoft"
 
@@ -25,12 +23,8 @@ def expand_gelu_experts(file: GraphFile) -> bool:
     return bool(nodes)
 
 
-def _form(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: attribute_value(attribute) for attribute in node.attribute}
-
-
 def _can_expand(node: NodeProto) -> bool:
-    form, quantised = _form(node), node.op_type == "QMoE"
+    form, quantised = attribute_values(node), node.op_type == "QMoE"
     others = [*node.input[8:11], *node.input[13:]] if quantised else node.input[6:]
     return (
         [form.get(key) for key in ("activation_type", "swiglu_fusion", "normalize_routing_weights")] == [b"geglu", 1, 1]
@@ -44,7 +38,7 @@ class _Expansion:
     """In the shapes, T is tokens, E experts, U those in use, D the hidden size and I an expert's."""
 
     def __init__(self, graph: Graph, node: NodeProto) -> None:
-        self._graph, self._name, self._form = graph, node.output[0], _form(node)
+        self._graph, self._name, self._form = graph, node.output[0], attribute_values(node)
         self.nodes: list[NodeProto] = []
         add, ints = self._add, self._integers
         x, logits, *rest = [*node.input, *[""] * 13][:13]

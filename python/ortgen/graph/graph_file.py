@@ -10,7 +10,7 @@ from ortgen._errors import ModelError
 from ortgen.graph.facts import GraphFacts, declared_shape, describe
 from ortgen.graph.graph import Graph
 from ortgen.graph.onnx_messages import ModelProto
-from ortgen.sources.files import reject_lfs_pointer
+from ortgen.sources.files import reject_lfs_pointer, unreadable
 from ortgen.sources.folder import ModelFolder
 
 
@@ -77,7 +77,7 @@ def _parse(path: Path, data: bytes | None) -> ModelProto:
     try:
         data = path.read_bytes() if data is None else data
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None
     reject_lfs_pointer(data, path)
     model = ModelProto()
     try:

@@ -13,7 +13,7 @@ from ortgen.graph.onnx_messages import (
     NodeProto,
     TensorProto,
     ValueInfoProto,
-    attribute_value,
+    attribute_values,
     declare,
     make_node,
 )
@@ -39,12 +39,8 @@ def let_tokens_look_ahead(file: GraphFile) -> bool:
     return True
 
 
-def _form(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: attribute_value(attribute) for attribute in node.attribute}
-
-
 def _can_repeat(node: NodeProto) -> bool:
-    form = {name: value for name, value in _form(node).items() if value and name != "qk_norm_epsilon"}
+    form = {name: value for name, value in attribute_values(node).items() if value and name != "qk_norm_epsilon"}
     others = [*node.input[9:_QUERY_NORM], *node.input[_QUERY_NORM + 2 :]]
     has_sizes = all(isinstance(form.get(name), int) for name in ("num_heads", "kv_num_heads"))
     has_inputs = len(node.input) >= (9 if form.get("do_rotary") else 7) and len(node.output) == 3
@@ -71,7 +67,7 @@ class _Attention:
     """In the shapes, S is the new tokens, T all of them, K the KV heads and G the query heads that share each."""
 
     def __init__(self, node: NodeProto, element: int) -> None:
-        self.graph, self._name, self._form = GraphProto(), node.output[0], _form(node)
+        self.graph, self._name, self._form = GraphProto(), node.output[0], attribute_values(node)
         add, ints, heads = self._add, self._integers, self._form["num_heads"]
         total = add("Reshape", add("Cast", node.input[6], to=TensorProto.INT64), ints(1))
         keys, values = (  # [K, 1, T, head size]

@@ -55,8 +55,12 @@ def inline_values(tensor: TensorProto) -> NDArray[Any]:
     return listed.astype(dtype).reshape(tensor.dims)
 
 
-def attribute_value(attribute: AttributeProto) -> Any:
-    """An int, a float, bytes or a list of ints; None for other kinds."""
+def attribute_values(node: NodeProto) -> dict[str, Any]:
+    """By name. Each is an int, a float, bytes or a list of ints; None for other kinds."""
+    return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.INTS:
         return list(attribute.ints)
     return getattr(attribute, _SCALARS[attribute.type]) if attribute.type in _SCALARS else None
@@ -83,4 +87,4 @@ def declare(name: str, data_type: int, shape: Sequence[int | None]) -> ValueInfo
 
 
 __all__ = ["AttributeProto", "GraphProto", "ModelProto", "NodeProto", "TensorProto", "ValueInfoProto"]
-__all__ += ["attribute_value", "declare", "inline_values", "make_node", "numpy_type", "onnx_type"]
+__all__ += ["attribute_values", "declare", "inline_values", "make_node", "numpy_type", "onnx_type"]

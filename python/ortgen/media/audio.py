@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortgen._errors import ArgumentError
+from ortgen._extras import how_to_install
 from ortgen.media.channels import Samples as Samples
 from ortgen.media.channels import mix_to_mono
 from ortgen.sources.outputs import naming
@@ -97,9 +98,7 @@ def _pyav() -> ModuleType:
     try:
         import av
     except ImportError:
-        raise ArgumentError(
-            'audio files and resampling need PyAV: run `pip install ".[audio]"` in ortgen\'s source folder'
-        ) from None
+        raise ArgumentError(f"audio files and resampling need PyAV: {how_to_install('audio')}") from None
     return av
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ortgen._errors import ArgumentError
+from ortgen._extras import how_to_install
 from ortgen.sources.files import reject_lfs_pointer
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def _pillow_image_class() -> "type[Image]":
     try:
         from PIL.Image import Image
     except ImportError:
-        raise ArgumentError('images need Pillow: run `pip install ".[vision]"` in ortgen\'s source folder') from None
+        raise ArgumentError(f"images need Pillow: {how_to_install('vision')}") from None
     return Image
 
 

@@ -18,6 +18,11 @@ def is_file_name(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
 
 
+def unreadable(name: str | Path, error: OSError) -> ModelError:
+    """What to raise for a model's file that the system could not read."""
+    return ModelError(f"cannot read {name}: {error.strerror or error}")
+
+
 def reject_lfs_pointer(data: bytes, name: str | Path) -> None:
     """Raise ModelError if `data`, the start of the file `name`, is the stub that Git leaves without Git LFS."""
     if data.startswith(_LFS_POINTER):

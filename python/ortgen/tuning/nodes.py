@@ -5,7 +5,7 @@ from typing import Any
 
 from ortgen.graph.graph import Constant
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_value, numpy_type
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_values, numpy_type
 
 
 class Unsupported(Exception):
@@ -18,7 +18,7 @@ def describe(node: NodeProto) -> str:
 
 def attributes(node: NodeProto, **defaults: Any) -> dict[str, Any]:
     """The node's attributes. One that `defaults` does not name might change the result, so it is refused."""
-    found = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+    found = attribute_values(node)
     for name, value in found.items():
         known = name in defaults and isinstance(value, type(defaults[name]))
         if not known or (isinstance(value, float) and not math.isfinite(value)):
@@ -28,7 +28,7 @@ def attributes(node: NodeProto, **defaults: Any) -> dict[str, Any]:
 
 def options(node: NodeProto) -> dict[str, Any]:
     """All the node's attributes, as values that can be hashed."""
-    found = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+    found = attribute_values(node)
     if None in found.values():
         raise Unsupported(f"{describe(node)} has an attribute of an unknown kind")
     return {name: tuple(value) if isinstance(value, list) else value for name, value in found.items()}

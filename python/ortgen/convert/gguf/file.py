@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ortgen._errors import ModelError
 from ortgen.config.settings import Settings
-from ortgen.sources.files import reject_lfs_pointer
+from ortgen.sources.files import reject_lfs_pointer, unreadable
 from ortgen.sources.gguf_names import MAGIC, parts_of
 
 _LONGEST_ARRAY = 1 << 22  # Several times any list of tokens or merges.
@@ -86,7 +86,7 @@ def _read_header(path: Path) -> tuple[dict[str, Any], dict[str, TensorInfo]]:
     except ModelError:
         raise
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     except TypeError:  # NumPy's, for a buffer that is too small.
         raise ModelError(f"{path} is damaged or incomplete: it ends too soon; fetch it again") from None
     except (ArithmeticError, LookupError, RecursionError, ValueError) as error:
