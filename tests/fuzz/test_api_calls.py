@@ -4,15 +4,20 @@ import gc
 import math
 import os
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import ortgen as og
 from support.checkpoints import EOS_ID, VOCAB_SIZE
+from support.experts import Mixture, with_experts
 from support.fuzzing import check_cases
 from support.generation import continuation, drain
 from support.hooks import cache_bytes
+from support.hybrids import make_hybrid
+from support.peft import write_peft
+from support.text_to_text import make_text_to_text
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 
@@ -160,18 +165,61 @@ class Caller:
             assert self.generator.get_sequence(0).tolist() == before
 
 
-@pytest.mark.parametrize("tuned", [True, False])
-def test_random_calls(tiny_fp32, tiny_oracle, tuned):
-    model = og.Model(tiny_fp32, threads=1, tuned=tuned)
-    tokenizer, expected = og.Tokenizer(model), tiny_oracle.greedy([5, 6, 7], 4)
+class AdaptingCaller(Caller):
+    """Also loads, switches and unloads adapters."""
+
+    def __init__(self, model, tokenizer, rng, folders):
+        super().__init__(model, tokenizer, rng)
+        self.adapters, self.folders = og.Adapters(model), folders
+
+    def call_a_method(self):
+        action, name = self.rng.random(), self.rng.choice("ab")
+        if action < 0.1:
+            self.adapters.load(self.rng.choice(self.folders), name)
+        elif action < 0.15:
+            self.adapters.unload(name)
+        elif action < 0.3:
+            self.generator.set_active_adapter(self.adapters, name)
+        else:
+            super().call_a_method()
+
+
+def check_calls(model, expected, count, make_caller=Caller):
+    tokenizer = og.Tokenizer(model)
 
     def check(rng):
-        caller = Caller(model, tokenizer, rng)
+        caller = make_caller(model, tokenizer, rng)
         for _ in range(150):
             caller.act()
         drain(caller.engine)
         assert continuation(model, [5, 6, 7], 4) == expected
 
-    check_cases(check, 10)
+    check_cases(check, count)
     gc.collect()
     assert cache_bytes(model) == 0
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_random_calls(tiny_fp32, tiny_oracle, tuned):
+    check_calls(og.Model(tiny_fp32, threads=1, tuned=tuned), tiny_oracle.greedy([5, 6, 7], 4), 10)
+
+
+def test_random_calls_with_adapters(tiny_fp32, tiny_checkpoint, tiny_oracle, tmp_path):
+    folders = [write_peft(tmp_path / f"rank {rank}", tiny_checkpoint, rank=rank) for rank in (1, 35)]
+    caller = partial(AdaptingCaller, folders=folders)
+    check_calls(og.Model(tiny_fp32, threads=1), tiny_oracle.greedy([5, 6, 7], 4), 4, caller)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize("kind", ["experts", "lfm2", "qwen3_5", "t5"])
+def test_random_calls_on_other_layers(kind, tuned, tiny_fp32, tmp_path):
+    options = {}
+    if kind == "experts":
+        folder, options = (
+            with_experts(tiny_fp32, tmp_path / "model", Mixture(4)),
+            {"kv_precision": "int8"} if tuned else {},
+        )
+    else:
+        folder = make_text_to_text(tmp_path, kind) if kind == "t5" else make_hybrid(tmp_path, kind, "fp32")
+    model = og.Model(folder, threads=1, tuned=tuned, **options)
+    check_calls(model, continuation(model, [5, 6, 7], 4), 4 if tuned else 2)

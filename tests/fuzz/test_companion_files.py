@@ -10,14 +10,16 @@ import ortgen as og
 from ortgen.convert import check_architecture
 from support.checkpoints import FAMILY_CONFIGS, LONGROPE
 from support.encoders import update_json
+from support.families import CONFIGS
 from support.folders import KINDS, files_read
+from support.formats import FORMATS
 from support.fuzzing import check_cases, mutate_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 # Where the mutated file is sound in itself, and the error tells what it leads to.
 CONSEQUENCES = "no chat template|tokenizer.json is missing|is not Whisper's|the config (has|implies)|needs the input"
-CONSEQUENCES += "|outside the vocabulary|must hold only linear"
+CONSEQUENCES += "|outside the vocabulary|must hold only linear|the (image )?processor|in the search section"
 
 
 def without_bulk(document):
@@ -28,13 +30,15 @@ def without_bulk(document):
     return document | {"model": model | {"vocab": "vocab", "merges": "merges"}}, model
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_mutated_json(kind, tmp_path, monkeypatch):
-    make, run = KINDS[kind]
+@pytest.mark.parametrize("kind", KINDS | FORMATS)
+def test_mutated_json(kind, tmp_path, monkeypatch, recwarn):
+    make, run = (KINDS | FORMATS)[kind]
     folder = make(tmp_path / "model")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     # test_configs.py has genai_config.json.
     files = [path for path in files_read(folder) if path.suffix == ".json" and path.name != "genai_config.json"]
+    if kind in FORMATS:  # Their tokenizers are read as the others' are.
+        files = [path for path in files if path.name != "tokenizer.json"]
 
     def check(rng):
         path = rng.choice(files)
@@ -44,16 +48,19 @@ def test_mutated_json(kind, tmp_path, monkeypatch):
         for key in ("vocab", "merges") if bulk else ():
             text = text.replace(f'"{key}": "{key}"', f'"{key}": {json.dumps(bulk.get(key))}')
         path.write_text(text)
+        recwarn.clear()
         try:
             run(folder)
             return True
         except (og.ArgumentError, og.OrtException) as error:
-            assert path.name in str(error) or re.search(CONSEQUENCES, str(error)), f"for {text:.600}"
+            # A processor that cannot be used leaves a text model, and a warning that says why.
+            said = [str(warning.message) for warning in recwarn] if "takes no images" in str(error) else [str(error)]
+            assert any(path.name in words or re.search(CONSEQUENCES, words) for words in said), f"{said}: {text:.600}"
         finally:
             path.write_text(original)
             shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
-    check_cases(check, 8, must_work=0.25)  # From 0.4 to 0.8 do, by kind.
+    check_cases(check, 8, must_work=0.25 if kind in KINDS else 0.1)  # From 0.4 to 0.8 of the first do, by kind.
 
 
 def test_mutated_architectures(tmp_path):
@@ -65,6 +72,7 @@ def test_mutated_architectures(tmp_path):
     def check(rng):
         family = rng.choice(sorted(FAMILY_CONFIGS))
         config = {"model_type": family, "vocab_size": 384} | FAMILY_CONFIGS[family] | rng.choice(extras)
+        config = rng.choice([config, CONFIGS[rng.choice(sorted(CONFIGS))]])
         (tmp_path / "config.json").write_text(json.dumps(mutate_json(config, rng)))
         try:
             check_architecture(tmp_path)
@@ -72,7 +80,7 @@ def test_mutated_architectures(tmp_path):
         except og.ModelError as error:
             assert "config.json" in str(error)
 
-    check_cases(check, 50, must_work=0.1)  # About a quarter do.
+    check_cases(check, 100, must_work=0.1)  # About a quarter do.
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_bad_request_names_its_cause(alone, body, cause):
     assert cause in json.loads(text)["error"]["message"]
 
 
-def test_mutated_bodies(alone):
+def test_fuzzed_bodies(alone):
     body = {"input": ["w1 w2", token_ids("w3")], "model": "any", "encoding_format": "base64", "dimensions": 3}
     assert alone.fetch("POST", "/v1/embeddings", body)[0] == 200
 
@@ -88,8 +88,9 @@ def test_mutated_bodies(alone):
         mutated = mutate_json(body, rng)
         status, text = alone.fetch("POST", "/v1/embeddings", mutated)
         assert (status, "data" in json.loads(text)) in ((200, True), (400, False)), (mutated, text)
+        return status == 200
 
-    check_cases(check, 20)
+    check_cases(check, 20, must_work=0.1)
 
 
 def test_the_key_guards_embeddings(alone):

@@ -50,6 +50,10 @@ BODIES = {
     "response": ("/v1/responses", RESPONSE),
     "message": ("/v1/messages", MESSAGE),
     "tokenize": ("/tokenize", TOOLS | {"messages": MESSAGES, "with_pieces": True}),
+    "count": ("/v1/messages/count_tokens", MESSAGE),
+    "input tokens": ("/v1/responses/input_tokens", RESPONSE),
+    "detokenize": ("/detokenize", {"tokens": [5, 6, 300], "model": "any"}),
+    "template": ("/apply-template", TOOLS | {"messages": MESSAGES}),
     "completion": ("/v1/completions", SAMPLING | {"prompt": ["Hello", [5, 6]], "echo": True, "logprobs": 2, "n": 2}),
     "chat": ("/v1/chat/completions", SAMPLING | STREAM | {"messages": MESSAGES, "logprobs": True, "top_logprobs": 2}),
     "tools": ("/v1/chat/completions", TOOLS | {"messages": MESSAGES[3:], "chat_template_kwargs": {"a": 1}}),
@@ -61,7 +65,7 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_mutated_bodies(server, name):
     path, body = BODIES[name]
-    limit = {"max_output_tokens" if name == "response" else "max_tokens": 3}
+    limit = {} if name == "detokenize" else {"max_output_tokens" if "responses" in path else "max_tokens": 3}
     assert server.fetch("POST", path, body | limit)[0] == 200
 
     def check(rng):
@@ -71,5 +75,6 @@ def test_mutated_bodies(server, name):
         status, text = server.fetch("POST", path, bytes(data))
         assert status == 200 or 400 <= status < 500, (data, text)
         assert "server_error" not in text, (data, text)
+        return status == 200
 
-    check_cases(check, 60)
+    check_cases(check, 60, must_work=0.05)

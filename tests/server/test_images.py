@@ -15,6 +15,8 @@ from ortgen.model.tower import Tower
 from ortgen.server.errors import ApiError
 from ortgen.server.service import TextService
 from ortgen.tasks.text.job import chat_job
+from support.damage import damage_header
+from support.fuzzing import check_cases, mutate_json
 from support.server import chat_reply, serve, wait_until
 from support.vision import data_url, encoded, make_vision_model, picture, user
 
@@ -42,6 +44,31 @@ def asking(url, text="Why?"):
 def block(image):
     source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(encoded(image)).decode()}
     return {"type": "image", "source": source}
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+def test_fuzzed_parts(seeing, path):
+    def check(rng):
+        is_damaged, file = rng.random() < 0.4, encoded(CAT, rng.choice(["PNG", "JPEG"]))
+        data = base64.b64encode(damage_header(file, rng, len(file)) if is_damaged else file).decode()
+        url = f"data:image/png;base64,{data}"
+        part = {
+            "/v1/chat/completions": {"type": "image_url", "image_url": {"url": url, "detail": "low"}},
+            "/v1/responses": {"type": "input_image", "image_url": url, "detail": "auto"},
+            "/v1/messages": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+        }[path]
+        messages = [{"role": "user", "content": [part]}]
+        messages = messages if is_damaged else mutate_json(messages, rng)
+        body = (
+            {"input": messages, "max_output_tokens": 1}
+            if "responses" in path
+            else {"messages": messages, "max_tokens": 1}
+        )
+        status, text = seeing.fetch("POST", path, body)
+        assert status in (200, 400), (body, text)
+        return status == 200
+
+    check_cases(check, 20, must_work=0.1)
 
 
 def test_each_protocol_gives_the_pipelines_reply(seeing, folder):

@@ -94,12 +94,13 @@ def test_the_key_no_documents_and_absent_models(server):
     assert "--embedding-model" in server.fetch("POST", "/v1/embeddings", {"input": "w1"})[1]
 
 
-def test_mutated_bodies(server):
+def test_fuzzed_bodies(server):
     body = {"query": "w1", "documents": ["w2", {"text": "w3"}], "top_n": 1, "rank_fields": ["text"]}
 
     def check(rng):
         mutated = mutate_json(body | {"max_tokens_per_doc": 9}, rng)
-        status, text = server.fetch("POST", "/v1/rerank", mutated)
+        status, text = server.fetch("POST", rng.choice(["/v1/rerank", "/v2/rerank"]), mutated)
         assert (status, "results" in json.loads(text)) in ((200, True), (400, False)), (mutated, text)
+        return status == 200
 
-    check_cases(check, 20)
+    check_cases(check, 20, must_work=0.1)

@@ -10,6 +10,7 @@ import pytest
 from openai.types.audio import TranscriptionVerbose, TranslationVerbose
 
 import ortgen as og
+from ortgen.server.routes.audio_form import FIELDS
 from support.damage import damage_header
 from support.encoders import make_encoder
 from support.fuzzing import check_cases
@@ -168,7 +169,7 @@ def test_a_body_that_is_no_form(server, kind):
     assert server.fetch("POST", "/v1/audio/transcriptions", b"{}", {"Content-Type": kind})[0] == 400
 
 
-def test_damaged_forms(server, tmp_path):
+def test_fuzzed_forms(server, tmp_path):
     """The `server` fixture fails if anything is logged. The audio is silent, so that the model is seldom run."""
     wav = write_audio(tmp_path / "a.wav", np.zeros(400, np.float32)).read_bytes()
     parts = [(b'"file"; filename="a.wav"', wav), (b'"language"', b"de"), (b'"response_format"', b"srt")]
@@ -187,6 +188,29 @@ def test_damaged_forms(server, tmp_path):
             mutated = [part.replace(wav, damage_header(wav, rng)) for part in mutated]
         status, text = post(mutated)
         assert status in (200, 400), (mutated, text)
+        return status == 200
 
     assert post(parts)[0] == 200
-    check_cases(check, 20)
+    check_cases(check, 20, must_work=0.1)
+
+
+def test_fuzzed_fields(server, tmp_path):
+    wav = write_audio(tmp_path / "a.wav", tone(440, 0.1)).read_bytes()
+    odd = ["", " ", "0", "0.5", "-1", "nan", "1e400", "de", "é😀", "\0", "<|startoftranscript|>", "word " * 500]
+
+    def check(rng):
+        names = rng.choices(list(FIELDS), k=rng.randint(1, 3))
+        fields = [(f'"{name}"', rng.choice(FIELDS[name] or odd).encode()) for name in names]
+        parts = [('"file"; filename="a.wav"', wav), *fields]
+        body = b"".join(
+            b"--x\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s\r\n" % (name.encode(), value)
+            for name, value in parts
+        )
+        path = rng.choice(["/v1/audio/transcriptions", "/v1/audio/translations"])
+        status, text = server.fetch(
+            "POST", path, body + b"--x--\r\n", {"Content-Type": "multipart/form-data; boundary=x"}
+        )
+        assert status in (200, 400) and "server_error" not in text, (fields, text)
+        return status == 200
+
+    check_cases(check, 10, must_work=0.1)
