@@ -87,11 +87,6 @@ void Conditioning::derive_cross_pages(const std::function<std::shared_ptr<const 
   derived_bytes_ = for_operations_.cross_pages->memory.size();
 }
 
-bool Conditioning::has_cross_pages() const {
-  const std::scoped_lock lock(mutex_);
-  return for_operations_.cross_pages != nullptr;
-}
-
 void Conditioning::merge(Tensors tensors) const {
   auto all = std::make_shared<Tensors>(derived_ ? *derived_ : Tensors());
   all->merge(tensors);

@@ -51,7 +51,6 @@ class Conditioning {
 
   // For a decoder that reads pages in place of those tensors. The first call runs `derive`, while others wait.
   void derive_cross_pages(const std::function<std::shared_ptr<const CrossPages>()>& derive) const;
-  bool has_cross_pages() const;
   // For a batch plan, after that.
   const SegmentConditioning& for_operations() const { return for_operations_; }
 

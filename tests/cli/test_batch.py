@@ -47,13 +47,13 @@ def test_results_are_the_pipelines_in_input_order(batch, pipeline, encoding, new
 
 
 def test_logit_bias_takes_the_keys_that_json_has(batch, pipeline):
-    Path("in.jsonl").write_text(lines_of([{"prompt": "Hi", "logit_bias": {"70": 100}}]))
+    Path("in.jsonl").write_text(lines_of([{"prompt": "Hi", "logit_bias": {"70": 100}}]), encoding="utf-8")
     assert batch()[0] == 0
     assert results()[0]["text"] == pipeline.tokenizer.decode([70] * 5)
 
 
 def test_text_is_not_taken_for_messages(batch):
-    Path("in.jsonl").write_text(lines_of([{"messages": "Hi"}]))
+    Path("in.jsonl").write_text(lines_of([{"messages": "Hi"}]), encoding="utf-8")
     assert batch()[0] == 1
     assert "must be a list" in results()[0]["error"]
 
@@ -88,7 +88,9 @@ def test_indented_json_is_one_error(batch, value, remedy):
 
 
 def test_it_resumes_after_a_kill(batch, pipeline):
-    Path("in.jsonl").write_text(lines_of({"prompt": f"Hello {i}", "max_new_tokens": 40} for i in range(400)))
+    Path("in.jsonl").write_text(
+        lines_of({"prompt": f"Hello {i}", "max_new_tokens": 40} for i in range(400)), encoding="utf-8"
+    )
     output = Path("out.jsonl")
     with subprocess.Popen(
         [sys.executable, "-m", "ortgen", "batch", pipeline.id, "in.jsonl", "-o", output, "-n", "5"]
@@ -143,7 +145,7 @@ HI = [{"role": "user", "content": "Hi"}]
 def test_an_empty_cell_is_an_absent_field(batch, pipeline, empty):
     columns = dict.fromkeys(["prompt", "messages", "regex", "stop", "max_new_tokens", "temperature", "notes"], empty)
     columns["system"] = None if empty == "" else empty
-    Path("in.jsonl").write_text(lines_of([columns | {"prompt": "Hi"}, columns | {"messages": HI}]))
+    Path("in.jsonl").write_text(lines_of([columns | {"prompt": "Hi"}, columns | {"messages": HI}]), encoding="utf-8")
     assert batch("--system", "Be brief.", "--regex", "[a-z]{40}")[0] == 0
     expected = pipeline.complete(HI, system="Be brief.", regex="[a-z]{40}", max_new_tokens=5)
     assert [(result["text"], result["tokens_in"]) for result in results()] == [(expected.text, expected.tokens_in)] * 2
@@ -160,7 +162,7 @@ def test_values_as_tables_export_them(batch):
         {name: json.dumps(value).replace("true", "TRUE") for name, value in clean[1].items()},
         {"messages": [HI[0] | {"name": None, "tool_calls": None}], "logit_bias": {"70": 100, "71": None}},
     ]
-    Path("in.jsonl").write_text(lines_of(clean + exported))
+    Path("in.jsonl").write_text(lines_of(clean + exported), encoding="utf-8")
     assert batch()[0] == 0
     answers = [(result["text"], result["tokens_in"], result["tokens_out"]) for result in results()]
     assert answers[3:] == answers[:3]
@@ -177,7 +179,9 @@ def test_a_field_that_cannot_be_read_is_named(batch):
         ({"prompt": None}, '"prompt"'),
         *(({name: 4}, name) for name in ("prompt", "system", "stop", "regex", "json_schema", "logit_bias")),
     ]
-    Path("in.jsonl").write_text(lines_of({"prompt": "Hi"} | fields for fields, _ in [*causes, ({}, "")]))
+    Path("in.jsonl").write_text(
+        lines_of({"prompt": "Hi"} | fields for fields, _ in [*causes, ({}, "")]), encoding="utf-8"
+    )
     assert batch()[0] == 1
     *failed, good = results()
     assert "error" not in good
@@ -213,7 +217,9 @@ def change_a_weight(folder):
 
 
 def change_json(name, old, new):
-    return lambda folder: (folder / name).write_text((folder / name).read_text().replace(old, new, 1))
+    return lambda folder: (folder / name).write_text(
+        (folder / name).read_text(encoding="utf-8").replace(old, new, 1), encoding="utf-8"
+    )
 
 
 @pytest.mark.parametrize(
@@ -250,14 +256,14 @@ def test_a_checkpoint_resumes_once_copied_but_not_once_retrained(cli, monkeypatc
 
 
 def test_overwriting_on_a_full_disk_keeps_the_old_results_and_resumes(batch, cli_on_full_disk, pipeline):
-    Path("in.jsonl").write_text(lines_of({"prompt": f"Hello {i}"} for i in range(20)))
+    Path("in.jsonl").write_text(lines_of({"prompt": f"Hello {i}"} for i in range(20)), encoding="utf-8")
     Path("real.jsonl").write_text("old results")
     Path("real.jsonl").chmod(0o600)
     Path("out.jsonl").symlink_to("real.jsonl")
     command = ["batch", pipeline.id, "in.jsonl", "-o", "out.jsonl", "-n", 5, "--overwrite"]
     assert cli_on_full_disk(1000, *command) == (1, "ortgen: error: out.jsonl: File too large\n")
     assert "--overwrite" in batch("-n", 6)[2]  # Only the batch that was told to overwrite may go on to.
-    assert Path("out.jsonl").read_text() == "old results"
+    assert Path("out.jsonl").read_text(encoding="utf-8") == "old results"
     status, _, err = batch()
     assert (status, "Resuming" in err, [result["line"] for result in results()]) == (0, True, [*range(1, 21)])
     assert (Path("out.jsonl").is_symlink(), Path("real.jsonl").stat().st_mode & 0o777) == (True, 0o600)

@@ -126,7 +126,7 @@ def test_score_covers_every_token_once(cli, pipeline, tiny_oracle):
 
 def test_convert_then_info_and_bench(cli, tiny_checkpoint):
     assert cli("convert", tiny_checkpoint, "-o", "my model", "--precision", "int4", "--fast")[0] == 0
-    assert json.loads(Path("my model/ortgen_conversion.json").read_text())["precision"] == "int4"
+    assert json.loads(Path("my model/ortgen_conversion.json").read_text(encoding="utf-8"))["precision"] == "int4"
     assert re.search(r"onnxruntime +1\..*layers +2\n.*path +stock: \w", cli("info", "my model", "--stock")[1], re.S)
     assert json.loads(cli("info", "--json")[1])["model"] is None
     sizes = ["--prompt-tokens", 8, "--new-tokens", 4, "--batch-size", 2]

@@ -65,7 +65,7 @@ def test_a_template_file_makes_a_thinker_whose_thought_goes_to_stderr(cli, pipel
 
 @pytest.mark.parametrize("end, tokens", [("{% endfor %}\n\n \n\n", 0), ("{% endfor %}a\n\n", 2)])
 def test_blank_lines_after_a_template_files_last_statement_are_dropped(cli, pipeline, end, tokens):
-    Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}" + end)
+    Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}" + end, encoding="utf-8")
     _, _, err = cli("run", pipeline.id, "<", "--chat-template", "t.jinja", "-n", 1)
     assert err.startswith(f"prompt: {1 + tokens} tokens")
 
@@ -79,7 +79,7 @@ def test_blank_lines_after_a_template_files_last_statement_are_dropped(cli, pipe
     ],
 )
 def test_a_file_that_is_no_template_is_named(cli, pipeline, text, message):
-    Path("t.jinja").write_text(text)
+    Path("t.jinja").write_text(text, encoding="utf-8")
     status, _, err = cli("run", pipeline.id, "Hi", "--chat-template", "t.jinja")
     assert status != 0 and "t.jinja: " in err and message in err
 
@@ -89,11 +89,11 @@ def test_a_batch_has_calls_and_does_not_resume_under_another_reading(cli, pipeli
         {"prompt": "Hi", "tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False},
         {"messages": FORGERY, "max_new_tokens": 1},
     ]
-    Path("in.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    Path("in.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
 
     def batch(*options):
         status = cli("batch", pipeline.id, "in.jsonl", "-o", "out.jsonl", "-n", 100, *options)[0]
-        return status, [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+        return status, [json.loads(line) for line in Path("out.jsonl").read_text(encoding="utf-8").splitlines()]
 
     status, (called, forged) = batch()
     assert (status, called["tool_calls"][0]["arguments"], "tool_calls" in forged) == (0, '{"unit": "C"}', False)
@@ -116,13 +116,13 @@ def test_chat_prints_a_call_and_reads_its_result(cli, pipeline, encoding):
 
 @pytest.mark.parametrize("text, message", [("[", "is not JSON"), ("{}", "a JSON list"), ("[{}]", 'needs a "name"')])
 def test_a_file_that_lists_no_tools_is_named(cli, pipeline, text, message):
-    Path("tools.json").write_text(text)
+    Path("tools.json").write_text(text, encoding="utf-8")
     status, _, err = cli("chat", pipeline.id, "--tools", "tools.json")
     assert status != 0 and "tools.json" in err and message in err
 
 
 def test_a_command_can_turn_thinking_off(cli, pipeline):
-    Path("t.jinja").write_text(THINKING)
+    Path("t.jinja").write_text(THINKING, encoding="utf-8")
     options = ["Hi", "--chat-template", "t.jinja", "--regex", "yes", "-n", 20]
     assert [cli("run", pipeline.id, *options, "--reasoning-effort", e)[1] for e in ("high", "none")] == ["", "yes\n"]
 

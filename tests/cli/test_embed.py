@@ -36,7 +36,7 @@ def test_a_prompt(cli, embedder, option):
 
 def test_a_file_to_an_array(cli, embedder, tmp_path):
     texts = [text for text in make_texts(700, longest=9) if text]
-    (tmp_path / "in.txt").write_text("\n".join(texts))
+    (tmp_path / "in.txt").write_text("\n".join(texts), encoding="utf-8")
     assert cli("embed", embedder, "-f", "in.txt", "-o", "out.npy", "--max-length", 6)[:2] == (0, "")
     np.testing.assert_allclose(np.load("out.npy"), embeddings(texts, max_length=6), atol=1e-5)
 
@@ -82,7 +82,7 @@ def test_the_device_reaches_the_embedding_model(cli, embedder):
 def test_a_full_disk_keeps_the_old_file(cli_on_full_disk, embedder, name):
     Path(name).write_text("old")
     result = cli_on_full_disk(200, "embed", embedder, *["w1"] * 300, "-o", name)
-    assert (result, Path(name).read_text()) == ((1, f"ortgen: error: {name}: File too large\n"), "old")
+    assert (result, Path(name).read_text(encoding="utf-8")) == ((1, f"ortgen: error: {name}: File too large\n"), "old")
     assert sorted(path.name for path in Path().iterdir()) == ["model", name]
 
 

@@ -54,9 +54,9 @@ def test_batch(cli, folder, reply, tmp_path):
         {"prompt": "Why?", "images": ["cat.png", "my dog.png"]},
         {"prompt": "Why?", "image": "absent.png"},
     ]
-    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, requests)))
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, requests)), encoding="utf-8")
     assert cli("batch", folder, "in.jsonl", "-o", "out.jsonl", *BRIEF)[0] == 1
-    *done, failed = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    *done, failed = map(json.loads, (tmp_path / "out.jsonl").read_text(encoding="utf-8").splitlines())
     one, two = (
         reply(user(tmp_path / "cat.png", "Why?")),
         reply(user(tmp_path / "cat.png", tmp_path / "my dog.png", "Why?")),

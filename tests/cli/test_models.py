@@ -223,7 +223,7 @@ def test_run_takes_an_adapter_as_its_model(cli, tiny_checkpoint, tmp_path):
 
 
 def test_the_caches_precision_reaches_the_model(cli, tiny_fp32):
-    Path("text.txt").write_text("Why is the sky blue? " * 9)
+    Path("text.txt").write_text("Why is the sky blue? " * 9, encoding="utf-8")
     options = (["--kv-precision", name] for name in ("fp32", "int8"))
     exact, rounded = (json.loads(cli("score", tiny_fp32, "text.txt", "--json", *given)[1]) for given in options)
     assert rounded["perplexity"] != exact["perplexity"] == pytest.approx(rounded["perplexity"], rel=0.1)

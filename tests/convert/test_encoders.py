@@ -70,7 +70,7 @@ def test_the_first_berts_have_a_word_list_and_tensorflows_names(tmp_path, encodi
     (tmp_path / "vocab.txt").write_text("\r\n".join([*VOCABULARY, ""]), encoding)
     write_json(tmp_path / "tokenizer_config.json", {"do_lower_case": True, "mask_token": "[UNK]"})
     assert_allclose(og.Encoder(tmp_path, precision="fp32").embed("W1 w22"), bert.embeddings(["w1 w22"]), atol=1e-5)
-    (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY[:20]))
+    (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY[:20]), encoding="utf-8")
     with pytest.raises(og.ModelError, match=r"vocab\.txt is cut short"):
         embed(tmp_path)
 

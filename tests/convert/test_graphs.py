@@ -78,7 +78,7 @@ def test_a_tied_embedding_is_stored_once(precision, tmp_path):
 def test_a_head_trained_apart_wins_over_the_tied_flag(tmp_path):
     checkpoint = make_checkpoint(tmp_path / "tuned")
     config = checkpoint / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    config.write_text(json.dumps(json.loads(config.read_text(encoding="utf-8")) | {"tie_word_embeddings": True}))
     np.testing.assert_allclose(logits_at("fp32", checkpoint), NumpyLlama(checkpoint).logits(TOKENS), atol=1e-4)
 
 

@@ -85,7 +85,7 @@ def test_a_gather_that_repeats_a_column_stays_with_onnx_runtime(tmp_path):
 )
 def test_another_layout_is_refused_by_name(name, settings, message, tmp_path):
     path = shutil.copytree(FIXTURES / name, tmp_path / name) / "config.json"
-    config = json.loads(path.read_text())
+    config = json.loads(path.read_text(encoding="utf-8"))
     path.write_text(json.dumps(config | {"quantization_config": settings and config["quantization_config"] | settings}))
     with pytest.raises(og.ModelError, match=message):
         og.Model(path.parent)
@@ -94,7 +94,7 @@ def test_another_layout_is_refused_by_name(name, settings, message, tmp_path):
 def test_mlx_is_named_although_its_config_gives_no_method(tmp_path):
     path = shutil.copytree(FIXTURES / "gptq", tmp_path / "mlx") / "config.json"
     settings = {key: {"group_size": 64, "bits": 4} for key in ("quantization", "quantization_config")}
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | settings))
     with pytest.raises(og.ModelError, match="quantised by MLX"):
         og.Model(path.parent)
 

@@ -29,7 +29,7 @@ THETA = {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
 )
 def test_what_transformers_would_compute_otherwise_is_refused(tmp_path, family, made_with, edit, message):
     file = make_checkpoint(tmp_path / "checkpoint", family, **made_with) / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+    file.write_text(json.dumps(json.loads(file.read_text(encoding="utf-8")) | edit))
     with pytest.raises(og.ModelError, match=message):
         convert(file.parent, tmp_path / "model", progress=False)
 

@@ -165,7 +165,7 @@ def test_states_may_have_other_names(folder, tmp_path):
     for node in graph.graph.node:
         node.input[:] = [name.replace("past.", "before.") for name in node.input]
     onnx.save(graph, renamed / "model.onnx")
-    config.write_text(json.dumps(json.loads(config.read_text())).replace("past.", "before."))
+    config.write_text(json.dumps(json.loads(config.read_text(encoding="utf-8"))).replace("past.", "before."))
     expected = continuation(og.Model(folder, threads=1), TEXT[:20], 10)
     for tuned in (True, False):
         assert continuation(og.Model(renamed, threads=1, tuned=tuned), TEXT[:20], 10) == expected

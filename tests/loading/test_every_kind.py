@@ -53,7 +53,7 @@ def test_a_damaged_or_escaping_file_is_named_with_the_cause(kind, copy, tmp_path
 def test_files_saved_on_windows_give_the_same_result(kind, copy, made):
     folder, run = copy(kind), KINDS[kind][1]
     for index, path in enumerate(path for path in files_read(folder) if path.suffix in (".json", ".jinja", ".txt")):
-        text = path.read_text().replace("\n", "\r\n") + ("" if path.suffix == ".jinja" else "\r\n \r\n")
+        text = path.read_text(encoding="utf-8").replace("\n", "\r\n") + ("" if path.suffix == ".jinja" else "\r\n \r\n")
         path.write_bytes(text.encode("utf-16") if index % 2 else codecs.BOM_UTF8 + text.encode())
     assert run(folder) == run(made[kind])
 
@@ -93,7 +93,7 @@ def test_a_length_may_have_a_decimal_point_but_not_quotes(copy):
 
 def test_merges_cut_at_the_end_of_a_line_are_noticed(copy):
     path = copy("old export") / "merges.txt"
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    path.write_text("".join(path.read_text(encoding="utf-8").splitlines(keepends=True)[:-1]), encoding="utf-8")
     with pytest.raises(og.ModelError, match=r"merges\.txt is truncated"):
         og.Tokenizer(path.parent)
 

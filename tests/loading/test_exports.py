@@ -60,7 +60,10 @@ def test_a_graph_and_a_tokenizer_are_enough(tmp_path):
     assert og.Model(tmp_path, threads=1).eos_token_ids == [1]
     (tmp_path / "tokenizer_config.json").unlink()
     path = tmp_path / "tokenizer.json"
-    path.write_text(path.read_text().replace("<|endoftext|>", "<unk>").replace("<|im_end|>", "</s>"))
+    path.write_text(
+        path.read_text(encoding="utf-8").replace("<|endoftext|>", "<unk>").replace("<|im_end|>", "</s>"),
+        encoding="utf-8",
+    )
     model = og.Model(tmp_path, threads=1)
     assert model.eos_token_ids == [2]
     assert greedy(model, PROMPT, 3) == reference_greedy(PROMPT, 3)

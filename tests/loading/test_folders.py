@@ -121,7 +121,7 @@ def test_precision_must_be_able_to_apply(tiny_fp32):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_read_only_folder_saved_on_windows_works(folder, works, encoding):
     path = folder / "genai_config.json"
-    path.write_text("\n" + path.read_text() + "\n\n", encoding=encoding, newline="\r\n")
+    path.write_text("\n" + path.read_text(encoding="utf-8") + "\n\n", encoding=encoding, newline="\r\n")
     before = sorted(folder.iterdir())
     folder.chmod(0o555)
     works(folder)

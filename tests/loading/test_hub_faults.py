@@ -264,7 +264,7 @@ def test_shards_are_those_that_the_index_names(hub):
     index = folder / "model.safetensors.index.json"
     for number, name in enumerate(set(json.loads(index.read_text())["weight_map"].values())):
         shutil.copy(folder / name, folder / f"part[{number}].safetensors")
-        index.write_text(index.read_text().replace(name, f"part[{number}].safetensors"))
+        index.write_text(index.read_text().replace(name, f"part[{number}].safetensors"), encoding="utf-8")
     assert hub.loads("checkpoint")
     fetched = {Path(name).name for name in hub.sent if name.endswith(".safetensors")}
     assert fetched == {"part[0].safetensors", "part[1].safetensors"}

@@ -97,7 +97,7 @@ def test_whisper_names_its_config(tmp_path):
 
 def test_an_encoder_names_the_files_that_may_not_fit_its_graph(tmp_path):
     update_json(make_encoder(tmp_path) / "config.json", max_position_embeddings=4096)
-    tokenizer = json.loads((tmp_path / "tokenizer.json").read_text())
+    tokenizer = json.loads((tmp_path / "tokenizer.json").read_text(encoding="utf-8"))
     tokenizer["model"]["vocab"]["foreign"] = len(encoders.VOCABULARY)
     write_json(tmp_path / "tokenizer.json", tokenizer)
     encoder = og.Encoder(tmp_path, threads=1)

@@ -106,5 +106,5 @@ def test_a_containers_limit_counts(groups, limits, tmp_path):
     assert usable_memory(tmp_path) > 2**28
     for name, text in ({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{key}": limits[key] for key in limits}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, encoding="utf-8")
     assert usable_memory(tmp_path) == 4096

@@ -101,7 +101,7 @@ def test_an_unknown_key_warns(tiny_fp32, tiny_oracle):
 def test_session_options_reach_the_runtime(tiny_fp32, tmp_path):
     options = {"enable_profiling": str(tmp_path / "profile"), "enable_cpu_mem_arena": False, "log_id": "mine"}
     greedy(load(tiny_fp32, decoder(session_options=options), tuned=False), PROMPT, 1)
-    assert "GroupQueryAttention" in next(tmp_path.glob("profile*.json")).read_text()
+    assert "GroupQueryAttention" in next(tmp_path.glob("profile*.json")).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("names", [["model.onnx"], ["model.onnx", "model.onnx.data"]])
@@ -147,7 +147,7 @@ def test_an_overlay_may_name_a_graph_outside_the_folder(tiny_fp32, tiny_oracle, 
 )
 def test_a_config_of_an_older_builder_loads(tiny_fp32, tiny_oracle, tmp_path, older, pad):
     file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
-    file.write_text(json.dumps(merge(json.loads(file.read_text()), older)))
+    file.write_text(json.dumps(merge(json.loads(file.read_text(encoding="utf-8")), older)))
     model = og.Model(file.parent, threads=1)
     assert model.pad_token_id == pad
     assert greedy(model, PROMPT, 3) == tiny_oracle.greedy(PROMPT, 3)
@@ -156,7 +156,7 @@ def test_a_config_of_an_older_builder_loads(tiny_fp32, tiny_oracle, tmp_path, ol
 def test_nesting_an_option_does_not_let_a_folder_set_it(tiny_fp32, tmp_path):
     file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
     nested = decoder(session_options={"config_entries": {"enable_profiling": str(tmp_path / "profile")}})
-    file.write_text(json.dumps(merge(json.loads(file.read_text()), nested)))
+    file.write_text(json.dumps(merge(json.loads(file.read_text(encoding="utf-8")), nested)))
     with pytest.warns(UserWarning, match="ignoring the option 'enable_profiling'"):
         og.Config(file.parent)
 

@@ -120,5 +120,5 @@ def test_default_threads_leave_out_efficiency_cores(tmp_path, cpus, intel_list, 
 def system_root(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text + "\n")
+        (root / name).write_text(text + "\n", encoding="utf-8")
     return root

@@ -40,7 +40,7 @@ def in_fork(*checks):
 
 def run(tmp_path, script, *arguments):
     """The lines that it prints."""
-    (tmp_path / "script.py").write_text(PRELUDE + script)
+    (tmp_path / "script.py").write_text(PRELUDE + script, encoding="utf-8")
     command = [sys.executable, tmp_path / "script.py", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert (result.returncode, result.stderr) == (0, "")

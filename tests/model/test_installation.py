@@ -43,12 +43,12 @@ class Site:
         for name in wheels:
             info = self.folder / f"{name.replace('-', '_')}-1.32.0.dist-info"
             info.mkdir()
-            (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.32.0\n")
+            (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.32.0\n", encoding="utf-8")
 
     def write(self, name, text=""):
         path = self.folder / "onnxruntime" / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
 
     def add_cpu_library(self):
         self.write(CUDA_LIBRARY)  # The CPU wheel neither replaces nor removes it.

@@ -60,7 +60,7 @@ def test_a_file_and_then_stderr(model, entries, tmp_path, capfd):
     start(model, [5])
     og.set_log_options(filename="")
     start(model, [5])
-    assert "model_logits" in capfd.readouterr().err == (tmp_path / "журнал.txt").read_text()
+    assert "model_logits" in capfd.readouterr().err == (tmp_path / "журнал.txt").read_text(encoding="utf-8")
     assert not entries
 
 

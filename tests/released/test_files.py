@@ -32,20 +32,20 @@ def home(request, tmp_path):
     """A copy of a release's files that serves as both XDG_CACHE_HOME and HF_HOME. It holds no checkpoint to convert."""
     home = shutil.copytree(request.param, tmp_path / "home")
     [pointer] = (home / "cache").rename(home / "ortgen").rglob("snapshot.json")
-    pointer.write_text(pointer.read_text().replace("$HF_HOME", str(home)))
-    manifest = json.loads(pointer.with_name("ortgen_cache.json").read_text())
+    pointer.write_text(pointer.read_text(encoding="utf-8").replace("$HF_HOME", str(home)), encoding="utf-8")
+    manifest = json.loads(pointer.with_name("ortgen_cache.json").read_text(encoding="utf-8"))
     manifest["files"][pointer.name] = pointer.stat().st_size
     pointer.with_name("ortgen_cache.json").write_text(json.dumps(manifest))
 
-    snapshot = shutil.copytree(home / "converted", Path(json.loads(pointer.read_text())["folder"]))
+    snapshot = shutil.copytree(home / "converted", Path(json.loads(pointer.read_text(encoding="utf-8"))["folder"]))
     (snapshot.parents[1] / "refs").mkdir()
-    (snapshot.parents[1] / "refs" / "main").write_text(snapshot.name)
+    (snapshot.parents[1] / "refs" / "main").write_text(snapshot.name, encoding="utf-8")
     return home
 
 
 @pytest.fixture
 def expected(home):
-    return json.loads((home / "expected.json").read_text())
+    return json.loads((home / "expected.json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_cached_models_load_without_the_hub(home, expected, empty_hub, offline):
     texts = [[case["text"] for case in cases] for cases in expected.values()]
     assert [json.loads(line) for line in printed.splitlines()] == texts
     # Online, an older conversion is due to be made again. It still serves when the hub cannot give the checkpoint.
-    record = json.loads((home / "converted" / "ortgen_conversion.json").read_text())
+    record = json.loads((home / "converted" / "ortgen_conversion.json").read_text(encoding="utf-8"))
     if offline == "0" and record["converter_version"] < CONVERTER_VERSION:
         assert {path.split("/")[4] for path in empty_hub.asked if "/owner/" in path} == {"checkpoint"}
     else:

@@ -61,7 +61,7 @@ def test_nothing_that_was_released_has_gone():
     records = list(HERE.glob("surface-*.txt"))
     assert records
     for record in records:
-        found = breaks(record.read_text().splitlines(), current)
+        found = breaks(record.read_text(encoding="utf-8").splitlines(), current)
         assert not found, "\n".join([f"since {record.name}:", *found])
 
 

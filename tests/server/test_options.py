@@ -134,7 +134,9 @@ def test_each_request_is_logged_without_its_text(small):
         r"completions 400 \d+ ms \(temperature\)",
         r"GET /no%0Athing%1B 404 \d+ ms",
     ]
-    log = wait_until(lambda: "404" in (text := small.log.read_text()[before:]) and "%1B" in text and text)
+    log = wait_until(
+        lambda: "404" in (text := small.log.read_text(encoding="utf-8")[before:]) and "%1B" in text and text
+    )
     assert all(re.search(f"{ending}$", log, re.M) for ending in endings) and "private" not in log
 
 

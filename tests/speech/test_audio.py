@@ -205,7 +205,7 @@ def test_a_playlist_opens_no_other_file_and_no_address(tmp_path, monkeypatch, na
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         for target in ("other.ts", f"http://127.0.0.1:{port}/other.ts"):
-            (tmp_path / name).write_text(PLAYLISTS[name].format(target=target, port=port))
+            (tmp_path / name).write_text(PLAYLISTS[name].format(target=target, port=port), encoding="utf-8")
             if name in ("a.ffconcat", "a.m3u8") and target == "other.ts":  # PyAV by itself would follow them.
                 with av.open(name) as container:
                     assert next(container.decode(audio=0)).samples

@@ -52,7 +52,7 @@ def write_json(path, value):
 
 
 def update_json(path, **changes):
-    write_json(path, json.loads(path.read_text()) | changes)
+    write_json(path, json.loads(path.read_text(encoding="utf-8")) | changes)
 
 
 def write_modules(folder, pooling, *later):

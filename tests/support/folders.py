@@ -22,7 +22,7 @@ _GENERATION = {"eos_token_id": [2, 7], "pad_token_id": 0, "do_sample": False, "t
 def _add_text_companions(folder):
     write_json(folder / "generation_config.json", _GENERATION | {"top_p": 0.9, "repetition_penalty": 1.1})
     write_json(folder / "special_tokens_map.json", {"eos_token": {"content": "<|im_end|>"}})
-    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE, encoding="utf-8")
     (folder / "additional_chat_templates").mkdir()
     (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ tools | tojson }}")
     return folder

@@ -27,7 +27,7 @@ def make_gguf(path, kind="Q8_0", *, parts=1, edit=None, **overrides):
         tensors[names.get_name(name, try_suffixes=[".weight"])] = data, form
     save_file(weights, folder / "model.safetensors")
 
-    metadata = _metadata(config, json.loads((folder / "tokenizer.json").read_text())["model"])
+    metadata = _metadata(config, json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))["model"])
     if edit:
         edit(metadata, tensors)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,7 @@ def main(source, *folders):
                 model.set_vocab = model._set_vocab_gpt2
                 model.write()
             except Exception:
-                folder.with_name("error.txt").write_text(traceback.format_exc())
+                folder.with_name("error.txt").write_text(traceback.format_exc(), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def _fields(packed, bits):
 
 def notes_of(folder):
     """What a conversion says that it did with quantised weights."""
-    return json.loads((folder / "ortgen_conversion.json").read_text())["quantised_source"]
+    return json.loads((folder / "ortgen_conversion.json").read_text(encoding="utf-8"))["quantised_source"]
 
 
 def float_matrices(folder):

@@ -40,7 +40,9 @@ UNIT = {
 def make_served_model(folder, context=LONG_CONTEXT):
     """The tiny model with room for a reply that outlasts any test, and with `<tool_call>` as one token."""
     checkpoint = make_checkpoint(folder / "checkpoint", max_position_embeddings=context)
-    tokenizer = json.loads((checkpoint / "tokenizer.json").read_text().replace("<|endoftext|>", "<tool_call>"))
+    tokenizer = json.loads(
+        (checkpoint / "tokenizer.json").read_text(encoding="utf-8").replace("<|endoftext|>", "<tool_call>")
+    )
     tokenizer["added_tokens"][TOOL_CALL_ID]["special"] = False
     (checkpoint / "tokenizer.json").write_text(json.dumps(tokenizer))
     convert(checkpoint, folder / "model", precision="fp32", progress=False)
@@ -123,5 +125,5 @@ def serve(model, *options, key=None, warnings=""):
 
 def serve_thinking(model, folder):
     """The same, with a template that has every reply begin with a thought. It is written into `folder`."""
-    (folder / "thinking.jinja").write_text(THINKING_TEMPLATE)
+    (folder / "thinking.jinja").write_text(THINKING_TEMPLATE, encoding="utf-8")
     return serve(model, "--chat-template", folder / "thinking.jinja")

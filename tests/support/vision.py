@@ -105,7 +105,7 @@ def write_processor(folder, family):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_special_tokens(list(_TOKENS.values()))
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
     # SmolVLM's first template reads only lists of parts.
     plain = "{% if m.content is string %}{{ m.content }}{% endif %}" * (family != "idefics3")
     settings["chat_template"] = (

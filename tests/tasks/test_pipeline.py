@@ -78,7 +78,7 @@ def test_a_sampling_option_turns_sampling_on(pipeline):
 
 def test_top_k_0_samples_though_the_config_has_no_top_p(pipeline, tiny_fp32, tmp_path):
     path = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"search": {}}))
+    path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | {"search": {}}))
     options = {"max_new_tokens": 20, "top_k": 0, "random_seed": 1}
     text = og.Pipeline(path.parent, threads=1).complete(PROMPT, **options).text
     assert text == pipeline.complete(PROMPT, **options).text != pipeline.complete(PROMPT, max_new_tokens=20).text
@@ -222,7 +222,7 @@ def test_what_beams_cannot_do_raises_at_the_call(pipeline, options, message):
 
 def test_a_prompt_is_one_row_whatever_the_batch_size(pipeline, tiny_fp32, tmp_path):
     file = shutil.copytree(tiny_fp32, tmp_path / "model") / "genai_config.json"
-    config = json.loads(file.read_text())
+    config = json.loads(file.read_text(encoding="utf-8"))
     config["search"]["batch_size"] = 2
     file.write_text(json.dumps(config))
     for beams in (1, 3):

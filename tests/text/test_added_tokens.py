@@ -65,7 +65,7 @@ def test_a_model_and_its_tokenizer_have_the_same_bos(tiny_fp32, bos):
 @pytest.mark.parametrize("saved", ['{"bos_token_id": 9}', '{"eos_token_id": [4, 5], "pad_token_id": 999}'])
 def test_a_checkpoints_tokenizer_has_its_models_ids(tiny_checkpoint, tmp_path, saved):
     folder = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint")
-    (folder / "generation_config.json").write_text(saved)
+    (folder / "generation_config.json").write_text(saved, encoding="utf-8")
     tokenizer, model = og.Tokenizer(folder), og.Model(folder, threads=1)
     assert (tokenizer.bos_token_id, tokenizer.pad_token_id) == (model.bos_token_id, model.pad_token_id)
     assert tokenizer.eos_token_ids.tolist() == model.eos_token_ids

@@ -16,7 +16,7 @@ TOOLS = [{"name": "café<", "about": None}]
 
 
 def test_lists_and_json_render_alike(folder):
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    (folder / "chat_template.jinja").write_text(TEMPLATE, encoding="utf-8")
     tokenizer = og.Tokenizer(folder)
     expected = '<s>\nuser: <b>{{ 1 + 1 }}</s>\n[{"name": "café<", "about": null}]assistant:'
     assert tokenizer.apply_chat_template(MESSAGES, tools=TOOLS) == expected
@@ -83,7 +83,7 @@ def test_template_variables_last_until_they_are_replaced(folder):
 
 
 def test_a_cut_template_names_its_file(folder):
-    (folder / "chat_template.jinja").write_text(TEMPLATE[:30])
+    (folder / "chat_template.jinja").write_text(TEMPLATE[:30], encoding="utf-8")
     with pytest.raises(og.ArgumentError, match=r"line 2.*chat_template\.jinja may be truncated"):
         og.Tokenizer(folder).apply_chat_template(MESSAGES)
 

@@ -132,7 +132,7 @@ def test_files_saved_on_windows(folder, encoding):
 )
 def test_a_damaged_file_is_named(folder, content, message):
     file = folder / "tokenizer.json"
-    file.unlink() if content is None else file.write_text(content)
+    file.unlink() if content is None else file.write_text(content, encoding="utf-8")
     with pytest.raises(RuntimeError, match=f"tokenizer.json.*{message}"):
         og.Tokenizer(folder)
 

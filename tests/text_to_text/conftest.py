@@ -39,4 +39,4 @@ def model_of(folder_of):
 @pytest.fixture(scope="session")
 def answers():
     """What `ask_transformers` gave, by name, with " export" after it for the narrow models."""
-    return json.loads((FIXTURES / "transformers.json").read_text())
+    return json.loads((FIXTURES / "transformers.json").read_text(encoding="utf-8"))

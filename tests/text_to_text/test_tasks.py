@@ -63,7 +63,7 @@ def test_a_source_is_encoded_once_for_turns_that_overlap_or_follow(folder_of, tm
     requests.append(begin(engine, SOURCES[2], 3))
     drain(engine)
     del engine, requests
-    names = [event["name"] for path in tmp_path.glob("run*") for event in json.loads(path.read_text())]
+    names = [event["name"] for path in tmp_path.glob("run*") for event in json.loads(path.read_text(encoding="utf-8"))]
     assert names.count("encoder.block.0.layer.0.SelfAttention/MultiHeadAttention_kernel_time") == 2
 
 
@@ -147,15 +147,19 @@ def test_what_does_not_apply_is_refused(bart, folder_of):
 def test_run_and_batch(bart, folder_of, texts, tmp_path, capsys):
     assert main(["run", str(folder_of("bart")), "yes no", "--quiet"]) == 0
     assert capsys.readouterr().out == bart.complete("yes no").text + "\n"
-    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"prompt": row}) + "\n" for row in [*SOURCES, [5] * 49]))
+    (tmp_path / "in.jsonl").write_text(
+        "".join(json.dumps({"prompt": row}) + "\n" for row in [*SOURCES, [5] * 49]), encoding="utf-8"
+    )
     main(["batch", str(folder_of("bart")), str(tmp_path / "in.jsonl"), "-o", str(tmp_path / "out.jsonl")])
-    results = sorted(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()), key=lambda row: row["line"])
+    results = sorted(
+        map(json.loads, (tmp_path / "out.jsonl").read_text(encoding="utf-8").splitlines()), key=lambda row: row["line"]
+    )
     assert [row.get("text", row.get("error")) for row in results] == [*texts["defaults"], TOO_LONG]
 
 
 def test_chat_reads_each_message_by_itself(bart, folder_of, tmp_path, monkeypatch, capsys):
     lines = ["yes no", "abc", " ".join(["yes"] * 47), " ".join(["yes"] * 48)]
-    (tmp_path / "typed").write_text("\n".join(lines))
+    (tmp_path / "typed").write_text("\n".join(lines), encoding="utf-8")
     with (tmp_path / "typed").open() as typed:
         monkeypatch.setattr("sys.stdin", typed)
         assert main(["chat", str(folder_of("bart"))]) != 0

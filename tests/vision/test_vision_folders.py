@@ -22,7 +22,7 @@ def logits(spec, **options):
 
 
 def edit(path, change):
-    change(values := json.loads(path.read_text()))
+    change(values := json.loads(path.read_text(encoding="utf-8")))
     path.write_text(json.dumps(values))
 
 
@@ -77,7 +77,7 @@ def test_each_layout_comes_whole_from_the_hub(community, vision_folders, tmp_pat
 
 
 def test_the_settings_may_be_nested_as_transformers_5_saves_them(checkpoint, vision_folders):
-    images = json.loads((checkpoint / "preprocessor_config.json").read_text())
+    images = json.loads((checkpoint / "preprocessor_config.json").read_text(encoding="utf-8"))
     (checkpoint / "preprocessor_config.json").unlink()
     edit(checkpoint / "processor_config.json", lambda values: values.update(image_processor=images))
     assert np.array_equal(logits(checkpoint, precision="fp32"), logits(vision_folders["gemma3"]))
@@ -103,7 +103,7 @@ def test_a_conversion_may_leave_the_tower_out(checkpoint, vision_folders, tmp_pa
 
 
 def test_the_processors_template_wins_over_the_tokenizers(checkpoint, vision_folders):
-    settings = json.loads((checkpoint / "tokenizer_config.json").read_text())
+    settings = json.loads((checkpoint / "tokenizer_config.json").read_text(encoding="utf-8"))
     (checkpoint / "chat_template.json").write_text(json.dumps({"chat_template": settings["chat_template"]}))
     edit(checkpoint / "tokenizer_config.json", lambda values: values.update(chat_template="{{ messages[0].content }}"))
     assert np.array_equal(logits(checkpoint, precision="fp32"), logits(vision_folders["gemma3"]))
