@@ -1,12 +1,11 @@
 """SmolLM2-135M-Instruct from the hub, in each of the forms that the reference tests compare."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from ortgen.convert import CHECKPOINT_PATTERNS, convert
+from support.builder import run_builder
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -40,8 +39,5 @@ def smollm_fp32(smollm_checkpoint, tmp_path_factory):
 def smollm_builder_int4(smollm_checkpoint, tmp_path_factory):
     """The folder that onnxruntime-genai's builder writes at int4."""
     folder, scratch = tmp_path_factory.mktemp("smollm-builder-int4"), tmp_path_factory.mktemp("builder-scratch")
-    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", smollm_checkpoint, "-o", folder]
-    command += ["-p", "int4", "-e", "cpu", "-c", scratch, "--extra_options", "hf_token=false"]
-    result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
+    run_builder(scratch, [(smollm_checkpoint, folder, "int4", "cpu", [])])
     return folder

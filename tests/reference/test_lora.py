@@ -1,8 +1,5 @@
 """LoRA, beside onnxruntime-genai and PEFT."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnxruntime_genai as genai
 import pytest
@@ -10,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import ortgen
+from support.builder import run_builder
 from support.checkpoints import make_checkpoint
 from support.lora import add_lora_inputs, write_adapter
 
@@ -40,10 +38,7 @@ def test_the_builders_adapter_export_is_tuned_and_gives_pefts_logits(tmp_path):
     config = peft.LoraConfig(lora_alpha=2, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
     adapted = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32), config)
     adapted.save_pretrained(tmp_path / "adapter")
-    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", checkpoint, "-o", "built", "-p", "fp32"]
-    command += ["-e", "cpu", "--extra_options", "hf_token=false", "adapter_path=adapter"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr[-1500:]
+    run_builder(tmp_path, [(checkpoint, tmp_path / "built", "fp32", "cpu", ["adapter_path=adapter"])])
 
     model = ortgen.Model(tmp_path / "built", threads=1)
     assert "every layer runs on" in model.info.reason

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from ortgen.media.audio import open_audio
 from ortgen.media.log_mel import log_mel
 from ortgen.tasks.speech.languages import language_code
 from ortgen.tasks.speech.transcriber import model_of
+from support.builder import run_builder
 from support.whisper import decode_window, write_audio
 
 NAME = "openai/whisper-tiny"
@@ -103,9 +103,7 @@ def test_our_folder_and_the_builders_are_alike(fp32, int8, recording, generate, 
     import onnxruntime_genai
 
     built = tmp_path / "built"
-    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", find_checkpoint(NAME), "-o", built]
-    command += ["-p", "fp32", "-e", "cpu", "-c", tmp_path / "cache", "--extra_options", "hf_token=false"]
-    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    run_builder(tmp_path, [(find_checkpoint(NAME), built, "fp32", "cpu", [])])
     assert (
         loop(og, fp32, recording)
         == loop(og, built, recording)

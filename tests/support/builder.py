@@ -1,18 +1,13 @@
-"""Runs onnxruntime-genai's model builder on tiny checkpoints."""
+"""Runs onnxruntime-genai's model builder in a process of its own."""
 
-import json
-import subprocess
+import contextlib
+import functools
+import multiprocessing
+import runpy
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 from support.checkpoints import make_checkpoint
-
-# One process for all: the builder takes seconds to import.
-BUILD_ALL = """
-import json, runpy, sys
-for arguments in json.loads(sys.argv[1]):
-    sys.argv = ["builder", *arguments]
-    runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
-"""
 
 
 def build_all(root, builds, provider):
@@ -30,9 +25,19 @@ def build_all(root, builds, provider):
 
 def run_builder(root, jobs):
     """Each job is (checkpoint, output folder, precision, provider, the builder's options)."""
-    commands = []
     for source, output, precision, provider, options in jobs:
         folders = ["-i", str(source), "-o", str(output), "-c", str(root / "scratch")]
-        commands.append([*folders, "-p", precision, "-e", provider, "--extra_options", "hf_token=false", *options])
-    result = subprocess.run([sys.executable, "-c", BUILD_ALL, json.dumps(commands)], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-1500:]
+        arguments = [*folders, "-p", precision, "-e", provider, "--extra_options", "hf_token=false", *options]
+        _process().submit(_build, root, arguments).result()
+
+
+@functools.cache
+def _process():
+    """One for the whole session: the builder takes seconds to import, and changes `sys.path`."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _build(folder, arguments):
+    sys.argv = ["builder", *arguments]
+    with contextlib.chdir(folder):
+        runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
