@@ -75,7 +75,8 @@ def test_a_paged_folder_says_what_it_needs(built, options):
         og.Model(built / "llama-paged", **options)
 
 
-@pytest.mark.timeout(2400)  # A software driver is slow, and shares its cores with the other checks.
+@pytest.mark.release
+@pytest.mark.timeout(2400)  # A software driver is slow.
 def test_smollm_answers(smollm_checkpoint, smollm_transformers):
     pipeline = og.Pipeline(smollm_checkpoint, device=DEVICE, precision="fp16", kv_cache_bytes=64 << 20)
     assert pipeline.model.info.reason == "every layer runs on PagedAttention, with captured steps"

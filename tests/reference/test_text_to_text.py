@@ -83,6 +83,7 @@ def test_a_bart_reply_that_the_caller_has_begun(tmp_path):
     assert finish(generator) == without_end(expected[0].tolist())
 
 
+@pytest.mark.release
 def test_bart_with_its_own_defaults_and_greedily(tmp_path):
     compare("facebook/bart-large-cnn", tmp_path, [ARTICLE], [{}, {"num_beams": 1, "max_new_tokens": 30}])
 
