@@ -42,12 +42,12 @@ def test_mutated_json(kind, tmp_path, monkeypatch, recwarn):
 
     def check(rng):
         path = rng.choice(files)
-        original = path.read_text()
+        original = path.read_text(encoding="utf-8")
         document, bulk = without_bulk(json.loads(original))
         text = json.dumps(mutate_json(document, rng))
         for key in ("vocab", "merges") if bulk else ():
             text = text.replace(f'"{key}": "{key}"', f'"{key}": {json.dumps(bulk.get(key))}')
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
         recwarn.clear()
         try:
             run(folder)
@@ -57,7 +57,7 @@ def test_mutated_json(kind, tmp_path, monkeypatch, recwarn):
             said = [str(warning.message) for warning in recwarn] if "takes no images" in str(error) else [str(error)]
             assert any(path.name in words or re.search(CONSEQUENCES, words) for words in said), f"{said}: {text:.600}"
         finally:
-            path.write_text(original)
+            path.write_text(original, encoding="utf-8")
             shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
     check_cases(check, 8, must_work=0.25 if kind in KINDS else 0.1)  # From 0.4 to 0.8 of the first do, by kind.
