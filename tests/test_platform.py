@@ -104,5 +104,5 @@ def test_an_output_that_another_program_has_open_is_replaced_or_kept(tmp_path):
             with replacing(path) as file:
                 file.write(b"2")
         except PermissionError as error:
-            assert WINDOWS and "is open in a program" in error.strerror and error.filename == str(path)
+            assert WINDOWS and "a program has it open" in error.strerror and error.filename == str(path)
     assert (json.loads(path.read_bytes()), list(tmp_path.iterdir())) == (1 if WINDOWS else 2, [path])

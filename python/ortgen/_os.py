@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,16 +32,15 @@ if sys.platform == "win32":
     END_OF_INPUT_KEY = "Ctrl-Z, Enter"
     POLITE_STOP = signal.SIGBREAK  # No other process can send SIGTERM.
     OUT_OF_CPU_TIME = 1816  # an exit status: ERROR_NOT_ENOUGH_QUOTA
-    THREAD_STACK_BYTES = 2 << 20
     DEAF_TO_CTRL_C: dict[str, Any] = {
         "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     }
     _kernel32 = ctypes.WinDLL("kernel32")
+    _SYNCHRONIZE, _WAIT_TIMEOUT = 0x100000, 258
 else:
     END_OF_INPUT_KEY = "Ctrl-D"
     POLITE_STOP = signal.SIGTERM
     OUT_OF_CPU_TIME = -signal.SIGXCPU
-    THREAD_STACK_BYTES = 8 << 20
     DEAF_TO_CTRL_C: dict[str, Any] = {"start_new_session": True}
 
 _SHARING_SECONDS = 2
@@ -104,10 +104,14 @@ def rename(source: Path, target: Path) -> None:
             if sys.platform != "win32" or target.is_dir():
                 raise
             if time.monotonic() > deadline:
-                raise PermissionError(
-                    error.errno, "a file is open in a program, or is read-only", str(target)
-                ) from None
+                raise PermissionError(error.errno, reason_of(error), str(target)) from None
             time.sleep(0.02)
+
+
+def reason_of(error: OSError) -> str | None:
+    """As `strerror`, which on Windows speaks only of access when a file is in use."""
+    is_denied = getattr(error, "winerror", None) in (5, 32)
+    return "the file is protected, or a program has it open" if is_denied else error.strerror
 
 
 def copy_owner(old: Path, new: Path) -> None:
@@ -156,19 +160,35 @@ def claim_address(listener: "socket.socket") -> None:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
 
 
-def limit_this_process(cpu_seconds: int) -> None:
-    """From now on it crashes without a dump or a dialog, and ends with OUT_OF_CPU_TIME after so much work."""
+def try_and_exit(work: Callable[[], object], cpu_seconds: int) -> None:
+    """End this process after `work`, which gets half of a thread's usual stack and must release the GIL.
+
+    The status is 0, or OUT_OF_CPU_TIME, or that of a crash, which leaves no dump and shows no dialog.
+    """
+    returned = threading.Event()
+
+    def run() -> None:
+        if sys.platform == "win32":  # Its stacks are 2 MiB and no less, but a part can be set aside.
+            _kernel32.SetThreadStackGuarantee(ctypes.byref(wintypes.ULONG(1 << 20)))
+        with contextlib.suppress(BaseException):  # A Rust panic too.
+            work()
+        returned.set()
+
+    thread = threading.Thread(target=run)
     if sys.platform == "win32":
-
-        def watch() -> None:
-            while time.process_time() < cpu_seconds:
-                time.sleep(0.05)
-            os._exit(OUT_OF_CPU_TIME)
-
         _kernel32.SetErrorMode(msvcrt.SEM_NOGPFAULTERRORBOX)
-        threading.Thread(target=watch, daemon=True).start()
+        thread.start()
+        # Not `join`: under Wine an overflow ends only the thread, and Python never hears of it.
+        handle = _kernel32.OpenThread(_SYNCHRONIZE, False, thread.native_id)
+        while _kernel32.WaitForSingleObject(handle, 50) == _WAIT_TIMEOUT:
+            if time.process_time() > cpu_seconds:
+                os._exit(OUT_OF_CPU_TIME)
     else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
+        threading.stack_size(4 << 20)
+        thread.start()
+        thread.join()
+    os._exit(0 if returned.is_set() else 1)

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from ortgen.cli import main
 from support.oracle import log_softmax
 from support.server import make_served_model
-from support.system import OWN_CONSOLE, WINDOWS, interrupt
+from support.system import WINDOWS, interrupt
 
 
 def user(text):
@@ -188,7 +188,6 @@ def test_ctrl_c_and_a_closed_pipe_end_it_quietly(tmp_path):
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            **OWN_CONSOLE,
         ) as run:
             assert run.stdout.read(2).decode() in ("é", "è")
             stop(run)
@@ -204,7 +203,7 @@ def test_a_closed_stream_is_done_without(pipeline, monkeypatch, capsys, name):
     getattr(sys, name).close()
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_output_to_a_full_disk_is_one_error(cli, monkeypatch):
     with Path("/dev/full").open("w") as full:  # closing it flushes, as Python does at exit
         monkeypatch.setattr(sys, "stdout", full)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import ortgen as og
+from support.system import WINDOWS
 from support.vision import make_vision_model, picture, user
 
 BRIEF = ("--max-new-tokens", 12, "--temperature", 0)
@@ -40,7 +41,7 @@ def test_chat(cli, folder, reply, tmp_path, tiny_fp32):
     first = user(tmp_path / "cat.png", "Why?")
     answer = {"role": "assistant", "content": reply(first)}
     second = reply(first, answer, user(tmp_path / "my dog.png", "Hello"))
-    for dog in ("my dog.png", "'my dog.png'", r"my\ dog.png"):
+    for dog in ("my dog.png", "'my dog.png'", '"my dog.png"' if WINDOWS else r"my\ dog.png"):
         _, output, _ = cli("chat", folder, *BRIEF, stdin=f"/image cat.png\nWhy?\n/image {dog}\nHello\n".encode())
         assert answer["content"].strip() in output and output.strip().endswith(second.strip())
     assert "takes no images" in cli("chat", tiny_fp32, stdin=b"/image cat.png\n")[2]

@@ -22,7 +22,7 @@ from support.folders import KINDS
 from support.generation import greedy
 from support.hub import serve_hub
 from support.peft import merged, write_peft
-from support.system import needs_pty
+from support.system import WINDOWS, needs_pty
 
 # By folder: its kind, and the precision that it runs at.
 EXPECTED = {
@@ -208,10 +208,15 @@ def test_no_command_changes_the_weights_under_a_running_model(cli, hub, tmp_path
     before = [greedy(model, [5, 6, 7], 8) for model in models]
 
     assert cli("convert", other, "-o", "model", "--precision", "fp32")[0] == 0
-    assert cli("cache", "remove", "--all", "--hub")[0] == 0
-    shutil.copytree("model", hub.root / "owner/built", dirs_exist_ok=True)
-    assert cli("pull", "owner/built")[0] == 0
-    assert greedy(og.Model("owner/built", threads=1, tuned=tuned), [5, 6, 7], 8) != before[0]
+    status, _, complaint = cli("cache", "remove", "--all", "--hub")
+    if WINDOWS:  # It cannot delete a file that is mapped.
+        assert (status, "a program has it open" in complaint) == (1, True)
+        assert greedy(og.Model("owner/name", threads=1, tuned=tuned), [5, 6, 7], 8) == before[1]
+    else:
+        assert status == 0
+        shutil.copytree("model", hub.root / "owner/built", dirs_exist_ok=True)
+        assert cli("pull", "owner/built")[0] == 0
+        assert greedy(og.Model("owner/built", threads=1, tuned=tuned), [5, 6, 7], 8) != before[0]
     assert [greedy(model, [5, 6, 7], 8) for model in models] == before
 
 

@@ -67,7 +67,7 @@ def test_a_changed_module_is_converted_again(tmp_path):
 def test_the_first_berts_have_a_word_list_and_tensorflows_names(tmp_path, encoding):
     make_bert(tmp_path, rename=lambda name: name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"))
     (tmp_path / "tokenizer.json").unlink()
-    (tmp_path / "vocab.txt").write_text("\r\n".join([*VOCABULARY, ""]), encoding)
+    (tmp_path / "vocab.txt").write_text("\r\n".join([*VOCABULARY, ""]), encoding, newline="")
     write_json(tmp_path / "tokenizer_config.json", {"do_lower_case": True, "mask_token": "[UNK]"})
     assert_allclose(og.Encoder(tmp_path, precision="fp32").embed("W1 w22"), bert.embeddings(["w1 w22"]), atol=1e-5)
     (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY[:20]), encoding="utf-8")

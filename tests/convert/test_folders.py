@@ -93,7 +93,7 @@ def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint
 @windows_only
 def test_a_folder_with_an_open_file_is_left_whole(checkpoint, tiny_fp32, tmp_path):
     target = shutil.copytree(tiny_fp32, tmp_path / "out")
-    with (target / "genai_config.json").open("rb"), pytest.raises(ArgumentError, match="is open in a program"):
+    with (target / "genai_config.json").open("rb"), pytest.raises(ArgumentError, match="a program has it open"):
         convert(checkpoint, target, progress=False)
     assert contents(target) == contents(tiny_fp32)
 

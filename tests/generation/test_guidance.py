@@ -135,6 +135,14 @@ def test_a_chain_that_overflows_the_stack_is_refused_and_a_long_list_is_not(int4
     assert json.loads(tokenizer.decode(guided(int4, ("json_schema", {"enum": words})))) in words
 
 
+def test_a_grammar_that_takes_too_long_to_compile_is_refused(int4, monkeypatch):
+    monkeypatch.setattr("ortgen.text.grammar_trial.CPU_SECONDS", 1)
+    tags = [{"enum": [f"{kind}-{n}" for n in range(40)]} for kind in range(1200)]  # Each pair is compared.
+    slow = {"oneOf": [{"type": "object", "required": ["tag"], "properties": {"tag": tag}} for tag in tags]}
+    with pytest.raises(og.ArgumentError, match="takes over 1 seconds to compile"):
+        og.GeneratorParams(int4).set_guidance("json_schema", slow)
+
+
 @pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None), ("executable", "/gone/python")])
 def test_a_program_that_cannot_start_python_compiles_without_a_trial(int4, monkeypatch, name, value):
     monkeypatch.setattr(sys, name, value, raising=False)

@@ -220,7 +220,7 @@ def body_facts(parent, annotation):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         pipeline = og.Pipeline(make_checkpoint(Path(scratch, "text")), precision="fp32", threads=1)
         encoder = og.Encoder(make_encoder(Path(scratch, "encoder")), threads=1)

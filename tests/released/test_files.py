@@ -32,7 +32,7 @@ def home(request, tmp_path):
     """A copy of a release's files that serves as both XDG_CACHE_HOME and HF_HOME. It holds no checkpoint to convert."""
     home = shutil.copytree(request.param, tmp_path / "home")
     [pointer] = (home / "cache").rename(home / "ortgen").rglob("snapshot.json")
-    pointer.write_text(pointer.read_text(encoding="utf-8").replace("$HF_HOME", str(home)), encoding="utf-8")
+    pointer.write_text(pointer.read_text(encoding="utf-8").replace("$HF_HOME", home.as_posix()), encoding="utf-8")
     manifest = json.loads(pointer.with_name("ortgen_cache.json").read_text(encoding="utf-8"))
     manifest["files"][pointer.name] = pointer.stat().st_size
     pointer.with_name("ortgen_cache.json").write_text(json.dumps(manifest))

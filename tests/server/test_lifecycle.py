@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 
 import anthropic
@@ -91,7 +92,7 @@ def test_a_port_in_use_and_an_empty_key_are_one_line_each(server, served_model, 
     assert main(["serve", str(served_model), "--port", str(server.port)]) == 1
     assert main(["serve", str(served_model), "--port", "0", "--api-key", ""]) == 1
     port_error, key_error = capsys.readouterr().err.splitlines()
-    assert f"port {server.port}: Address already in use" in port_error
+    assert re.search(f"port {server.port}: (Address already in use|Only one usage|Windows Error 0x2740)", port_error)
     assert "API key is empty" in key_error
 
 

@@ -11,15 +11,13 @@ import pytest
 
 from ortgen.server.log_output import BackgroundHandler
 from support.server import Endpoint
-from support.system import OWN_CONSOLE, terminate
+from support.system import terminate
 
 
 @pytest.mark.parametrize("reader", ["idle", "gone"])
 def test_a_parent_that_stops_reading_holds_nothing_up(served_model, reader):
     command = [sys.executable, "-m", "ortgen", "serve", served_model, "--port", "0", "--threads", "1"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **OWN_CONSOLE
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             server = Endpoint(int(re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())[1]))
             if reader == "gone":

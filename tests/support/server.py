@@ -12,11 +12,12 @@ import time
 from pathlib import Path
 
 import anthropic
+import httpx2
 import openai
 
 from ortgen.convert import convert
 from support.checkpoints import make_checkpoint
-from support.system import OWN_CONSOLE, terminate
+from support.system import terminate
 
 LONG_CONTEXT = 65536
 TOOL_CALL_ID = 0
@@ -76,7 +77,9 @@ class Endpoint:
     @functools.cached_property
     def anthropic(self):
         """Anthropic's client. With a timeout of its own, it lets `max_tokens` be large."""
-        return anthropic.Anthropic(base_url=self.url, api_key=self.client.api_key, max_retries=0, timeout=60)
+        plain = httpx2.Client()  # Its own sets keep-alive options that Wine lacks.
+        key = self.client.api_key
+        return anthropic.Anthropic(base_url=self.url, api_key=key, max_retries=0, timeout=60, http_client=plain)
 
     def send(self, method, path, body=None, headers=None):
         """The open connection, with the request sent."""
@@ -105,7 +108,7 @@ def serve(model, *options, key=None, warnings=""):
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(folder, "log").open("wb") as log,
-        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, encoding="utf-8", **OWN_CONSOLE) as process,
+        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, encoding="utf-8") as process,
     ):
         try:
             greeting = process.stderr.readline()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -28,20 +27,20 @@ needs_pty = pytest.mark.skipif(WINDOWS, reason="needs a pseudo-terminal")
 needs_file_size_limit = pytest.mark.skipif(WINDOWS, reason="needs RLIMIT_FSIZE")
 windows_only = pytest.mark.skipif(not WINDOWS, reason="tests what only Windows does")
 
-# For Popen, if the process is to get `interrupt` or `terminate`. Windows sends both to a whole console.
-OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}
-_PRESS_KEY = """
-import ctypes, os, sys
-pid, event, kernel = int(sys.argv[1]), int(sys.argv[2]), ctypes.windll.kernel32
-ignore = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda event: True)
-kernel.AttachConsole(pid) and kernel.SetConsoleCtrlHandler(ignore, True) and kernel.GenerateConsoleCtrlEvent(event, 0)
-os._exit(0)
-"""
-
 
 def _press(process, event):
-    command = [sys._base_executable, "-S", "-c", _PRESS_KEY, str(process.pid), str(int(event))]
-    subprocess.run(command, creationflags=subprocess.DETACHED_PROCESS, check=True)
+    """As a console does it, by starting a thread in the process."""
+    import ctypes
+    from ctypes import wintypes
+
+    import psutil
+
+    kernel = ctypes.WinDLL("kernel32")
+    children = psutil.Process(process.pid).children()  # A virtual environment's python.exe only starts the real one.
+    for target in (process, *children):
+        handle = wintypes.HANDLE(kernel.OpenProcess(0x1FFFFF, False, target.pid))  # PROCESS_ALL_ACCESS
+        kernel.CloseHandle(kernel.CreateRemoteThread(handle, None, None, kernel.CtrlRoutine, int(event), 0, None))
+        kernel.CloseHandle(handle)
 
 
 def interrupt(process):

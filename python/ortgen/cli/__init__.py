@@ -81,8 +81,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, OSError) and (reason := _os.reason_of(error)):
+        return f"{error.filename}: {reason}" if error.filename else reason
     return " ".join(line.strip() for line in str(error).splitlines())
 
 

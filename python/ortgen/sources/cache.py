@@ -111,7 +111,8 @@ def _build(key: Key, build: Callable[[Path], None]) -> Path:
     final, scratch = root() / key.name, root() / (key.name + _STAGING)
     _discard(final)
     shutil.rmtree(scratch, ignore_errors=True)
-    with staged(final, scratch) as folder:
+    # Windows keeps the files of a removed entry while they are loaded.
+    with staged(final, scratch, lambda kept: [path.name for path in kept.iterdir()]) as folder:
         build(folder)
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files_in(folder)}
         (folder / _MANIFEST).write_bytes(json.dumps(asdict(key) | {"files": sizes}, indent=2).encode())

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -68,8 +69,7 @@ def _rename(folder: Path, target: Path) -> bool:
 
 def _move_in(folder: Path, target: Path, old: list[str]) -> None:
     """The graphs go first and come back last, so that `target` never loads with a part missing or as a mixture."""
-    aside, moved = folder.with_name("replaced"), []
-    aside.mkdir()
+    aside, moved = Path(tempfile.mkdtemp(dir=folder.parent)), []
     try:  # Not deleted one by one: Windows may refuse one that is in use, and then nothing must be lost.
         for name in sorted({Path(name).parts[0] for name in old}, key=_order, reverse=True):
             _os.rename(target / name, aside / name)

@@ -4,7 +4,6 @@ import json
 import os
 import runpy
 import sys
-import threading
 from pathlib import Path
 
 STARTED = b"started"
@@ -28,14 +27,10 @@ def _try_standard_input() -> None:
     from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
     grammar, names, size, cpu_seconds = json.load(sys.stdin.buffer)
-    system = runpy.run_path(str(Path(__file__).parents[1] / "_os.py"))
-    system["limit_this_process"](cpu_seconds)
+    try_and_exit = runpy.run_path(str(Path(__file__).parents[1] / "_os.py"))["try_and_exit"]
     tokenizer = LLTokenizer(TokenizerWrapper(_StandInTokenizer(names, size)), slices=[])
     os.write(sys.stdout.fileno(), STARTED)
-    threading.stack_size(system["THREAD_STACK_BYTES"] // 2)  # What passes has room to spare.
-    thread = threading.Thread(target=lambda: LLMatcher(tokenizer, grammar, log_level=0).compute_bitmask())
-    thread.start()
-    thread.join()
+    try_and_exit(lambda: LLMatcher(tokenizer, grammar, log_level=0).compute_bitmask(), cpu_seconds)
 
 
 if __name__ == "__main__":
