@@ -28,6 +28,13 @@ include(cmake/Headers.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<CONFIG:Release>:-O2>
                     $<$<BOOL:${ORTGEN_WERROR}>:-Werror>)
 include(cmake/Sanitize.cmake)
+
+# First, so that the longest compile does not run last and alone.
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cc)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(_core PRIVATE ortgen_core)
+
 include(cmake/Kernels.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/decoders/*.cc
@@ -37,11 +44,6 @@ target_include_directories(ortgen_core PUBLIC cpp)
 target_include_directories(ortgen_core SYSTEM PUBLIC ${ORTGEN_ORT_INCLUDE_DIR} ${ORTGEN_JSON_INCLUDE_DIR})
 target_compile_definitions(ortgen_core PUBLIC ORT_API_MANUAL_INIT)
 target_link_libraries(ortgen_core PUBLIC ortgen_kernels Threads::Threads)
-
-file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cc)
-pybind11_add_module(_core NO_EXTRAS ${binding_sources})
-target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
-target_link_libraries(_core PRIVATE ortgen_core)
 
 if(ORTGEN_UNITY)
   foreach(source IN LISTS core_sources binding_sources)

@@ -30,8 +30,8 @@ def main() -> None:
     args = parser.parse_args()
 
     folder = Workspace(args.workspace).builder_output("135M", "int4")
-    loop = [*args.python, Path(__file__).with_name("token_loop.py")]
-    options = [folder, "--threads", str(args.threads), "--repeats", "1", "--cases", *LEAST_LEADS]
+    loop = [*args.python, str(Path(__file__).with_name("token_loop.py"))]
+    options = [str(folder), "--threads", str(args.threads), "--repeats", "1", "--cases", *LEAST_LEADS]
     runs: dict[str, list[Figures]] = {name: [] for name in LIBRARIES}
     for _ in range(args.rounds):
         for name, module in LIBRARIES.items():

@@ -12,11 +12,11 @@ from ortgen.convert import convert
 from ortgen.runtime.library import load_runtime
 from support.checkpoints import make_checkpoint
 from support.oracle import NumpyLlama
-from support.system import let_children_be_interrupted
+from support.system import prepare_process
 
 
 def pytest_configure():
-    let_children_be_interrupted()
+    prepare_process()
 
 
 def _skip_for_missing_operators():

@@ -170,7 +170,7 @@ def test_a_file_that_was_cut_gives_what_it_has(tmp_path):
     [
         (b"These are words, not sound. " * 50, None, "the data is not audio"),
         ("no/such.wav", None, "cannot read no/such.wav: No such file"),
-        (".", None, "Is a directory"),
+        (".", None, "Is a directory|Permission denied"),
         (b"RIFF", 8000, "sample_rate is for an array"),
         (np.zeros(10, np.int16), None, "floats from -1 to 1; got int16"),
         (np.zeros((2, 2, 2)), None, r"shape \(2, 2, 2\)"),

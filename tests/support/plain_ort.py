@@ -22,6 +22,7 @@ class PlainOrt:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
+        options.add_session_config_entry("mlas.disable_kleidiai", "1")  # Arm's library rounds more coarsely.
         path = Path(folder) / self._decoder["filename"]
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 

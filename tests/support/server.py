@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import anthropic
-import httpx2
 import openai
 
 from ortgen.convert import convert
@@ -77,9 +76,7 @@ class Endpoint:
     @functools.cached_property
     def anthropic(self):
         """Anthropic's client. With a timeout of its own, it lets `max_tokens` be large."""
-        plain = httpx2.Client()  # Its own sets keep-alive options that Wine lacks.
-        key = self.client.api_key
-        return anthropic.Anthropic(base_url=self.url, api_key=key, max_retries=0, timeout=60, http_client=plain)
+        return anthropic.Anthropic(base_url=self.url, api_key=self.client.api_key, max_retries=0, timeout=60)
 
     def send(self, method, path, body=None, headers=None):
         """The open connection, with the request sent."""

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -54,13 +55,15 @@ def terminate(process):
         _press(process, signal.CTRL_BREAK_EVENT) if WINDOWS else process.terminate()
 
 
-def let_children_be_interrupted():
-    """A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that."""
+def prepare_process():
+    # A shell's background job starts with Ctrl-C ignored, and the processes that tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if WINDOWS:
         import ctypes
 
         ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
+        if hasattr(ctypes.windll.ntdll, "wine_get_version"):  # It refuses these, which API clients set if they exist.
+            del socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
 
 
 def limit_file_size(size):

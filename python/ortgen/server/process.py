@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -57,6 +58,8 @@ class Server(uvicorn.Server):
         self._between_requests: dict[tuple[Any, Any], float] = {}  # (connection, its last request) -> since when
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Windows's event loop sets one, and complains if it is busy. The ticks notice a signal without it.
+        signal.set_wakeup_fd(-1)
         await super().startup(sockets)
         self._on_ready()
 

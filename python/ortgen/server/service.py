@@ -143,6 +143,9 @@ class TextService:
         """End every generation with an error, and take no more."""
         self._stopped = True
         self._wake.set()
+        for inbox in self._unfinished.values():  # Behind a slow client's backlog, the error might never be sent.
+            while not inbox.empty():
+                inbox.get_nowait()
         self._post([(prepared, shutting_down()) for prepared in self._unfinished])
 
     def join(self) -> None:
