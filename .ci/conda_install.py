@@ -10,7 +10,7 @@ import rattler
 
 async def install(folder: Path, packages: list[str], platform: str | None) -> None:
     if platform:
-        target = rattler.Platform(platform)  # type: ignore[arg-type]
+        target = rattler.Platform(platform)
         glibc = rattler.PackageName("__glibc"), rattler.Version("2.28"), rattler.BuildString("0")
         system = [rattler.GenericVirtualPackage(*glibc)] if target.is_linux else []
     else:

@@ -110,7 +110,7 @@ def rename(source: Path, target: Path) -> None:
 
 def reason_of(error: OSError) -> str | None:
     """As `strerror`, which on Windows speaks only of access when a file is in use."""
-    is_denied = getattr(error, "winerror", None) in (5, 32)
+    is_denied = getattr(error, "winerror", None) in (5, 32, 145)  # denied, shared, or not yet deleted
     return "the file is protected, or a program has it open" if is_denied else error.strerror
 
 

@@ -210,7 +210,8 @@ def test_no_command_changes_the_weights_under_a_running_model(cli, hub, tmp_path
     assert cli("convert", other, "-o", "model", "--precision", "fp32")[0] == 0
     status, _, complaint = cli("cache", "remove", "--all", "--hub")
     if WINDOWS:  # It cannot delete a file that is mapped.
-        assert (status, "a program has it open" in complaint) == (1, True)
+        assert status == 1
+        assert "a program has it open" in complaint
         assert greedy(og.Model("owner/name", threads=1, tuned=tuned), [5, 6, 7], 8) == before[1]
     else:
         assert status == 0

@@ -16,6 +16,7 @@ from ortgen.loading import is_present, resolve
 from ortgen.sources import cache
 from support.checkpoints import make_checkpoint
 from support.generation import greedy
+from support.system import WINDOWS
 
 KEY = cache.Key("source", "int8", "revision", 1)
 
@@ -39,8 +40,12 @@ def test_a_checkpoint_is_converted_once(tiny_checkpoint, tiny_oracle):
     (entry,) = cache.entries()
     assert (entry.source, entry.precision, entry.path) == (str(tiny_checkpoint), "fp32", model.info.folder)
     cache.remove(entry)
-    assert not entry.path.exists()
+    assert not cache.entries()
     assert greedy(model, [5, 6], 4) == tiny_oracle.greedy([5, 6], 4)
+    if WINDOWS:  # It cannot delete mapped weights.
+        del model
+        cache.sweep()
+    assert not entry.path.exists()
 
 
 def test_the_key_covers_precision_revision_and_converter(tiny_checkpoint, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from ortgen.sources import cache
 from support.exports import reference_greedy, write_export
 from support.generation import greedy
 from support.hub import serve_hub
+from support.system import HAS_SYMLINKS
 
 
 @pytest.fixture
@@ -68,6 +69,7 @@ for request in json.loads(sys.argv[1]):
         print(json.dumps([present, str(error)]))
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    environment["HF_HUB_DISABLE_SYMLINKS"] = str(int(not HAS_SYMLINKS))
     environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(server.root.parent / "hub")} | variables
     command = [sys.executable, "-c", script, json.dumps(requests), str(converter_version)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

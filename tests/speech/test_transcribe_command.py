@@ -64,7 +64,7 @@ def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, run, m
 
     example = Path(__file__).parents[2] / "examples" / "transcribe.py"
     printed = subprocess.run([sys.executable, example, path, whisper_fp32], capture_output=True, check=True).stdout
-    assert printed.decode().startswith(f"Language: {expected.language}\n")
+    assert printed.decode().splitlines()[0] == f"Language: {expected.language}"
 
 
 def test_each_file_gets_its_own_output_although_one_is_bad(transcriber, detector, run, files):

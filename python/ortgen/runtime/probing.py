@@ -19,10 +19,10 @@ _REMEDIES = {
     "WebGpu": "install onnxruntime-ep-webgpu, and on Linux a Vulkan driver for your GPU",
 }
 _OTHER_REMEDY = "install a build of onnxruntime that has it, or pass its plugin to register_execution_provider_library"
-_CUDA_NEEDS = (
-    "ONNX Runtime has the provider, but it needs an NVIDIA GPU, its driver, and the CUDA and cuDNN libraries, "
-    f"which `{wheels.INSTALL_GPU_WHEEL}` brings"
-)
+_NEEDS = {  # of a provider that ONNX Runtime has
+    "CUDA": f"an NVIDIA GPU, its driver, and the CUDA and cuDNN libraries, which `{wheels.INSTALL_GPU_WHEEL}` brings",
+    "Dml": "a GPU whose driver has DirectX 12",
+}
 
 
 def probe(name: str, options: dict[str, str]) -> str | None:
@@ -48,8 +48,9 @@ def diagnose(name: str, options: dict[str, str]) -> str | None:
     if bare_failure := probe(name, {}):
         if name == "CUDA" and (damage := damage_to_gpu_wheel()):
             return damage
-        is_built_in = name == "CUDA" and name in _core.provider_names()
-        return f"{_CUDA_NEEDS if is_built_in else _REMEDIES.get(name, _OTHER_REMEDY)} ({bare_failure})"
+        if name in _NEEDS and name in _core.provider_names():
+            return f"ONNX Runtime has the provider, but it needs {_NEEDS[name]} ({bare_failure})"
+        return f"{_REMEDIES.get(name, _OTHER_REMEDY)} ({bare_failure})"
     device = {key: value for key, value in options.items() if key == "device_id"}
     if device and (refusal := probe(name, device)):
         return f"device {device['device_id']} does not answer, although device 0 does ({refusal})"

@@ -45,7 +45,8 @@ class ModelFolder:
 
     def matching(self, *patterns: str) -> list[str]:
         """The names that match any of these glob patterns, broken links included (`Path.glob` skips them)."""
-        return sorted({name for pattern in patterns for name in glob.glob(pattern, root_dir=self.path)})  # noqa: PTH207
+        found = (name for pattern in patterns for name in glob.glob(pattern, root_dir=self.path))  # noqa: PTH207
+        return sorted({Path(name).as_posix() for name in found})
 
     def check(self, *patterns: str) -> None:
         """Refuse now the matching files that would be refused when they are read."""
