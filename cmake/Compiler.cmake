@@ -8,6 +8,11 @@ endif()
 if(NOT Python_EXECUTABLE)
   set(Python_EXECUTABLE python)
 endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_platform(), end='')"
+                OUTPUT_VARIABLE python_platform)
+if(NOT python_platform STREQUAL win-amd64)
+  message(FATAL_ERROR "On Windows ortgen needs Python for x86-64, and this one is for ${python_platform}: install that one")
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -X utf8 -c "import ziglang; print(ziglang.__path__[0])"
                 OUTPUT_VARIABLE zig_folder OUTPUT_STRIP_TRAILING_WHITESPACE ENCODING UTF-8 ERROR_QUIET)
 find_program(zig zig PATHS ${zig_folder} NO_DEFAULT_PATH NO_CACHE)

@@ -26,6 +26,6 @@ if(NOT ORTGEN_ORT_INCLUDE_DIR)
   endif()
 endif()
 
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import nlohmann_json; print(nlohmann_json.__path__[0])"
-                OUTPUT_VARIABLE json_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${Python_EXECUTABLE} -X utf8 -c "import nlohmann_json; print(nlohmann_json.__path__[0])"
+                OUTPUT_VARIABLE json_package OUTPUT_STRIP_TRAILING_WHITESPACE ENCODING UTF-8 COMMAND_ERROR_IS_FATAL ANY)
 set(ORTGEN_JSON_INCLUDE_DIR ${json_package}/include)

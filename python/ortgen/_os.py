@@ -30,6 +30,8 @@ if sys.platform == "win32":
     from ctypes import wintypes
 
     END_OF_INPUT_KEY = "Ctrl-Z, Enter"
+    # asyncio's usual loop there stops listening for good if a client resets early. The other takes only 512 sockets.
+    NEEDS_SELECTOR_LOOP = True
     POLITE_STOP = signal.SIGBREAK  # No other process can send SIGTERM.
     OUT_OF_CPU_TIME = 1816  # an exit status: ERROR_NOT_ENOUGH_QUOTA
     DEAF_TO_CTRL_C: dict[str, Any] = {
@@ -39,11 +41,12 @@ if sys.platform == "win32":
     _SYNCHRONIZE, _WAIT_TIMEOUT = 0x100000, 258
 else:
     END_OF_INPUT_KEY = "Ctrl-D"
+    NEEDS_SELECTOR_LOOP = False
     POLITE_STOP = signal.SIGTERM
     OUT_OF_CPU_TIME = -signal.SIGXCPU
     DEAF_TO_CTRL_C: dict[str, Any] = {"start_new_session": True}
 
-_SHARING_SECONDS = 2
+_SHARING_SECONDS = 5
 
 
 def allowed_cpus() -> set[int]:

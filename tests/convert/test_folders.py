@@ -90,6 +90,21 @@ def test_a_conversion_that_is_stopped_while_it_moves_in_does_not_load(checkpoint
     assert sorted(moved) == sorted([*contents(tiny_fp32), *contents(target)])
 
 
+@pytest.mark.parametrize("stopped_at", ["genai_config.json", "model.onnx"])
+def test_ctrl_c_while_it_moves_in_restores_the_old_one(checkpoint, tiny_fp32, tmp_path, monkeypatch, stopped_at):
+    target, replace = shutil.copytree(tiny_fp32, tmp_path / "out"), Path.replace
+
+    def stop_or_replace(path, destination):
+        if (path.parent.name, path.name) == ("entry", stopped_at):
+            raise KeyboardInterrupt
+        return replace(path, destination)
+
+    monkeypatch.setattr(Path, "replace", stop_or_replace)
+    with pytest.raises(KeyboardInterrupt):
+        convert(checkpoint, target, progress=False)
+    assert contents(target) == contents(tiny_fp32)
+
+
 @windows_only
 def test_a_folder_with_an_open_file_is_left_whole(checkpoint, tiny_fp32, tmp_path):
     target = shutil.copytree(tiny_fp32, tmp_path / "out")

@@ -1,6 +1,7 @@
 """Clients that leave or dawdle, a full queue, and shutting down."""
 
 import asyncio
+import contextlib
 import json
 import re
 import socket
@@ -14,7 +15,7 @@ from ortgen.cli import main
 from ortgen.server.process import bind
 from ortgen.server.sse import KEEP_ALIVE, EventStream
 from support.server import USER, serve, wait_until
-from support.system import interrupt, terminate
+from support.system import interrupt, terminate, windows_only
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of plain completions
 
@@ -86,6 +87,24 @@ def test_each_client_raises_an_error_that_ends_its_stream(served_model):
             with pytest.raises((openai.APIError, anthropic.APIStatusError), match="the server is shutting down"):
                 list(stream)
         assert server.process.wait(60) == 0
+
+
+@windows_only
+def test_more_connections_than_select_takes_are_turned_away(served_model):
+    with serve(served_model) as server:
+        with contextlib.ExitStack() as stack:
+            clients = [
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60)) for _ in range(530)
+            ]
+            assert clients[-1].recv(1) == b""
+            clients[0].sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert clients[0].recv(12) == b"HTTP/1.1 200"
+
+        def answers():
+            with contextlib.suppress(ConnectionError):
+                return server.fetch("GET", "/health")[0] == 200
+
+        wait_until(answers)
 
 
 def test_a_port_in_use_and_an_empty_key_are_one_line_each(server, served_model, capsys):

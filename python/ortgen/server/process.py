@@ -2,9 +2,9 @@
 
 import asyncio
 import ipaddress
-import signal
 import socket
 import time
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -17,6 +17,23 @@ from ortgen.server.app import Application
 
 _GOODBYE_SECONDS = 2  # for clients to read the error that ends their streams
 _TICKS_PER_SECOND = 10
+MOST_SELECTED_CONNECTIONS = 500
+
+
+class _BoundedListener(socket.socket):
+    """Turns away the connections that would make `select` fail, and the server with it."""
+
+    def __init__(self, family: int, kind: int, protocol: int) -> None:
+        super().__init__(family, kind, protocol)
+        self._accepted: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        if sum(other.fileno() >= 0 for other in self._accepted) >= MOST_SELECTED_CONNECTIONS:
+            connection.close()
+            raise ConnectionAbortedError  # asyncio takes that for a client that has left.
+        self._accepted.add(connection)
+        return connection, address
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -24,7 +41,7 @@ def bind(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # asyncio turns off Nagle's algorithm only where the protocol is given.
-        listener = socket.socket(family, kind, protocol)
+        listener = (_BoundedListener if _os.NEEDS_SELECTOR_LOOP else socket.socket)(family, kind, protocol)
         _os.claim_address(listener)
         listener.bind(address)
     except (OSError, UnicodeError) as error:
@@ -57,9 +74,14 @@ class Server(uvicorn.Server):
         self._on_ready = on_ready
         self._between_requests: dict[tuple[Any, Any], float] = {}  # (connection, its last request) -> since when
 
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        if _os.NEEDS_SELECTOR_LOOP:
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                runner.run(self.serve(sockets))
+        else:
+            super().run(sockets)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        # Windows's event loop sets one, and complains if it is busy. The ticks notice a signal without it.
-        signal.set_wakeup_fd(-1)
         await super().startup(sockets)
         self._on_ready()
 

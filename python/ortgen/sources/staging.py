@@ -69,17 +69,18 @@ def _rename(folder: Path, target: Path) -> bool:
 
 def _move_in(folder: Path, target: Path, old: list[str]) -> None:
     """The graphs go first and come back last, so that `target` never loads with a part missing or as a mixture."""
-    aside, moved = Path(tempfile.mkdtemp(dir=folder.parent)), []
-    try:  # Not deleted one by one: Windows may refuse one that is in use, and then nothing must be lost.
-        for name in sorted({Path(name).parts[0] for name in old}, key=_order, reverse=True):
-            _os.rename(target / name, aside / name)
-            moved.append(name)
-    except OSError:
-        for name in reversed(moved):
-            _os.rename(aside / name, target / name)
+    aside, done = Path(tempfile.mkdtemp(dir=folder.parent)), []
+    going = sorted({Path(name).parts[0] for name in old}, key=_order, reverse=True)
+    coming = sorted((path.name for path in folder.iterdir()), key=_order)
+    moves = [(target / name, aside / name) for name in going] + [(folder / name, target / name) for name in coming]
+    try:  # The old files are not deleted yet: Windows may refuse to move one that is in use.
+        for source, destination in moves:
+            _os.rename(source, destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            _os.rename(destination, source)
         raise
-    for name in sorted((path.name for path in folder.iterdir()), key=_order):
-        _os.rename(folder / name, target / name)
 
 
 def _order(name: str) -> tuple[bool, bool, str]:
