@@ -9,7 +9,7 @@ endif()
 
 option(ORTGEN_WERROR "Treat compiler warnings as errors" OFF)
 string(COMPARE EQUAL "${SKBUILD_STATE}" wheel building_wheel)
-option(ORTGEN_UNITY "Compile each folder as one file: quicker from scratch, slower after an edit" ${building_wheel})
+option(ORTGEN_UNITY "Compile many files as one: quicker from scratch, slower after an edit" ${building_wheel})
 set(ORTGEN_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -37,20 +37,20 @@ target_link_libraries(_core PRIVATE ortgen_core)
 
 include(cmake/Kernels.cmake)
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc cpp/decoders/*.cc
-     cpp/text/*.cc cpp/search/*.cc cpp/generation/*.cc)
-add_library(ortgen_core STATIC ${core_sources})
+file(GLOB graph_sources CONFIGURE_DEPENDS cpp/runtime/*.cc cpp/ops/*.cc cpp/model/*.cc)
+file(GLOB_RECURSE generation_sources CONFIGURE_DEPENDS cpp/decoders/*.cc cpp/text/*.cc cpp/search/*.cc
+     cpp/generation/*.cc)
+add_library(ortgen_core STATIC ${graph_sources} ${generation_sources})
 target_include_directories(ortgen_core PUBLIC cpp)
 target_include_directories(ortgen_core SYSTEM PUBLIC ${ORTGEN_ORT_INCLUDE_DIR} ${ORTGEN_JSON_INCLUDE_DIR})
 target_compile_definitions(ortgen_core PUBLIC ORT_API_MANUAL_INIT)
 target_link_libraries(ortgen_core PUBLIC ortgen_kernels Threads::Threads)
 
 if(ORTGEN_UNITY)
-  foreach(source IN LISTS core_sources binding_sources)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
+  # Few groups, since each parses the same headers and instantiates the same templates.
+  set_source_files_properties(${binding_sources} PROPERTIES UNITY_GROUP bindings)
+  set_source_files_properties(${graph_sources} PROPERTIES UNITY_GROUP graphs)
+  set_source_files_properties(${generation_sources} PROPERTIES UNITY_GROUP generation)
   set_target_properties(ortgen_core _core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endif()
 

@@ -8,7 +8,7 @@
 namespace ortgen {
 namespace {
 
-constexpr OptionField<SpeculativeOptions> kFields[] = {
+constexpr OptionField<SpeculativeOptions> kSpeculativeFields[] = {
     {"cooldown", &SpeculativeOptions::cooldown},
     {"max_draft_tokens", &SpeculativeOptions::max_draft_tokens, 1, kMaxDraftTokens},
     {"min_adaptive_k", &SpeculativeOptions::min_adaptive_k, 0, kMaxDraftTokens},
@@ -23,10 +23,10 @@ constexpr double kExtraTokenCost = 0.3;
 }  // namespace
 
 void SpeculativeOptions::set(std::string_view name, OptionValue value) {
-  set_option<SpeculativeOptions>(kFields, *this, name, value);
+  set_option<SpeculativeOptions>(kSpeculativeFields, *this, name, value);
 }
 
-NamedOptions SpeculativeOptions::list() const { return list_options<SpeculativeOptions>(kFields, *this); }
+NamedOptions SpeculativeOptions::list() const { return list_options<SpeculativeOptions>(kSpeculativeFields, *this); }
 
 void SpeculativeOptions::check(const Model& target) const {
   if (draft_model && draft_model->spec().conditioning) {

@@ -30,14 +30,16 @@ void Adapters::check_unused(const std::string& name) const {
 
 void Adapters::unload(const std::string& name) {
   std::scoped_lock lock(mutex_);
-  const auto found = loaded_.find(name);
-  if (found == loaded_.end()) throw ArgumentError("no adapter named '", name, "' is loaded");
-  if (found->second.use_count() > 1) throw ArgumentError("the adapter '", name, "' is in use by a generator");
-  loaded_.erase(found);
+  if (named(name).use_count() > 1) throw ArgumentError("the adapter '", name, "' is in use by a generator");
+  loaded_.erase(name);
 }
 
 std::shared_ptr<Adapter> Adapters::find(const std::string& name) const {
   std::scoped_lock lock(mutex_);
+  return named(name);
+}
+
+const std::shared_ptr<Adapter>& Adapters::named(const std::string& name) const {
   const auto found = loaded_.find(name);
   if (found == loaded_.end()) throw ArgumentError("no adapter named '", name, "' is loaded");
   return found->second;

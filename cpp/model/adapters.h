@@ -32,6 +32,7 @@ class Adapters {
   const Model& model() const { return *model_; }
 
  private:
+  const std::shared_ptr<Adapter>& named(const std::string& name) const;
   void check_unused(const std::string& name) const;
 
   std::shared_ptr<Model> model_;

@@ -16,13 +16,13 @@ namespace {
 
 constexpr size_t kGranule = 16;  // WebGPU rounds its copies up to this many bytes.
 
-enum class Operation { kCopy, kFill, kCopyRows };
+enum class DeviceOperation { kCopy, kFill, kCopyRows };
 
-SmallGraph graph_for(Operation operation, ElementType from, ElementType to) {
-  if (operation == Operation::kCopy) {
+SmallGraph graph_for(DeviceOperation operation, ElementType from, ElementType to) {
+  if (operation == DeviceOperation::kCopy) {
     return {{{"from", from, {-1}}}, {{"Identity", {"from"}, "result"}}, {"result", to, {-1}}};
   }
-  if (operation == Operation::kFill) {
+  if (operation == DeviceOperation::kFill) {
     return {{{"from", from, {1}}, {"shape", ElementType::kInt64, {1}}},
             {{"Expand", {"from", "shape"}, "result"}},
             {"result", to, {-1}}};
@@ -62,7 +62,7 @@ class ProviderDevice final : public Device {
 
   void open() {
     execute([&] {
-      Ort::Session& session = helper(Operation::kFill, ElementType::kFloat32, ElementType::kFloat32);
+      Ort::Session& session = helper(DeviceOperation::kFill, ElementType::kFloat32, ElementType::kFloat32);
       memory_info_ = session.GetMemoryInfoForOutputs().front();
       allocator_ = Ort::Allocator(session, memory_info_);
       const Buffer probe = allocate(sizeof(float));
@@ -88,7 +88,7 @@ class ProviderDevice final : public Device {
     const int64_t zeros[2] = {}, size = static_cast<int64_t>(count);
     const Ort::Value value = view(*host_device(), zeros, to.type, {1});
     const Ort::Value shape = view(*host_device(), &size, ElementType::kInt64, {1});
-    run(Operation::kFill, {{"from", &value}, {"shape", &shape}}, view(*this, to.data, to.type, {count}));
+    run(DeviceOperation::kFill, {{"from", &value}, {"shape", &shape}}, view(*this, to.data, to.type, {count}));
     count_copies({.to_device = element_size(to.type)});
   }
 
@@ -120,7 +120,7 @@ class ProviderDevice final : public Device {
     const Ort::Value from = view(*this, transfer.from.data, transfer.from.type, {transfer.from_rows, transfer.width});
     const Ort::Value to = view(*this, transfer.to.data, transfer.to.type, {transfer.to_rows, transfer.width});
     // The result is bound to the same buffer as `to`, so the scatter writes in place.
-    run(Operation::kCopyRows,
+    run(DeviceOperation::kCopyRows,
         {{"from", &from}, {"from_rows", &from_rows}, {"to", &to}, {"to_rows", &to_rows}, {"shape", &shape}}, to);
     count_copies({.to_device = count * (sizeof(int64_t) + sizeof(int32_t)),
                   .within = count * transfer.width * element_size(transfer.to.type)});
@@ -164,21 +164,21 @@ class ProviderDevice final : public Device {
 
   void copy(const Ort::Value& from, const Ort::Value& to) {
     refuse_after_fork();
-    if (!copies_directly_ || to.GetTensorSizeInBytes() == 0) return run(Operation::kCopy, {{"from", &from}}, to);
+    if (!copies_directly_ || to.GetTensorSizeInBytes() == 0) return run(DeviceOperation::kCopy, {{"from", &from}}, to);
     execute([&] { Ort::ThrowOnError(copy_directly(from, to)); });
   }
 
-  Ort::Session& helper(Operation operation, ElementType from, ElementType to) {
+  Ort::Session& helper(DeviceOperation operation, ElementType from, ElementType to) {
     const std::tuple key(operation, from, to);
     if (!helpers_.contains(key)) {
       SmallGraph graph = graph_for(operation, from, to);
-      graph.provider_only = operation != Operation::kCopy;  // One end of a plain copy is the host anyway.
+      graph.provider_only = operation != DeviceOperation::kCopy;  // One end of a plain copy is the host anyway.
       helpers_.emplace(key, open_small_graph(graph, provider_));
     }
     return helpers_.at(key);
   }
 
-  void run(Operation operation, std::initializer_list<Input> inputs, const Ort::Value& result) {
+  void run(DeviceOperation operation, std::initializer_list<Input> inputs, const Ort::Value& result) {
     refuse_after_fork();
     if (result.GetTensorSizeInBytes() == 0) return;
     execute([&] {
@@ -197,7 +197,7 @@ class ProviderDevice final : public Device {
   const Provider provider_;
   DeviceThread& thread_ = thread_of(provider_);
   bool copies_directly_ = false;
-  std::map<std::tuple<Operation, ElementType, ElementType>, Ort::Session> helpers_;
+  std::map<std::tuple<DeviceOperation, ElementType, ElementType>, Ort::Session> helpers_;
   const OrtMemoryInfo* memory_info_ = nullptr;  // Owned by a helper.
   Ort::Allocator allocator_{nullptr};
 };
@@ -210,7 +210,7 @@ std::shared_ptr<Device> open_device(const Provider& provider) {
     device->open();
     return device;
   }
-  SmallGraph graph = graph_for(Operation::kCopy, ElementType::kFloat32, ElementType::kFloat32);
+  SmallGraph graph = graph_for(DeviceOperation::kCopy, ElementType::kFloat32, ElementType::kFloat32);
   graph.provider_only = false;
   open_small_graph(graph, provider);
   return host_device();

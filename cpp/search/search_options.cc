@@ -13,7 +13,7 @@ constexpr double kMaxRows = 65536;
 // Below this, dividing by the temperature overflows, and the top token has all the weight anyway.
 constexpr float kColdest = 1e-10f;
 
-constexpr OptionField<SearchOptions> kFields[] = {
+constexpr OptionField<SearchOptions> kSearchFields[] = {
     {"batch_size", &SearchOptions::batch_size, 1, kMaxRows},
     {"blank_penalty", &SearchOptions::blank_penalty, kAny},
     {"chunk_size", &SearchOptions::chunk_size},
@@ -42,10 +42,10 @@ constexpr OptionField<SearchOptions> kFields[] = {
 }  // namespace
 
 void SearchOptions::set(std::string_view name, OptionValue value) {
-  set_option<SearchOptions>(kFields, *this, name, value);
+  set_option<SearchOptions>(kSearchFields, *this, name, value);
 }
 
-NamedOptions SearchOptions::list() const { return list_options<SearchOptions>(kFields, *this); }
+NamedOptions SearchOptions::list() const { return list_options<SearchOptions>(kSearchFields, *this); }
 
 void SearchOptions::set_logit_bias(const std::vector<std::pair<int64_t, double>>& bias, size_t vocab_size) {
   for (const auto& [token, value] : bias) {
