@@ -9,7 +9,6 @@ instead, which needs 6 GB of memory.
 
 import argparse
 import os
-import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 
 import ortgen as og
 from suite.cases import CASES
-from suite.contenders import time_llama_cpp, time_token_loop
+from suite.contenders import take_turns, time_llama_cpp, time_token_loop
 from suite.report import rate_table, table
 from suite.workspace import Workspace
 
@@ -62,12 +61,12 @@ def quality(folder: Path, reference: Reference, threads: int) -> list[str]:
 
 def speeds(workspace: Workspace, args: argparse.Namespace) -> str:
     folder, gguf = args.folder or workspace.converted(MODEL, "int4"), args.gguf or workspace.gguf(MODEL, "int4")
-    llama_cpp, ours, theirs = args.llama_cpp or workspace.llama_cpp(), [], []
-    for _ in range(args.rounds):
-        ours.append(time_token_loop("ortgen", folder, args.cases, args.threads))
-        theirs.append(time_llama_cpp(llama_cpp, gguf, args.cases, args.threads))
-        print(ours[-1], theirs[-1], file=sys.stderr)
-    return rate_table("library", {"ortgen": ours, "llama.cpp": theirs}, args.cases)
+    llama_cpp = args.llama_cpp or workspace.llama_cpp()
+    entrants = {
+        "ortgen": lambda: time_token_loop("ortgen", folder, args.cases, args.threads),
+        "llama.cpp": lambda: time_llama_cpp(llama_cpp, gguf, args.cases, args.threads),
+    }
+    return rate_table("library", take_turns(entrants, args.rounds), args.cases)
 
 
 def main() -> None:

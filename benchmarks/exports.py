@@ -8,17 +8,17 @@ environment of its own. It is run only once, as the files are kept.
 """
 
 import argparse
-import json
 import os
 import statistics
-import sys
+from functools import partial
 from pathlib import Path
 
 import ortgen
-from suite.cases import CASES, Figures
+from suite.cases import CASES
+from suite.contenders import take_turns, time_token_loop
 from suite.quality import divergence, log_probabilities
-from suite.report import table
-from suite.workspace import Workspace, run
+from suite.report import lead, table
+from suite.workspace import Workspace
 
 SIZE = "135M"
 TIMED = ("decode", "prefill", "decode_at_2048")
@@ -40,14 +40,10 @@ def prepare(workspace: Workspace, optimum_cli: str) -> dict[str, Path]:
 
 
 def speed_table(folders: dict[str, Path], args: argparse.Namespace) -> str:
-    loop = [sys.executable, Path(__file__).with_name("token_loop.py"), "ortgen"]
-    runs: dict[str, list[Figures]] = {name: [] for name in folders}
-    for _ in range(args.rounds):
-        for name, folder in folders.items():
-            runs[name].append(
-                json.loads(run(*loop, folder, "--threads", args.threads, "--repeats", 1, "--cases", *args.cases))
-            )
-            print(name, runs[name][-1], file=sys.stderr)
+    loops = {
+        name: partial(time_token_loop, "ortgen", folder, args.cases, args.threads) for name, folder in folders.items()
+    }
+    runs = take_turns(loops, args.rounds)
 
     def cell(name: str, column: str) -> str:
         median = statistics.median(figures[column] for figures in runs[name])
@@ -55,8 +51,7 @@ def speed_table(folders: dict[str, Path], args: argparse.Namespace) -> str:
             return f"{median:.2f}"
         if name not in BASELINES:
             return f"{median:,.0f}"
-        pairs = zip(runs[name], runs[BASELINES[name]], strict=True)
-        return f"{median:,.0f} ({statistics.median(own[column] / other[column] for own, other in pairs):.2f}x)"
+        return f"{median:,.0f} ({lead(runs[name], runs[BASELINES[name]], column):.2f}x)"
 
     rows = [
         [name, BASELINES.get(name, ""), *(cell(name, column) for column in (*args.cases, "load_s"))] for name in runs

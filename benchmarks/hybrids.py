@@ -7,15 +7,14 @@ The libraries take turns, so that a noisy machine slows them alike. Run nothing 
 
 import argparse
 import os
-import sys
+from functools import partial
 from pathlib import Path
 
-from suite.cases import CASES, Figures
-from suite.contenders import time_token_loop
+from suite.cases import CASES
+from suite.contenders import MODULES, take_turns, time_token_loop
 from suite.report import rate_table
 from suite.workspace import Workspace
 
-LIBRARIES = {"ortgen": "ortgen", "onnxruntime-genai": "onnxruntime_genai"}
 # Qwen3.5-0.8B's layers, with SmolLM2's vocabulary.
 TEXT = {
     "vocab_size": 49152,
@@ -57,12 +56,10 @@ def main() -> None:
     workspace = Workspace(args.workspace)
     shape = {"model_type": "qwen3_5", "text_config": TEXT, "vision_config": TOWER}
     folder = workspace.built(workspace.random_model("qwen3_5", shape), "int4", "cpu")
-    runs: dict[str, list[Figures]] = {name: [] for name in LIBRARIES}
-    for _ in range(args.rounds):
-        for name, module in LIBRARIES.items():
-            runs[name].append(time_token_loop(module, folder, args.cases, args.threads))
-            print(name, runs[name][-1], file=sys.stderr)
-    print(rate_table("library", runs, args.cases))
+    loops = {
+        name: partial(time_token_loop, module, folder, args.cases, args.threads) for name, module in MODULES.items()
+    }
+    print(rate_table("library", take_turns(loops, args.rounds), args.cases))
 
 
 if __name__ == "__main__":

@@ -8,16 +8,16 @@ The libraries take turns on the builder's int4 SmolLM2-135M. It fails if ortgen'
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from suite.cases import Figures
-from suite.report import rate_table
+from suite.contenders import MODULES, take_turns
+from suite.report import lead, rate_table
 from suite.workspace import Workspace
 
-LIBRARIES = {"ortgen": "ortgen", "onnxruntime-genai": "onnxruntime_genai"}
 LEAST_LEADS = {"decode": 1.4, "prefill": 2.5}
 
 
@@ -32,17 +32,17 @@ def main() -> None:
     folder = Workspace(args.workspace).builder_output("135M", "int4")
     loop = [*args.python, str(Path(__file__).with_name("token_loop.py"))]
     options = [str(folder), "--threads", str(args.threads), "--repeats", "1", "--cases", *LEAST_LEADS]
-    runs: dict[str, list[Figures]] = {name: [] for name in LIBRARIES}
-    for _ in range(args.rounds):
-        for name, module in LIBRARIES.items():
-            result = subprocess.run([*loop, module, *options], input=b"", capture_output=True, check=False)
-            if result.returncode:
-                sys.exit(result.stderr.decode(errors="replace"))
-            runs[name].append(json.loads(result.stdout))
-            print(name, runs[name][-1], file=sys.stderr)
+
+    def measure(module: str) -> Figures:
+        result = subprocess.run([*loop, module, *options], input=b"", capture_output=True, check=False)
+        if result.returncode:
+            sys.exit(result.stderr.decode(errors="replace"))
+        return dict(json.loads(result.stdout))
+
+    runs = take_turns({name: partial(measure, module) for name, module in MODULES.items()}, args.rounds)
     print(rate_table("library", runs, list(LEAST_LEADS)))
     for case, least in LEAST_LEADS.items():
-        if statistics.median(ours[case] / theirs[case] for ours, theirs in zip(*runs.values(), strict=True)) < least:
+        if lead(runs["ortgen"], runs["onnxruntime-genai"], case) < least:
             sys.exit(f"ortgen's lead in {case} is under {least}x")
 
 

@@ -2,13 +2,26 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from suite.cases import CASES, Figures
 from suite.workspace import NO_OPENVINO_TELEMETRY, Workspace, run
 
 _HERE = Path(__file__).parent
+MODULES = {"ortgen": "ortgen", "onnxruntime-genai": "onnxruntime_genai"}
+"""What token_loop.py imports for each library."""
+
+
+def take_turns(entrants: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, list[Figures]]:
+    """Each one's figures, round by round. In turns, so that a noisy machine slows them alike."""
+    runs: dict[str, list[Figures]] = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, measure in entrants.items():
+            runs[name].append(measure())
+            print(name, runs[name][-1], file=sys.stderr)
+    return runs
 
 
 def contenders(
@@ -27,7 +40,7 @@ def contenders(
         python = [*NO_OPENVINO_TELEMETRY, f"PYTHONPATH={_HERE.parent}", workspace.openvino_programs() / "python"]
         return _measured(*python, "-m", "suite.openvino_loop", workspace.openvino(size, precision), threads, *cases)
 
-    found = {"ortgen": lambda: token_loop("ortgen"), "onnxruntime-genai": lambda: token_loop("onnxruntime_genai")}
+    found: dict[str, Callable[[], Figures]] = {name: partial(token_loop, module) for name, module in MODULES.items()}
     if precision != "fp32":
         found["OpenVINO GenAI"] = openvino
         found["llama.cpp"] = lambda: time_llama_cpp(

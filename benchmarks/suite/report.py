@@ -30,15 +30,19 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join("| " + " | ".join(cells) + " |" for cells in (titles, ["---"] * len(titles), *rows))
 
 
+def lead(ours: Sequence[Figures], theirs: Sequence[Figures], case: str) -> float:
+    """The median of our rate over theirs, run by run."""
+    return statistics.median(own[case] / other[case] for own, other in zip(ours, theirs, strict=True))
+
+
 def rate_table(first: str, rates: Mapping[str, Sequence[Figures]], cases: Sequence[str]) -> str:
-    """Each contender's median rates. A later one also gets the median of the first's rate over its own, run by run."""
+    """Each contender's median rates. A later one also gets the first's `lead` over it."""
     ours, rows = next(iter(rates.values())), []
     for name, runs in rates.items():
         rows.append([name])
         for case in cases:
             text = _rounded(statistics.median(run[case] for run in runs))
-            ratio = statistics.median(own[case] / run[case] for own, run in zip(ours, runs, strict=True))
-            rows[-1].append(f"**{text}**" if runs is ours else f"{text} ({ratio:.2f}x)")
+            rows[-1].append(f"**{text}**" if runs is ours else f"{text} ({lead(ours, runs, case):.2f}x)")
     return table([first, *(_COLUMNS[case] for case in cases)], rows)
 
 
