@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import PureWindowsPath
 
 import pytest
 from huggingface_hub import constants
@@ -95,6 +96,19 @@ def test_the_cores_are_those_that_psutil_finds(monkeypatch):
     assert 1 <= fast <= every == psutil.cpu_count(logical=False)
     assert _os.physical_cores({0}) == (1, 1)
     assert 1 <= default_threads() <= every
+
+
+@pytest.mark.parametrize(
+    ("path", "known", "expected"),
+    [
+        ("//other/share/weights", "C:/model", True),
+        ("//other/share/weights", "//ours/share/model", True),
+        ("//ours/share/model/weights", "//ours/share/model", False),
+        ("D:/weights", "C:/model", False),
+    ],
+)
+def test_another_machines_share_is_known_by_its_name(path, known, expected):
+    assert _os.is_on_another_share(PureWindowsPath(path), PureWindowsPath(known)) == expected
 
 
 def test_an_output_that_another_program_has_open_is_replaced_or_kept(tmp_path):

@@ -5,6 +5,8 @@ It imports nothing of ortgen's, since a helper process runs it alone.
 
 import contextlib
 import errno
+import functools
+import glob
 import os
 import select
 import shlex
@@ -15,7 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -63,8 +65,7 @@ def allowed_cpus() -> set[int]:
 def physical_cores(cpus: set[int]) -> tuple[int, int] | None:
     """How many performance cores and how many in all hold these logical `cpus`. None where sysfs has the answer."""
     if sys.platform == "darwin":
-        names = ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]  # An Intel chip may lack the first.
-        counts = subprocess.run(["/usr/sbin/sysctl", "-in", *names], capture_output=True, check=False).stdout.split()
+        counts = _sysctl("hw.perflevel0.physicalcpu", "hw.physicalcpu")  # An Intel chip may lack the first.
         return (int(counts[0]), int(counts[-1])) if counts else None
     if sys.platform == "win32":
         size = wintypes.DWORD()
@@ -76,6 +77,11 @@ def physical_cores(cpus: set[int]) -> tuple[int, int] | None:
         classes = [rank for rank, mask in cores if any(mask >> cpu & 1 for cpu in cpus)]
         return classes.count(max(classes, default=0)), len(classes)
     return None
+
+
+@functools.cache
+def _sysctl(*names: str) -> list[bytes]:
+    return subprocess.run(["/usr/sbin/sysctl", "-in", *names], capture_output=True, check=False).stdout.split()
 
 
 def physical_memory() -> int:
@@ -111,10 +117,10 @@ def rename(source: Path, target: Path) -> None:
             time.sleep(0.02)
 
 
-def reason_of(error: OSError) -> str | None:
+def reason_of(error: OSError) -> str:
     """As `strerror`, which on Windows speaks only of access when a file is in use."""
     is_denied = getattr(error, "winerror", None) in (5, 32, 145)  # denied, shared, or not yet deleted
-    return "the file is protected, or a program has it open" if is_denied else error.strerror
+    return "the file is protected, or a program has it open" if is_denied else error.strerror or str(error)
 
 
 def copy_owner(old: Path, new: Path) -> None:
@@ -125,9 +131,24 @@ def copy_owner(old: Path, new: Path) -> None:
             os.chown(new, old.stat().st_uid, -1)
 
 
-def split_dropped_path(text: str) -> list[str]:
+def is_on_another_share(path: PurePath, known: PurePath) -> bool:
+    """Whether Windows would log in to a machine to resolve `path`, other than the one that holds `known`."""
+    return path.drive.startswith("\\\\") and path.drive != known.drive
+
+
+def expand_wildcards(names: list[str]) -> list[str]:
+    """Replace each pattern by the files that match it, if any. Only Windows's shells leave that to the program."""
+    if sys.platform != "win32":
+        return names
+    expanded = []
+    for name in names:  # Brackets are plain characters there.
+        expanded += sorted(glob.glob(name.replace("[", "[[]"))) or [name]  # noqa: PTH207
+    return expanded
+
+
+def unquote_dropped_path(text: str) -> str:
     """Undo the quoting that a terminal gives the path of a file that is dropped on it. Raises ValueError."""
-    return [text.strip("\"'")] if sys.platform == "win32" else shlex.split(text)
+    return text.strip("\"'") if sys.platform == "win32" else " ".join(shlex.split(text))
 
 
 def enable_escape_codes(descriptor: int) -> None:

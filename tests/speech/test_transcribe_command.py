@@ -12,6 +12,7 @@ import pytest
 import ortgen as og
 from ortgen.cli import main
 from ortgen.cli.speech_options import NO_DETECTOR
+from support.system import windows_only
 from support.whisper import tone, write_audio
 
 SOUND = np.concatenate([tone(hertz, 3) for hertz in range(200, 2200, 200)])
@@ -34,6 +35,13 @@ def run(whisper_fp32, capsys):
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return [write_audio(Path(name), np.roll(SOUND, shift)) for name, shift in (("a.wav", 0), ("[b].1.wav", 99_999))]
+
+
+@windows_only
+def test_wildcards_name_the_files_that_match(run, files):
+    assert run("*.wav") == run(*sorted(files))
+    assert run("[b].?.wav") == run(files[1])
+    assert "*.mp3" in run("*.mp3")[2]
 
 
 def test_the_command_and_the_example(transcriber, whisper_fp32, tmp_path, run, monkeypatch):

@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 
 from ortgen import _core
-from ortgen._errors import ModelError
 from ortgen.api.handle import Handle, ModelHandle, loaded_model, unwrap
 from ortgen.loading.locate import find_adapter
-from ortgen.sources.files import reject_lfs_pointer
+from ortgen.sources.files import reject_lfs_pointer, unreadable
 from ortgen.sources.layouts import ADAPTER_FILES
 
 
@@ -29,7 +28,7 @@ class Adapters(Handle[_core.Adapters]):
             with Path(path).open("rb") as file:
                 reject_lfs_pointer(file.read(64), Path(path))
         except OSError as error:
-            raise ModelError(f"cannot read the adapter {path}: {error.strerror}") from None
+            raise unreadable(f"the adapter {path}", error) from None
         unwrap(self).load(os.fsencode(path), name)
 
     def unload(self, name: str) -> None:

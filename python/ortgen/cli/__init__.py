@@ -81,8 +81,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
-    if isinstance(error, OSError) and (reason := _os.reason_of(error)):
-        return f"{error.filename}: {reason}" if error.filename else reason
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {_os.reason_of(error)}" if error.filename else _os.reason_of(error)
     return " ".join(line.strip() for line in str(error).splitlines())
 
 

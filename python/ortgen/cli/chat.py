@@ -92,7 +92,7 @@ def _read_image(pipeline: Pipeline, path: str) -> Picture:
     if not path:
         raise ArgumentError("name the image's file, as in /image photo.jpg")
     with contextlib.suppress(ValueError):
-        path = path if os.path.lexists(path) else " ".join(_os.split_dropped_path(path))
+        path = path if os.path.lexists(path) else _os.unquote_dropped_path(path)
     picture = open_picture(path)
     terminal.note(f"{path} ({picture.size.width} x {picture.size.height}) goes with your next message.", dim=True)
     return picture

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ortgen import _os
 from ortgen._errors import ArgumentError
 from ortgen.cli import options, speech_options, terminal
 from ortgen.cli.progress import open_ended_bar
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """A file that cannot be transcribed does not stop the others."""
     options.require_extra("audio", "av")
+    args.files = _os.expand_wildcards(args.files)
     form = _format(args)
     targets = _targets(args.files, args.output, form)
     transcriber, vad = speech_options.open_transcriber(named_model(args.model), args, **options.pipeline_options(args))

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from ortgen import _os
 from ortgen._errors import ArgumentError, ModelError
 from ortgen.config.tokenizer_files import NAMED_TEMPLATES
 from ortgen.convert.companions import write_json
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import RECORD_FILE
-from ortgen.sources.staging import SCRATCH_PREFIX, locked, staged
+from ortgen.sources.staging import SCRATCH_PREFIX, locked, settled_names, staged
 
 _OUR_FOLDERS = re.compile(rf"{Path(NAMED_TEMPLATES).parent}|\d_.*")  # The others are sentence-transformers' modules.
 
@@ -27,7 +28,7 @@ def staged_target(target: Path) -> Iterator[Path]:
         with staged(target, scratch, _replaceable_files) as folder:
             yield folder
     except OSError as error:
-        raise ArgumentError(f"cannot write {target}: {error.strerror or error}") from error
+        raise ArgumentError(f"cannot write {target}: {_os.reason_of(error)}") from error
 
 
 def write_record(folder: Path, record: Mapping[str, object]) -> None:
@@ -52,7 +53,7 @@ def _replaceable_files(target: Path) -> list[str]:
 
 
 def _contents(folder: Path) -> list[str]:
-    paths = [path for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)]
+    paths = [folder / name for name in settled_names(folder)]
     for inner in [path for path in paths if _OUR_FOLDERS.fullmatch(path.name)]:
         if inner.is_dir() and not inner.is_symlink():
             paths += inner.iterdir()

@@ -48,7 +48,7 @@ def check_external_data(file: GraphFile, in_memory: Container[str] = ()) -> None
                 reject_lfs_pointer(stream.read(64), path)
             size = path.stat().st_size
         except OSError as error:
-            raise ModelError(f"cannot read {path}, which holds the weights of {graph.name}: {error.strerror}") from None
+            raise unreadable(f"{path}, which holds the weights of {graph.name}", error) from None
         if size < needed:
             raise ModelError(
                 f"{path} is truncated: it has {size} bytes and {graph.name} needs {needed}; fetch it again"

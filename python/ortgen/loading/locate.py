@@ -19,6 +19,7 @@ from ortgen.loading.room import Plan
 from ortgen.loading.variant import Variant
 from ortgen.runtime.providers import choose_providers
 from ortgen.sources import layouts
+from ortgen.sources.files import unreadable
 from ortgen.sources.folder import ModelFolder
 from ortgen.sources.layouts import CONFIG_FILES, RECORD_FILE
 
@@ -48,7 +49,7 @@ def _resolve(
     try:
         path, graph = locate(text, variant, kinds)
     except OSError as error:
-        raise ModelError(f"cannot read {text}: {error.strerror}") from None
+        raise unreadable(text, error) from None
     if graph is None and layouts.is_adapter(layouts.list_files(path)):
         if is_base:
             raise ModelError(f"{text} is an adapter too")

@@ -17,7 +17,7 @@ from ortgen.server.app import Application
 
 _GOODBYE_SECONDS = 2  # for clients to read the error that ends their streams
 _TICKS_PER_SECOND = 10
-MOST_SELECTED_CONNECTIONS = 500
+_MOST_SELECTED_CONNECTIONS = 500
 
 
 class _BoundedListener(socket.socket):
@@ -29,7 +29,7 @@ class _BoundedListener(socket.socket):
 
     def accept(self) -> tuple[socket.socket, Any]:
         connection, address = super().accept()
-        if sum(other.fileno() >= 0 for other in self._accepted) >= MOST_SELECTED_CONNECTIONS:
+        if sum(other.fileno() >= 0 for other in self._accepted) >= _MOST_SELECTED_CONNECTIONS:
             connection.close()
             raise ConnectionAbortedError  # asyncio takes that for a client that has left.
         self._accepted.add(connection)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from ortgen import _os
 from ortgen._errors import ModelError
-from ortgen.sources.staging import SCRATCH_PREFIX, files_in, staged
+from ortgen.sources.staging import files_in, settled_names, staged
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -111,16 +111,12 @@ def _build(key: Key, build: Callable[[Path], None]) -> Path:
     final, scratch = root() / key.name, root() / (key.name + _STAGING)
     _discard(final)
     shutil.rmtree(scratch, ignore_errors=True)
-    with staged(final, scratch, _leftovers) as folder:
+    # All are replaceable: Windows keeps a removed entry's files while they are loaded.
+    with staged(final, scratch, settled_names) as folder:
         build(folder)
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files_in(folder)}
         (folder / _MANIFEST).write_bytes(json.dumps(asdict(key) | {"files": sizes}, indent=2).encode())
     return final
-
-
-def _leftovers(folder: Path) -> list[str]:
-    """Windows keeps the files of a removed entry while they are loaded."""
-    return [path.name for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)]
 
 
 def _read_entry(folder: Path) -> CacheEntry | None:

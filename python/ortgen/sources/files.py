@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 import webencodings
 
+from ortgen import _os
 from ortgen._errors import ModelError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -20,7 +21,7 @@ def is_file_name(value: object) -> TypeGuard[str]:
 
 def unreadable(name: str | Path, error: OSError) -> ModelError:
     """What to raise for a model's file that the system could not read."""
-    return ModelError(f"cannot read {name}: {error.strerror or error}")
+    return ModelError(f"cannot read {name}: {_os.reason_of(error)}")
 
 
 def reject_lfs_pointer(data: bytes, name: str | Path) -> None:

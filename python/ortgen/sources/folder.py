@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ortgen import _os
 from ortgen._errors import ModelError
-from ortgen.sources.files import decode_text, parse_json, reject_lfs_pointer
+from ortgen.sources.files import decode_text, parse_json, reject_lfs_pointer, unreadable
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class ModelFolder:
     def file(self, name: str | Path) -> Path:
         """The path to open for `name`, which need not exist."""
         path = self.path / name
-        # To resolve a path on another machine's share, Windows would log in to that machine.
-        is_remote = path.drive.startswith("\\\\") and path.drive != self.path.drive
+        is_remote = _os.is_on_another_share(path, self.path)
         target = path if is_remote else Path(os.path.realpath(path))
         root = Path(os.path.realpath(self.root or self.path))
         is_inside = not is_remote and (target.is_relative_to(root) or _is_hub_blob(target, root))
@@ -63,8 +63,9 @@ class ModelFolder:
         try:
             data = path.read_bytes()
         except OSError as error:
-            cause = "it is a broken link" if isinstance(error, FileNotFoundError) and self.has(name) else error.strerror
-            raise ModelError(f"cannot read {path}: {cause}") from None
+            if isinstance(error, FileNotFoundError) and self.has(name):
+                raise ModelError(f"cannot read {path}: it is a broken link") from None
+            raise unreadable(path, error) from None
         reject_lfs_pointer(data, path)
         return data
 

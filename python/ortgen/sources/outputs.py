@@ -29,7 +29,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+        raise OSError(error.errno, _os.reason_of(error), str(path)) from None
 
 
 @contextmanager

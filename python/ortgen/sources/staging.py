@@ -54,6 +54,11 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
+def settled_names(folder: Path) -> list[str]:
+    """The names in a folder, without those of writers at work."""
+    return [path.name for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)]
+
+
 def _rename(folder: Path, target: Path) -> bool:
     """False if `target` exists. That folder is kept, as it may be a mount point or someone's working directory."""
     if target.exists():
