@@ -4,29 +4,30 @@ The onnxruntime wheel has the library but no headers, so they come from conda-fo
 every platform. Their version is the oldest ONNX Runtime that the extension can load.
 """
 
-import asyncio
-import os
+import hashlib
 import sys
 import tempfile
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from rattler import Channel
-from rattler.networking import Client
-from rattler.package_streaming import download_and_extract
+from rattler.package_streaming import extract
 
 PACKAGE = "linux-64/onnxruntime-cpp-1.24.2-hc421db2_0_cpu.conda"
-SHA256 = bytes.fromhex("b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c")
+SHA256 = "b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c"
 
 
 def fetch(target: Path) -> None:
-    url = Channel("conda-forge").base_url + PACKAGE
+    request = Request(Channel("conda-forge").base_url + PACKAGE, headers={"User-Agent": "ortgen"})
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        digest, _ = asyncio.run(download_and_extract(Client(), url, Path(scratch), SHA256))
-        if digest != SHA256:
-            sys.exit(f"{PACKAGE} has SHA-256 {digest.hex()}, not {SHA256.hex()}")
+        archive = Path(scratch, "package.conda")
+        with urlopen(request, timeout=60) as response:
+            archive.write_bytes(response.read())
+        if (digest := hashlib.sha256(archive.read_bytes()).hexdigest()) != SHA256:
+            sys.exit(f"{PACKAGE} has SHA-256 {digest}, not {SHA256}")
+        extract(archive, Path(scratch))
         Path(scratch, "include/onnxruntime/core/session").rename(target)
 
 
 if __name__ == "__main__":
     fetch(Path(sys.argv[1]))
-    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.
