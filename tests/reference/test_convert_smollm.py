@@ -1,6 +1,6 @@
 """The conversions of a trained model, measured against transformers on English prose.
 
-`pytest -s` prints the figures that docs/converting.md quotes.
+`pytest -s` prints the figures that docs/performance.md quotes.
 """
 
 from pydoc_data.topics import topics
