@@ -6,6 +6,7 @@
 #include <list>
 #include <utility>
 
+#include "kernels/matrix.h"
 #include "model/model.h"
 #include "runtime/errors.h"
 
@@ -45,7 +46,7 @@ Engine::Engine(std::shared_ptr<const Model> model, EngineOptions options, Interr
       context_(*model_),
       prefixes_(costs_),
       turns_(options.max_batch_size) {
-  const size_t longest = round_up(model_->positions(), scheduler_.block_size);
+  const size_t longest = kernels::round_up(model_->positions(), scheduler_.block_size);
   const size_t most_rows = scheduler_.max_cache_tokens / longest + 1;
   const size_t rows = std::min(options.max_batch_size, most_rows) + PrefixCache::kMaxEntries;
   model_->decoder().expect_tokens(std::min(scheduler_.max_cache_tokens, rows * longest));

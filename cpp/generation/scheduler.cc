@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/matrix.h"
+
 namespace ortgen {
 namespace {
 
@@ -60,7 +62,7 @@ std::vector<size_t> order_prompts(std::span<const Demand> demands, size_t pass) 
 }  // namespace
 
 bool Scheduler::admit(Admission& admission, size_t length) const {
-  const size_t total = admission.cache_tokens + round_up(length, block_size);
+  const size_t total = admission.cache_tokens + kernels::round_up(length, block_size);
   if (total > max_cache_tokens) {
     ++admission.passed_over;
     return false;

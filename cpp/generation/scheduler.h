@@ -51,6 +51,4 @@ struct Scheduler {
   size_t positions_per_unit;
 };
 
-inline size_t round_up(size_t count, size_t multiple) { return (count + multiple - 1) / multiple * multiple; }
-
 }  // namespace ortgen

@@ -19,6 +19,12 @@ inline constexpr float kHalfMax = 65504.0f;
 
 inline float to_float(BrainFloat value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
+// Rounds to nearest even.
+inline BrainFloat to_brain_float(float value) {
+  const uint32_t bits = std::bit_cast<uint32_t>(value);
+  return {static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
 // Exact for finite values.
 inline float to_float(Half half) {
   // Shifted into a float's fields, the value is 2^112 too small, whether it is normal or not.

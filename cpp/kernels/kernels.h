@@ -22,6 +22,11 @@ struct QuantisedBlock {
   int32_t int8_bias;  // -128 * sum
 };
 
+// The size of one row of what multiplies `matrix`.
+constexpr size_t input_row_bytes(const Matrix& matrix) {
+  return matrix.quantised() ? matrix.blocks() * sizeof(QuantisedBlock) : matrix.inputs * sizeof(float);
+}
+
 struct Projection {
   Matrix matrix;
   const float* bias = nullptr;  // Padded to whole panels.

@@ -1,7 +1,6 @@
 #include "model/graph_inputs.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "kernels/half.h"
@@ -70,12 +69,6 @@ std::vector<int64_t> tokens_seen_ahead(std::span<const InputRow> rows, size_t co
           static_cast<int64_t>(std::min(rows[r].spans->visible_end(index), end) - index - 1);
   }
   return ahead;
-}
-
-// Rounds to nearest even.
-uint16_t to_bfloat16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 // Indices into the flattened [rows, width].
@@ -159,7 +152,8 @@ HostTensor fill_floats(const TensorInfo& input, const HostTensor& values) {
   if (input.type == ElementType::kFloat16) {
     std::ranges::transform(floats, reinterpret_cast<kernels::Half*>(halves.bytes.data()), kernels::to_half);
   } else {
-    std::ranges::transform(floats, reinterpret_cast<uint16_t*>(halves.bytes.data()), to_bfloat16);
+    std::ranges::transform(floats, reinterpret_cast<kernels::BrainFloat*>(halves.bytes.data()),
+                           kernels::to_brain_float);
   }
   return halves;
 }

@@ -25,11 +25,6 @@ struct SlotGroup {
   kernels::Range slots;
 };
 
-// The size of one row of what multiplies `matrix`.
-size_t input_row_bytes(const kernels::Matrix& matrix) {
-  return matrix.quantised() ? matrix.blocks() * sizeof(kernels::QuantisedBlock) : matrix.inputs * sizeof(float);
-}
-
 // The working memory for some rows. `choices` and `slots` are [rows, chosen]; the arrays after them have a row a slot.
 struct ExpertRound {
   kernels::Range rows;
@@ -88,7 +83,7 @@ struct Experts {
       };
       take(round.choices, 1);
       take(round.slots, 1);
-      take(round.inputs, input_row_bytes(gate()));
+      take(round.inputs, kernels::input_row_bytes(gate()));
       take(round.hidden, gate().outputs);
       take(round.ups, clamped ? gate().outputs : 0);
       take(round.quantised_hidden, down().quantised() ? down().blocks() : 0);
@@ -118,7 +113,7 @@ struct Experts {
   }
 
   void gather(Frame& frame, const ExpertRound& round) const {
-    const size_t bytes = input_row_bytes(gate());
+    const size_t bytes = kernels::input_row_bytes(gate());
     frame.workers.for_each_row(round.rows.end - round.rows.begin, input.width * routing.chosen, [&](size_t row) {
       const std::span slots(round.slots + row * routing.chosen, routing.chosen);
       const float* source = frame.row(input, round.rows.begin + row);

@@ -93,8 +93,7 @@ struct Linear {
 
   // Cuts the rows into blocks of about one size.
   size_t block_height(size_t rows) const {
-    const size_t row_bytes =
-        matrix().quantised() ? matrix().blocks() * sizeof(kernels::QuantisedBlock) : input.width * sizeof(float);
+    const size_t row_bytes = kernels::input_row_bytes(matrix());
     const size_t units = std::clamp<size_t>(kInputBytesPerTask / row_bytes / kernels::kRowUnit, 2,
                                             kernels::kHeldRows / kernels::kRowUnit);
     return kernels::round_up(ceil_div(rows, ceil_div(rows, units * kernels::kRowUnit)), kernels::kRowUnit);

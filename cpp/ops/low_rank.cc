@@ -11,11 +11,6 @@ namespace {
 
 using kernels::kPanel, kernels::Range;
 
-kernels::BrainFloat to_brain_float(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value);
-  return {static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};  // To nearest, and ties to even.
-}
-
 Range overlap(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
 
 // Moves `used` on, by whole cache lines, and returns what it was.
@@ -40,7 +35,7 @@ kernels::Projection LowRankAdapter::pack(Factor factor, size_t zero_rows, bool n
   std::vector<float> wide(zero_rows * factor.columns);
   wide.insert(wide.end(), factor.values, factor.values + factor.rows * factor.columns);
   std::vector<kernels::BrainFloat> rounded(narrow ? wide.size() : 0);
-  if (narrow) std::ranges::transform(wide, rounded.begin(), to_brain_float);
+  if (narrow) std::ranges::transform(wide, rounded.begin(), kernels::to_brain_float);
   const void* values = narrow ? static_cast<const void*>(rounded.data()) : wide.data();
   kernels::pack(kernels::FloatWeights{values, 1, factor.columns}, matrix, {0, matrix.panels()});
   return {matrix};
