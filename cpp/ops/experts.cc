@@ -202,17 +202,4 @@ Operation build_experts(const OperationSpec& spec) {
   return mixture;
 }
 
-Operation build_gated_add(const OperationSpec& spec) {
-  const Value left = spec.reads.at(0), right = spec.reads.at(1), gate = spec.reads.at(2);
-  expect_size("columns in an operand", left.width, spec.width);
-  expect_size("columns in an operand", right.width, spec.width);
-  expect_size("columns in a gate", gate.width, 1);
-  return [=](Frame& frame, const Value& output) {
-    frame.workers.for_each_row(frame.rows(output), output.width, [&](size_t row) {
-      frame.kernels.add_scaled(frame.row(left, row), frame.row(right, row), *frame.row(gate, row), output.width,
-                               frame.row(output, row));
-    });
-  };
-}
-
 }  // namespace ortgen

@@ -37,12 +37,9 @@ struct OperationKind {
   Rows rows = kAny;
 };
 
-BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_linear, build_norm,
-    build_selection, build_tied_embedding;
-BuildOperation build_cross_attention, build_first_rows;
-BuildOperation build_convolution, build_decay, build_delta_rule;
-BuildOperation build_experts, build_gated_add;
-BuildOperation build_rotation;
+BuildOperation build_activation, build_arithmetic, build_attention, build_columns, build_convolution,
+    build_cross_attention, build_decay, build_delta_rule, build_experts, build_first_rows, build_gated_add,
+    build_linear, build_norm, build_rotation, build_selection, build_tied_embedding;
 
 inline constexpr OperationKind kOperationKinds[] = {
     {"Activation", build_activation},

@@ -82,6 +82,15 @@ Operation build_arithmetic(const OperationSpec& spec) {
   });
 }
 
+// left + right * gate, where each row has one gate.
+Operation build_gated_add(const OperationSpec& spec) {
+  const Value left = operand(spec, 0), right = operand(spec, 1), gate = spec.reads.at(2);
+  expect_size("columns in a gate", gate.width, 1);
+  return for_each_row([=](Frame& frame, size_t row, float* output) {
+    frame.kernels.add_scaled(frame.row(left, row), frame.row(right, row), *frame.row(gate, row), left.width, output);
+  });
+}
+
 Operation build_columns(const OperationSpec& spec) {
   if (!spec.fields.at("order").empty()) return reorder_columns(spec);
   const Value input = spec.reads.at(0);
