@@ -14,10 +14,6 @@ namespace {
 template <class T>
 using Packed = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
-using enum ElementType;
-constexpr ElementType kElementTypes[] = {kFloat32, kFloat16, kBfloat16, kFloat64, kInt8,   kInt16, kInt32,
-                                         kInt64,   kUint8,   kUint16,   kUint32,  kUint64, kBool};
-
 std::string text_of(py::handle value) { return py::str(value); }
 
 py::array to_array(py::handle values, std::string_view what) {
@@ -114,12 +110,10 @@ HostTensor to_host_tensor(py::handle values, std::string_view what) {
   const py::array array = py::array::ensure(to_array(values, what), py::array::c_style);
   if (!array) throw std::bad_alloc();  // It was a view of more elements than memory holds.
   const std::string type_name = text_of(array.dtype());
-  for (const ElementType type : kElementTypes) {
-    if (type_name != element_name(type)) continue;
-    const auto* bytes = static_cast<const std::byte*>(array.data());
-    return {type, Shape(array.shape(), array.shape() + array.ndim()), {bytes, bytes + array.nbytes()}};
-  }
-  throw ArgumentError(what, " must hold numbers or booleans; got ", type_name, " values");
+  const std::optional<ElementType> type = element_type_named(type_name);
+  if (!type) throw ArgumentError(what, " must hold numbers or booleans; got ", type_name, " values");
+  const auto* bytes = static_cast<const std::byte*>(array.data());
+  return {*type, Shape(array.shape(), array.shape() + array.ndim()), {bytes, bytes + array.nbytes()}};
 }
 
 py::array to_numpy(HostTensor tensor) {

@@ -11,11 +11,6 @@
 namespace ortgen {
 namespace {
 
-template <class... Sizes>
-Shape shape_of(Sizes... sizes) {
-  return {static_cast<int64_t>(sizes)...};
-}
-
 HostTensor stack(HostTensor first, const HostTensor& second) {
   first.shape.insert(first.shape.begin(), 2);
   first.bytes.insert(first.bytes.end(), second.bytes.begin(), second.bytes.end());
@@ -44,9 +39,7 @@ HostTensor PassTensors::integer_grid(size_t first_column, int64_t padding, Value
       grid.push_back(is_token ? static_cast<int64_t>(value(*line.row, position)) : padding);
     }
   }
-  const auto bytes = std::as_bytes(std::span(grid));
-  return {
-      ElementType::kInt64, shape_of(window_.lines.size(), window_.end - first_column), {bytes.begin(), bytes.end()}};
+  return HostTensor::copy_of<int64_t>(grid, shape_of(window_.lines.size(), window_.end - first_column));
 }
 
 HostTensor PassTensors::input(const std::string& name) {

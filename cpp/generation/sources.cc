@@ -10,9 +10,7 @@ namespace ortgen {
 namespace {
 
 SharedConditioning condition_on(std::shared_ptr<const Model> model, std::span<const int32_t> source) {
-  HostTensor tokens = HostTensor::zeros(ElementType::kInt32, {1, std::ssize(source)});
-  std::ranges::copy(std::as_bytes(source), tokens.bytes.begin());
-  return std::make_shared<Conditioning>(std::move(model), std::move(tokens));
+  return std::make_shared<Conditioning>(std::move(model), HostTensor::copy_of(source, shape_of(1, source.size())));
 }
 
 }  // namespace

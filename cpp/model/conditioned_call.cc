@@ -83,8 +83,7 @@ ConditionedCall::ConditionedCall(GraphCall& call, const GraphContract& contract,
     if (const auto found = derived_->find(input.name); found != derived_->end()) {
       call.input(input.name, borrow(*found->second));
     } else {  // The branch of a merged graph that makes a cache is given an empty one.
-      give(input, HostTensor::zeros(input.type,
-                                    {1, static_cast<int64_t>(spec.kv_heads), 0, static_cast<int64_t>(spec.head_size)}));
+      give(input, HostTensor::zeros(input.type, shape_of(1, spec.kv_heads, 0, spec.head_size)));
     }
   }
   // Only the first answer counts: a merged graph's other branch returns placeholders.

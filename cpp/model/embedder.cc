@@ -9,9 +9,7 @@
 namespace ortgen {
 namespace {
 
-bool takes_tokens(const TensorInfo& input) {
-  return input.type == ElementType::kInt64 || input.type == ElementType::kInt32;
-}
+bool takes_tokens(const TensorInfo& input) { return is_index_type(input.type); }
 
 const Span* span_at(const InputRow& row, size_t index) {
   return row.spans ? row.spans->at(row.position + index) : nullptr;
@@ -55,7 +53,7 @@ FloatOutput Embedder::look_up(std::span<const int64_t> tokens) const {
   std::vector<NamedTensor> inputs;
   for (const TensorInfo& input : session_.inputs()) {
     if (takes_tokens(input)) {
-      inputs.push_back(fill_integers(input, {1, static_cast<int64_t>(tokens.size())}, tokens));
+      inputs.push_back(fill_integers(input, shape_of(1, tokens.size()), tokens));
       continue;
     }
     Shape none = input.shape;

@@ -147,7 +147,7 @@ void replay(Session& session, RunContext& context, Ort::IoBinding& binding, int 
 
 void log_logits(const RoamingArray<float>& logits, size_t vocab_size) {
   if (!log_enabled(LogOption::kModelLogits) || logits.empty()) return;
-  const int64_t shape[] = {static_cast<int64_t>(logits.size() / vocab_size), static_cast<int64_t>(vocab_size)};
+  const Shape shape = shape_of(logits.size() / vocab_size, vocab_size);
   log(LogOption::kModelLogits, describe_tensor(logits.host().data(), ElementType::kFloat32, shape));
 }
 

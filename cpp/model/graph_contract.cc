@@ -109,8 +109,8 @@ GraphContract::GraphContract(const Session& session, const ModelSpec& spec)
 }
 
 bool is_unnamed_logits_to_keep(const TensorInfo& input) {
-  const bool is_integer = input.type == ElementType::kInt64 || input.type == ElementType::kInt32;
-  return input.name.starts_with("onnx::Neg_") && is_integer && (input.shape.empty() || input.shape == Shape{1});
+  return input.name.starts_with("onnx::Neg_") && is_index_type(input.type) &&
+         (input.shape.empty() || input.shape == Shape{1});
 }
 
 bool is_managed_input(const std::string& name, const ModelSpec& spec) {

@@ -22,12 +22,12 @@ NamedTensor scalar(const TensorInfo& input, int64_t value) {
 }
 
 NamedTensor list(const TensorInfo& input, std::span<const int64_t> values) {
-  return fill_integers(input, {static_cast<int64_t>(values.size())}, values);
+  return fill_integers(input, shape_of(values.size()), values);
 }
 
 // [rows, columns], or [1, 1, columns] for an input of rank 3.
 NamedTensor grid(const TensorInfo& input, size_t rows, std::span<const int64_t> values) {
-  Shape shape = {static_cast<int64_t>(rows), static_cast<int64_t>(values.size() / rows)};
+  Shape shape = shape_of(rows, values.size() / rows);
   if (input.shape.size() == 3 && rows == 1) shape.insert(shape.begin(), 1);
   return fill_integers(input, std::move(shape), values);
 }
@@ -44,18 +44,18 @@ NamedTensor position_grid(const TensorInfo& input, std::span<const InputRow> row
       values.push_back(spans ? static_cast<int64_t>(spans->position(indices[i])[axis]) : indices[i]);
     }
   }
-  return fill_integers(input, {kAxes, static_cast<int64_t>(rows.size()), static_cast<int64_t>(width)}, values);
+  return fill_integers(input, shape_of(kAxes, rows.size(), width), values);
 }
 
 // [rows, columns, the embedder's width], with zeros for padding.
 NamedTensor embedding_grid(const GraphContract& contract, std::span<const InputRow> rows, size_t columns) {
   const std::vector<float> values = contract.embedder->embed(rows);
-  const size_t sizes[] = {rows.size(), columns, contract.embedder->width()};
-  HostTensor padded = HostTensor::zeros(ElementType::kFloat32, Shape(std::begin(sizes), std::end(sizes)));
+  const size_t width = contract.embedder->width();
+  HostTensor padded = HostTensor::zeros(ElementType::kFloat32, shape_of(rows.size(), columns, width));
   const float* next = values.data();
-  for (size_t r = 0; r < rows.size(); next += rows[r++].tokens.size() * sizes[2])
-    std::copy_n(next, rows[r].tokens.size() * sizes[2],
-                reinterpret_cast<float*>(padded.bytes.data()) + r * columns * sizes[2]);
+  for (size_t r = 0; r < rows.size(); next += rows[r++].tokens.size() * width)
+    std::copy_n(next, rows[r].tokens.size() * width,
+                reinterpret_cast<float*>(padded.bytes.data()) + r * columns * width);
   return {&contract.inputs_embeds->name, fill_floats(*contract.inputs_embeds, padded)};
 }
 

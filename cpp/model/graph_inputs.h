@@ -12,7 +12,7 @@ namespace ortgen {
 class Spans;
 
 struct NamedTensor {
-  const std::string* name;  // The contract's.
+  const std::string* name;  // Borrowed.
   HostTensor tensor;
 };
 

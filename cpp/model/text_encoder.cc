@@ -19,8 +19,7 @@ void check_input(const TensorInfo& input, const TensorNames& names) {
     throw ModelError("it is not a text encoder: it has the input ", input.name, ", and an encoder takes only ",
                      known[0], ", ", known[1], ", ", known[2], " and ", known[3]);
   }
-  const bool is_integer = input.type == ElementType::kInt32 || input.type == ElementType::kInt64;
-  if (!is_integer || (!input.shape.empty() && input.shape.size() != 2)) {
+  if (!is_index_type(input.type) || (!input.shape.empty() && input.shape.size() != 2)) {
     throw ModelError("its input ", input.name, " must be int32 or int64, with the shape [batch, tokens]");
   }
 }

@@ -55,6 +55,13 @@ size_t element_size(ElementType type) { return facts_of(type).size; }
 
 const char* element_name(ElementType type) { return facts_of(type).name; }
 
+std::optional<ElementType> element_type_named(std::string_view name) {
+  for (const TypeFacts& entry : kTypes) {
+    if (entry.name == name) return entry.type;
+  }
+  return std::nullopt;
+}
+
 size_t element_count(std::span<const int64_t> shape) {
   constexpr size_t kMost = size_t{1} << 56;
   size_t count = 1;

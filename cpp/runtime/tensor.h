@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace ortgen {
@@ -38,10 +41,18 @@ inline constexpr ElementType kElementType<int64_t> = ElementType::kInt64;
 
 using Shape = std::vector<int64_t>;
 
+template <class... Sizes>
+Shape shape_of(Sizes... sizes) {
+  return {static_cast<int64_t>(sizes)...};
+}
+
 // Throws ModelError for a type that is not listed above.
 size_t element_size(ElementType type);
 // NumPy's name for the type, such as "float32".
 const char* element_name(ElementType type);
+std::optional<ElementType> element_type_named(std::string_view name);
+// Whether it is a type in which graphs take token ids and positions.
+inline bool is_index_type(ElementType type) { return type == ElementType::kInt32 || type == ElementType::kInt64; }
 // Throws ModelError for a count so large that its size in bytes might overflow.
 size_t element_count(std::span<const int64_t> shape);
 // Such as "[1, 3, ?]", where a negative size is unknown.
@@ -57,6 +68,13 @@ struct HostTensor {
 
   // A zero-filled tensor.
   static HostTensor zeros(ElementType type, Shape shape);
+
+  // `values` fill `shape`. T is float, int32_t or int64_t.
+  template <class T>
+  static HostTensor copy_of(std::span<const T> values, Shape shape) {
+    const auto raw = std::as_bytes(values);
+    return {kElementType<T>, std::move(shape), {raw.begin(), raw.end()}};
+  }
 };
 
 // An input or output as a graph declares it.

@@ -56,8 +56,7 @@ HostTensor CacheSlab::read(size_t layer, CachePart part, const Columns& columns)
   if (layer >= layers) throw ArgumentError("layer ", layer, " is out of range: the model has ", layers);
   const size_t index = combined ? layer : 2 * layer + half;
   const CacheTensor& tensor = contract_.cache[index];
-  const size_t sizes[] = {tensor.heads, columns.count, tensor.head_size};
-  HostTensor result = HostTensor::zeros(tensor.type, Shape(std::begin(sizes), std::end(sizes)));
+  HostTensor result = HostTensor::zeros(tensor.type, shape_of(tensor.heads, columns.count, tensor.head_size));
   if (columns.count == 0) return result;
 
   std::vector<RowRange> ranges;

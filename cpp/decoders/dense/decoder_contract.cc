@@ -96,8 +96,7 @@ Shape token_shape(const DecoderContract& contract) {
 }
 
 void check_ids(const TensorInfo& ids) {
-  if ((ids.type != ElementType::kInt32 && ids.type != ElementType::kInt64) || ids.shape.size() == 1 ||
-      ids.shape.size() > 3) {
+  if (!is_index_type(ids.type) || ids.shape.size() == 1 || ids.shape.size() > 3) {
     throw ModelError("the input '", ids.name, "' is ", element_name(ids.type), shape_text(ids.shape),
                      ", but must be int32 or int64 [batch, length]");
   }
@@ -122,8 +121,7 @@ bool gives_last_logits_only(const DecoderContract& contract) {
 }  // namespace
 
 Shape CacheTensor::shape(size_t rows, size_t columns) const {
-  const size_t sizes[] = {planes, rows, heads, columns, head_size};
-  return Shape(std::begin(sizes) + (planes == 1), std::end(sizes));
+  return planes == 1 ? shape_of(rows, heads, columns, head_size) : shape_of(planes, rows, heads, columns, head_size);
 }
 
 DecoderContract::DecoderContract(const Model& model)

@@ -47,7 +47,7 @@ void GraphCapture::run(const PaddedBatch& batch, CacheSlab& slab, Results& resul
   const std::shared_ptr<Device>& device = session_.device();
   const std::vector<NamedTensor> inputs = batch.inputs();
   const TensorInfo& logits = *contract_.logits;
-  Shape logits_shape = {static_cast<int64_t>(slab.rows()), static_cast<int64_t>(contract_.vocab_size)};
+  Shape logits_shape = shape_of(slab.rows(), contract_.vocab_size);
   if (logits.shape.size() != 2 && !contract_.logit_rows) logits_shape.insert(logits_shape.begin() + 1, 1);
 
   if (!recordings_.contains(&slab)) {

@@ -20,8 +20,8 @@ DeviceCache::DeviceCache(const Session& session) : device_(session.device()) {
 }
 
 Ort::Value DeviceCache::view(const Tensor& tensor) const {
-  const size_t shape[] = {stored_blocks_, kDeviceBlockTokens, tensor.heads, tensor.head_size};
-  return tensor_view(*device_, tensor.pointer(), Shape(std::begin(shape), std::end(shape)));
+  return tensor_view(*device_, tensor.pointer(),
+                     shape_of(stored_blocks_, kDeviceBlockTokens, tensor.heads, tensor.head_size));
 }
 
 size_t DeviceCache::bytes_per_token() const {
@@ -60,8 +60,7 @@ HostTensor DeviceCache::read(size_t layer, CachePart part, BlockTable blocks, si
   const size_t layers = tensors_.size() / 2;
   if (layer >= layers) throw ArgumentError("there is no layer ", layer, " among ", layers);
   const Tensor& tensor = tensors_[2 * layer + (part == CachePart::kValues)];
-  const size_t shape[] = {tensor.heads, length, tensor.head_size};
-  HostTensor by_head = HostTensor::zeros(tensor.type, Shape(std::begin(shape), std::end(shape)));
+  HostTensor by_head = HostTensor::zeros(tensor.type, shape_of(tensor.heads, length, tensor.head_size));
 
   std::vector<RowRange> ranges;
   for (size_t start = 0; start < length; start += kDeviceBlockTokens) {

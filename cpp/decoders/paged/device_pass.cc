@@ -13,9 +13,7 @@ namespace {
 // [values], or [rows, values / rows].
 template <class T>
 HostTensor tensor_of(const std::vector<T>& values, size_t rows = 0) {
-  const auto bytes = std::as_bytes(std::span(values));
-  const auto size = static_cast<int64_t>(values.size()), height = static_cast<int64_t>(rows);
-  return {kElementType<T>, rows ? Shape{height, size / height} : Shape{size}, {bytes.begin(), bytes.end()}};
+  return HostTensor::copy_of<T>(values, rows ? shape_of(rows, values.size() / rows) : shape_of(values.size()));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "decoders/paged/backend.h"
+#include "model/graph_inputs.h"
 #include "runtime/session.h"
 
 namespace ortgen {
@@ -25,11 +26,6 @@ struct PassShape {
 };
 
 struct DevicePass {
-  struct Input {
-    const std::string* name;
-    HostTensor tensor;
-  };
-
   // No sequence is longer than `positions`.
   DevicePass(const Session& session, std::span<const Feed> feeds, std::span<const BlockTable> tables, PassShape shape,
              size_t positions);
@@ -37,7 +33,7 @@ struct DevicePass {
   // `shortlists` is the graph's output.
   Logits results(const HostTensor& shortlists, Buffer logits, size_t vocab_size) const;
 
-  std::vector<Input> inputs;
+  std::vector<NamedTensor> inputs;
   HostTensor bounds;
   size_t graph_rows;                // Of the graph's outputs.
   std::vector<float> temperatures;  // Of their first rows, which are those that the feeds asked for.

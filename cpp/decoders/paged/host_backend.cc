@@ -68,9 +68,8 @@ class HostBackend final : public PagedBackend {
     if (layer >= layers.size()) throw ArgumentError("there is no layer ", layer, " among ", layers.size());
     const LayerCache& cache = layers[layer];
     const size_t size = cache.format.head_size;
-    HostTensor tensor = HostTensor::zeros(
-        cache.format.integer() ? ElementType::kFloat16 : ElementType::kFloat32,
-        {static_cast<int64_t>(cache.kv_heads), static_cast<int64_t>(length), static_cast<int64_t>(size)});
+    HostTensor tensor = HostTensor::zeros(cache.format.integer() ? ElementType::kFloat16 : ElementType::kFloat32,
+                                          shape_of(cache.kv_heads, length, size));
     std::vector<float> row(size);
     std::byte* next = tensor.bytes.data();
     for (size_t head = 0; head < cache.kv_heads; ++head) {
