@@ -17,12 +17,9 @@ namespace ortgen {
 namespace {
 
 std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& graph) {
-  const TunedProgram* program = graph.program();
   const size_t vocab_size = model.spec().vocab_size;
   if (model.spec().conditioning) check_conditioned_graphs(model);
-  if (program && program->paged()) {
-    return make_paged_decoder(make_host_backend(model), vocab_size);
-  }
+  if (graph.is_tuned_whole()) return make_paged_decoder(make_host_backend(model), vocab_size);
   if (graph.traits().pages_on_device) {
     std::unique_ptr<Decoder> decoder = make_paged_decoder(make_device_backend(model), vocab_size);
     check_paged_device(*decoder, model);

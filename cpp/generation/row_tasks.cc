@@ -5,14 +5,12 @@
 
 #include "model/model.h"
 #include "ops/shared_threads.h"
-#include "ops/tuned_program.h"
 
 namespace ortgen {
 
 void run_row_tasks(const Model& model, size_t count, const std::function<void(size_t)>& task) {
   // ONNX Runtime's threads would still be spinning on the cores that ours need.
-  const TunedProgram* program = model.main_graph().program();
-  if (count < 2 || !program || !program->paged()) {
+  if (count < 2 || !model.main_graph().is_tuned_whole()) {
     for (size_t i = 0; i < count; ++i) task(i);
     return;
   }

@@ -25,8 +25,7 @@ void check_conditioned_graphs(const Model& model) {
   const auto expect = [](const auto& holds, const auto&... lack) {
     if (!holds) throw ModelError("this model's graphs do not fit its config: ", lack...);
   };
-  const TunedProgram* program = model.main_graph().program();
-  const bool paged = program && program->paged();
+  const bool paged = model.main_graph().is_tuned_whole();
   std::set<std::string> made;
   bool is_first = true;
   for (const std::string name : {kEncoderGraph, kPrefillGraph, kDecoderGraph}) {
@@ -55,7 +54,7 @@ void check_conditioned_graphs(const Model& model) {
     }
   }
   if (!paged) return;
-  for (const CrossLayer& layer : program->cache().cross_layers) {
+  for (const CrossLayer& layer : model.main_graph().program()->cache().cross_layers) {
     for (const std::string& name : {layer.keys, layer.values})
       expect(made.contains(name), "no graph makes '", name, "'");
   }

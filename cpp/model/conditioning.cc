@@ -5,7 +5,6 @@
 #include "model/embedder.h"
 #include "model/model.h"
 #include "ops/cross_pages.h"
-#include "ops/tuned_program.h"
 #include "runtime/errors.h"
 #include "runtime/ort.h"
 
@@ -41,8 +40,7 @@ Conditioning::Conditioning(std::shared_ptr<const Model> model, HostTensor featur
 
 Conditioning::Conditioning(std::shared_ptr<const Model> model, std::shared_ptr<const LowRankAdapter> adapter)
     : model_(std::move(model)), features_(), for_operations_{.adapter = std::move(adapter)} {
-  const TunedProgram* program = model_->main_graph().program();
-  if (model_->spec().conditioning || !program || !program->paged())
+  if (model_->spec().conditioning || !model_->main_graph().is_tuned_whole())
     throw ArgumentError("only a text model that is tuned whole can choose among adapters");
 }
 

@@ -25,12 +25,14 @@ Graph::Graph(const PreparedGraph& prepared, const SessionSettings& settings)
       open_capturing_(traits_.pages_on_device ? nullptr : capturing_factory(prepared.source, settings)) {
   SessionSettings own = settings;
   if (traits_.pages_on_device) own.providers.at(0) = with_graph_capture(own.providers.at(0), traits_.captures_steps);
-  if (program_ && program_->paged()) own.threads = 1;  // The program has threads of its own.
+  if (is_tuned_whole()) own.threads = 1;  // The program has threads of its own.
   session_ = std::make_unique<Session>(prepared.source, own, [&](Ort::SessionOptions& options) {
     if (program_) program_->register_operators(options, settings.threads);
   });
 }
 
 Graph::~Graph() = default;
+
+bool Graph::is_tuned_whole() const { return program_ && program_->paged(); }
 
 }  // namespace ortgen

@@ -60,6 +60,8 @@ class Graph {
   Session& session() const { return *session_; }
   const GraphTraits& traits() const { return traits_; }
   const TunedProgram* program() const { return program_.get(); }
+  // Whether it runs on our kernels, attention included: see TunedProgram::paged.
+  bool is_tuned_whole() const;
   // Opens the graph again with its provider's graph capture on. Empty if that cannot be done.
   const SessionFactory& capturing_session_factory() const { return open_capturing_; }
 

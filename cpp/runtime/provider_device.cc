@@ -45,8 +45,7 @@ Ort::Value view(const Device& device, const void* data, ElementType type, std::i
 }
 
 DeviceThread& thread_of(const Provider& provider) {
-  const auto id = provider.options.find("device_id");
-  return DeviceThread::named(provider.name + ":" + (id == provider.options.end() ? "0" : id->second));
+  return DeviceThread::named(provider.name + ":" + device_id(provider));
 }
 
 class ProviderDevice final : public Device {

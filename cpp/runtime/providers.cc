@@ -50,8 +50,7 @@ std::vector<Ort::ConstEpDevice> devices_of(const Provider& provider) {
 
 Ort::ConstEpDevice choose_device(const Provider& provider) {
   const std::vector<Ort::ConstEpDevice> devices = devices_of(provider);
-  const auto option = provider.options.find("device_id");
-  const std::string wanted = option == provider.options.end() ? "0" : option->second;
+  const std::string wanted = device_id(provider);
   for (size_t i = 0; i < devices.size(); ++i) {
     if (std::to_string(i) == wanted) return devices[i];
   }
@@ -104,6 +103,11 @@ void unregister_provider_library(const std::string& name) {
     throw ArgumentError("cannot unregister '", name, "' while a model on a device, or one of its arrays, is alive");
   }
   ort_env().UnregisterExecutionProviderLibrary(name.c_str());
+}
+
+std::string device_id(const Provider& provider) {
+  const auto option = provider.options.find("device_id");
+  return option == provider.options.end() ? "0" : option->second;
 }
 
 bool captures_graphs(const Provider& provider) {

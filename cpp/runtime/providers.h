@@ -22,6 +22,9 @@ std::shared_ptr<void> hold_provider_libraries();
 // Throws while they are held.
 void unregister_provider_library(const std::string& name);
 
+// Which of the provider's devices its options name: "0" unless they say.
+std::string device_id(const Provider& provider);
+
 // Whether the provider's options turn graph capture on.
 bool captures_graphs(const Provider& provider);
 // The same provider with graph capture on or off. Unchanged if it has no such option.
