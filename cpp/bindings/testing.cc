@@ -5,6 +5,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "decoders/wrapping_decoder.h"
 #include "generation/scheduler.h"
 #include "model/conditioning.h"
 #include "model/model.h"
@@ -47,15 +48,14 @@ py::array_t<float> raw_forward(const Model& model, const std::vector<RawFeed>& r
 }
 
 // Truncates only to multiples of some length, as a decoder that keeps snapshots of a recurrent state would.
-class CoarseDecoder final : public Decoder {
+class CoarseDecoder final : public WrappingDecoder {
  public:
-  CoarseDecoder(std::unique_ptr<Decoder> inner, size_t multiple) : inner_(std::move(inner)), multiple_(multiple) {}
+  CoarseDecoder(std::unique_ptr<Decoder> inner, size_t multiple)
+      : WrappingDecoder(std::move(inner)), multiple_(multiple) {}
 
   std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
     return std::make_unique<CoarseSequence>(*this, inner_->create_sequence(std::move(conditioning)));
   }
-  CacheCosts cache_costs() const override { return inner_->cache_costs(); }
-  size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
 
   Logits forward(std::span<const Feed> feeds, RunContext& context) override {
     std::vector<Feed> unwrapped(feeds.begin(), feeds.end());
@@ -83,7 +83,6 @@ class CoarseDecoder final : public Decoder {
     std::unique_ptr<Sequence> inner;
   };
 
-  const std::unique_ptr<Decoder> inner_;
   const size_t multiple_;
   std::atomic<size_t> tokens_lost_ = 0;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "decoders/wrapping_decoder.h"
+
 namespace ortgen {
 namespace {
 
@@ -37,14 +39,10 @@ struct SwitchingSequence final : Sequence {
   bool is_long = false;  // Which table the cached keys were rotated by.
 };
 
-class SwitchingDecoder final : public Decoder {
+class SwitchingDecoder final : public WrappingDecoder {
  public:
   SwitchingDecoder(std::unique_ptr<Decoder> inner, size_t switch_length, size_t vocab_size)
-      : inner_(std::move(inner)), switch_length_(switch_length), vocab_size_(vocab_size) {}
-
-  CacheCosts cache_costs() const override { return inner_->cache_costs(); }
-  void release_spare_memory() override { inner_->release_spare_memory(); }
-  size_t cache_bytes_in_use() const override { return inner_->cache_bytes_in_use(); }
+      : WrappingDecoder(std::move(inner)), switch_length_(switch_length), vocab_size_(vocab_size) {}
 
   std::unique_ptr<Sequence> create_sequence(SharedConditioning conditioning) override {
     return std::make_unique<SwitchingSequence>(inner_->create_sequence(std::move(conditioning)));
@@ -130,7 +128,6 @@ class SwitchingDecoder final : public Decoder {
     return merged;
   }
 
-  const std::unique_ptr<Decoder> inner_;
   const size_t switch_length_;
   const size_t vocab_size_;
 };

@@ -1,4 +1,4 @@
-// A decoder that adds to another's passes, and leaves it the sequences.
+// A decoder that adds to another's passes. All that it does not override goes to that one.
 #pragma once
 
 #include <memory>
