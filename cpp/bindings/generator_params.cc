@@ -10,7 +10,6 @@
 #include "generation/step.h"
 #include "model/conditioning.h"
 #include "model/model.h"
-#include "search/whisper_rules.h"
 
 namespace ortgen::bindings {
 namespace {
@@ -81,17 +80,6 @@ py::array_t<int32_t> get_input_ids(const GeneratorParams& self) {
 }
 
 }  // namespace
-
-void bind_logits_processors(py::module_& module) {
-  py::classh<LogitsProcessor>(module, "LogitsProcessor", "A rule that changes each step's logits.");
-  py::classh<SuppressTokens, LogitsProcessor>(module, "SuppressTokens", "Bans some tokens for good.")
-      .def(py::init<std::vector<size_t>>(), "tokens"_a);
-  py::classh<SequenceBias, LogitsProcessor>(module, "SequenceBias", "Biases the last token of some sequences.")
-      .def(py::init<SequenceBias::Biases, bool>(), "biases"_a, "first_only"_a);
-  py::classh<WhisperTimestamps, LogitsProcessor>(module, "WhisperTimestamps", "The grammar of Whisper's timestamps.")
-      .def(py::init<size_t, size_t, size_t, size_t>(), "end_of_text"_a, "first_timestamp"_a, "max_initial_timestamp"_a,
-           "finish_before"_a = 0);
-}
 
 void bind_generator_params(py::module_& module) {
   using Params = GeneratorParams;

@@ -2,7 +2,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
-#include "bindings/gil.h"
+#include "bindings/run_model.h"
 #include "model/conditioning.h"
 #include "model/model.h"
 #include "model/tower.h"
@@ -22,12 +22,7 @@ py::array_t<float> run_tower_on(const Model& model, const std::map<std::string, 
                                 const std::string& name) {
   std::map<std::string, HostTensor> tensors;
   for (const auto& [input, array] : arrays) tensors.emplace(input, to_host_tensor(array, input));
-  FloatOutput output;
-  {
-    const std::scoped_lock in_use(model.fork_guard());
-    const WithoutGil released;
-    output = run_tower(model, tensors, name);
-  }
+  FloatOutput output = run_model(model, [&] { return run_tower(model, tensors, name); });
   return move_to_numpy(std::move(output.values), output.shape);
 }
 

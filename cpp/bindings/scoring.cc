@@ -6,6 +6,7 @@
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
+#include "bindings/run_model.h"
 #include "model/conditioning.h"
 #include "model/model.h"
 
@@ -19,12 +20,8 @@ py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::ty
                                                 MaybeConditioning conditioning) {
   std::vector<std::vector<int32_t>> rows;
   for (const py::handle text : texts) rows.push_back(to_tokens(text, "tokens"));
-  std::vector<std::vector<float>> scores;
-  {
-    const std::scoped_lock in_use(model.fork_guard());
-    const WithoutGil released;
-    scores = score(model, rows, conditioning.value_or(nullptr), raise_if_interrupted);
-  }
+  std::vector<std::vector<float>> scores =
+      run_model(model, [&] { return score(model, rows, conditioning.value_or(nullptr), raise_if_interrupted); });
   py::list arrays;
   for (auto& row : scores) arrays.append(move_to_numpy(std::move(row)));
   return arrays;
@@ -32,24 +29,16 @@ py::typing::List<py::array_t<float>> score_rows(const Model& model, const py::ty
 
 py::array_t<float> logits_of_positions(const Model& model, py::handle text, MaybeConditioning conditioning) {
   const std::vector<int32_t> tokens = to_tokens(text, "tokens");
-  std::vector<float> logits;
-  {
-    const std::scoped_lock in_use(model.fork_guard());
-    const WithoutGil released;
-    logits = position_logits(model, tokens, conditioning.value_or(nullptr), raise_if_interrupted);
-  }
+  std::vector<float> logits = run_model(
+      model, [&] { return position_logits(model, tokens, conditioning.value_or(nullptr), raise_if_interrupted); });
   return move_to_numpy(std::move(logits), {tokens.size(), model.spec().vocab_size});
 }
 
 py::array_t<float> weights_of_heads(const Model& model, py::handle text, std::shared_ptr<Conditioning> conditioning,
                                     const std::vector<std::pair<size_t, size_t>>& heads, size_t positions) {
   const std::vector<int32_t> tokens = to_tokens(text, "tokens");
-  std::vector<float> weights;
-  {
-    const std::scoped_lock in_use(model.fork_guard());
-    const WithoutGil released;
-    weights = cross_attention_weights(model, tokens, conditioning, heads, positions);
-  }
+  std::vector<float> weights =
+      run_model(model, [&] { return cross_attention_weights(model, tokens, conditioning, heads, positions); });
   return move_to_numpy(std::move(weights), {heads.size(), tokens.size(), positions});
 }
 

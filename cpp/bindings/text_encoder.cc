@@ -5,6 +5,7 @@
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/gil.h"
+#include "bindings/run_model.h"
 #include "model/model.h"
 
 namespace ortgen::bindings {
@@ -18,12 +19,7 @@ std::unique_ptr<TextEncoder> make_encoder(std::shared_ptr<Model> model, int32_t 
 }
 
 py::array_t<float> encode_rows(const TextEncoder& encoder, const Rows& rows, const Rows& types) {
-  TextEncoder::Output output;
-  {
-    const std::scoped_lock in_use(encoder.model().fork_guard());
-    const WithoutGil released;
-    output = encoder.forward(rows, types);
-  }
+  FloatOutput output = run_model(encoder.model(), [&] { return encoder.forward(rows, types); });
   return move_to_numpy(std::move(output.values), output.shape);
 }
 
