@@ -15,7 +15,7 @@ namespace {
 
 using namespace py::literals;
 
-// Calls an ortgen.text.tokenizer_files.Vocabulary.
+// Calls an ortgen.text.vocabulary.Vocabulary.
 class PythonCodec final : public Codec {
  public:
   explicit PythonCodec(py::object vocabulary)

@@ -23,7 +23,7 @@ class Model;
 struct Adapter;
 struct CrossWeights;
 
-// Used by one thread at a time, but for set_terminated and terminated. It must not outlive its model.
+// Used by one thread at a time, but for set_terminated. It must not outlive its model.
 class RunContext {
  public:
   explicit RunContext(const Model& model);
@@ -31,7 +31,6 @@ class RunContext {
 
   // While set, forward passes throw, including one that is under way.
   void set_terminated(bool terminated);
-  bool terminated() const { return terminated_; }
   void check_running() const;
   // "terminate_session", to "0" or "1", or one of ONNX Runtime's run options. Throws ArgumentError for anything else.
   void set_runtime_option(const std::string& key, const std::string& value);

@@ -62,14 +62,14 @@ TextEncoder::TextEncoder(std::shared_ptr<const Model> model, int32_t first_posit
   shape_.width = static_cast<size_t>(shape.back());
 }
 
-TextEncoder::Output TextEncoder::forward(Rows rows, Rows types) const {
+FloatOutput TextEncoder::forward(Rows rows, Rows types) const {
   if (rows.empty()) throw ArgumentError("an encoder needs at least one row");
   const size_t longest = std::ranges::max_element(rows, {}, &std::vector<int32_t>::size)->size();
   if ((shape_.fixed_rows && rows.size() > shape_.fixed_rows) ||
       (shape_.fixed_length && longest > shape_.fixed_length)) {
     throw ArgumentError(rows.size(), " rows of up to ", longest, " tokens do not fit the graph's fixed shape");
   }
-  Output output = run(rows, types);
+  FloatOutput output = run(rows, types);
   const std::vector<size_t>& shape = output.shape;
   if (shape.size() != (shape_.per_token ? 3u : 2u) || shape[0] < rows.size() || shape.back() != shape_.width ||
       (shape_.per_token && shape[1] < longest)) {
@@ -79,7 +79,7 @@ TextEncoder::Output TextEncoder::forward(Rows rows, Rows types) const {
   return output;
 }
 
-TextEncoder::Output TextEncoder::run(Rows rows, Rows types) const {
+FloatOutput TextEncoder::run(Rows rows, Rows types) const {
   std::vector<InputRow> batch;
   for (const std::vector<int32_t>& tokens : rows) batch.push_back({tokens});
   for (size_t i = 0; i < types.size(); ++i) {

@@ -28,7 +28,6 @@ struct EncoderShape {
 class TextEncoder {
  public:
   using Rows = std::span<const std::vector<int32_t>>;
-  using Output = FloatOutput;
 
   // `first_position` is the position id of a row's first token. Throws ModelError if the graph is no encoder.
   TextEncoder(std::shared_ptr<const Model> model, int32_t first_position);
@@ -37,10 +36,10 @@ class TextEncoder {
   const EncoderShape& shape() const { return shape_; }
   // One run, with the rows padded on the right. A graph with fixed sizes may return more rows than it was given.
   // `types` has each row's token types, or nothing for a row whose types are all 0. It may be empty too.
-  Output forward(Rows rows, Rows types) const;
+  FloatOutput forward(Rows rows, Rows types) const;
 
  private:
-  Output run(Rows rows, Rows types) const;
+  FloatOutput run(Rows rows, Rows types) const;
 
   std::shared_ptr<const Model> model_;
   GraphContract contract_;

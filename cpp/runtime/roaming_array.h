@@ -49,7 +49,6 @@ class RoamingArray {
 
   size_t size() const { return state_ ? state_->size : 0; }
   bool empty() const { return size() == 0; }
-  bool on_host() const { return !state_ || state_->on_host; }
 
   // The values, to read or write on the host. Valid while any copy of this array lives.
   std::span<T> host() const {

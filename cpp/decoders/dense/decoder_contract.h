@@ -34,7 +34,7 @@ struct StateTensor {
   size_t row_bytes() const { return element_count(row) * element_size(type); }
 };
 
-// It has input_ids. It has logits too, unless the graph only scores.
+// It has input_ids, or inputs_embeds and an embedder. It has logits too, unless the graph only scores.
 struct DecoderContract : GraphContract {
   // Throws ModelError where the spec and the graph disagree.
   explicit DecoderContract(const Model& model);
