@@ -8,8 +8,11 @@ import pytest
 
 import ortgen as og
 from ortgen.convert import convert
-from support import whisper
+from support import vision, whisper
+from support.formats import FORMATS
 from support.fuzzing import check_cases, mutate_json
+from support.hybrids import make_hybrid
+from support.text_to_text import make_text_to_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -74,22 +77,38 @@ def test_overlays(tiny_int4):
     check_cases(check, 50, must_work=MUST_WORK)
 
 
-def test_whisper_config_files(tmp_path):
-    whisper.make_whisper(tmp_path / "checkpoint")
-    convert(tmp_path / "checkpoint", folder := tmp_path / "model", precision="int8", progress=False)
-    base = json.loads((folder / "genai_config.json").read_text())
+def converted(make, folder, *arguments):
+    make(checkpoint := folder / "checkpoint", *arguments)
+    convert(checkpoint, folder / "model", precision="int8", progress=False)
+    return folder / "model"
 
-    def listen():
-        model = og.Model(folder, threads=1)
-        generator = og.Generator(model, og.GeneratorParams(model))
-        generator.set_inputs({"audio_features": whisper.random_features(0)[None], "input_ids": [whisper.PROMPT]})
-        generator.generate_next_token()
+
+def listen(folder):
+    model = og.Model(folder, threads=1)
+    generator = og.Generator(model, og.GeneratorParams(model))
+    generator.set_inputs({"audio_features": whisper.random_features(0)[None], "input_ids": [whisper.PROMPT]})
+    generator.generate_next_token()
+
+
+# The models whose configs have sections of their own: how to write each in a folder, and how to run it.
+OTHER_KINDS = {
+    "whisper": (lambda folder: converted(whisper.make_whisper, folder), listen),
+    "t5": (lambda folder: converted(make_text_to_text, folder, "t5"), FORMATS["t5"][1]),
+    "images": (lambda folder: vision.make_vision_model(folder, "gemma3"), FORMATS["gemma3"][1]),
+    "recurrent": (lambda folder: make_hybrid(folder, "qwen3_5", "fp32"), lambda folder: use(og.Config(folder), True)),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_config_files_of_other_kinds(kind, tmp_path):
+    make, run = OTHER_KINDS[kind]
+    run(folder := make(tmp_path))
+    base = json.loads((folder / "genai_config.json").read_text())
 
     def check(rng):
         (folder / "genai_config.json").write_text(json.dumps(mutate_json(base, rng)))
         with contextlib.suppress(og.ArgumentError, og.OrtException):
-            listen()
+            run(folder)
             return True
 
-    listen()
     check_cases(check, 25, must_work=MUST_WORK)

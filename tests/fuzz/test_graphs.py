@@ -118,6 +118,7 @@ TEXT, QUANTISED_TEXT = (partial(compare_paths, logits_of=text_logits, tolerance=
 SPEECH = partial(compare_paths, logits_of=speech_logits, tolerance=0.1)
 IMAGES = partial(compare_paths, logits_of=image_logits, tolerance=1e-2)
 REPLY = partial(compare_paths, logits_of=reply_logits, tolerance=1e-2)
+CLAMPED = {"swiglu_limit": 1.0, "activation_alpha": 1.702, "activation_beta": 1.0}  # as gpt-oss's SwiGLU
 # How to write the folder, how to use it, and how many cases to try.
 SUBJECTS = {
     "llama-int4": (partial(converted, family="llama", precision="int4"), QUANTISED_TEXT, 40),
@@ -127,6 +128,7 @@ SUBJECTS = {
     "longrope": (partial(converted, family="phi3", precision="fp32", **LONGROPE), TEXT, 40),
     "experts": (partial(experts, mixture=Mixture(sigmoid=True, shared=True)), TEXT, 10),
     "experts-int4": (partial(experts, mixture=Mixture(4, biases=True, zero_points=True)), QUANTISED_TEXT, 10),
+    "experts-clamped": (partial(experts, mixture=Mixture(biases=True, attributes=CLAMPED)), TEXT, 10),
     "lfm2": (partial(hybrid, family="lfm2"), TEXT, 10),
     "qwen3_5": (partial(hybrid, family="qwen3_5"), TEXT, 10),
     "t5": (partial(text_to_text, name="t5"), REPLY, 10),

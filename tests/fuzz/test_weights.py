@@ -1,7 +1,8 @@
-"""A checkpoint or a GGUF file with a changed tensor or setting either runs or raises an error of ours."""
+"""A checkpoint, an adapter or a GGUF file with a changed tensor or setting either runs or raises an error of ours."""
 
 import json
 import math
+import re
 import shutil
 import struct
 
@@ -11,8 +12,9 @@ import ortgen as og
 from support.folders import KINDS
 from support.formats import FORMATS
 from support.fuzzing import check_cases
-from support.generation import greedy
+from support.generation import greedy, start
 from support.gguf_files import make_gguf
+from support.lora import add_lora_inputs, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -20,6 +22,7 @@ CHECKPOINTS = {name: pair for name, pair in FORMATS.items() if "export" not in n
 CHECKPOINTS["embedder"] = KINDS["embedder checkpoint"]
 ITEM_BYTES = {"U8": 1, "I8": 1, "F8_E4M3": 1, "F16": 2, "BF16": 2, "F32": 4, "I32": 4, "I64": 8}
 SETTINGS = [0, 1, 2, 3, -1, 64, 2**31 - 1, 0.5, 1e30, True, "", "llama", "qwen2", "{", [1], [2, 1], [0.5], ["a"]]
+WIDE = {"hidden_size": 256, "intermediate_size": 256}  # for blocks of 256
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +74,30 @@ def test_mutated_tensors(kind, tmp_path, cache):
     check_cases(check, 4, must_work=0.1)
 
 
+def test_mutated_onnx_adapters(tiny_fp32, tiny_checkpoint, tmp_path):
+    folder = add_lora_inputs(tiny_fp32, tmp_path / "model")
+    write_adapter(path := tmp_path / "a.onnx_adapter", tiny_checkpoint, 0)
+    original, models = path.read_bytes(), [og.Model(folder, threads=1, tuned=tuned) for tuned in (True, False)]
+    names = [match.start() for match in re.finditer(b"lora_", original)]
+
+    def check(rng):
+        # A tensor's shape and type lie near its name. Most of the other bytes are weights.
+        data = bytearray(original)
+        data[(rng.choice([0, *names]) + rng.randrange(-100, 100)) % len(data)] = rng.choice([0, 1, 2, 10, 127, 255])
+        path.write_bytes(data)
+        adapters = og.Adapters(model := rng.choice(models))
+        try:
+            adapters.load(path, "a")
+            generator = start(model, [5, 6, 7])
+            generator.set_active_adapter(adapters, "a")
+            generator.generate_next_token()
+            return True
+        except (og.ArgumentError, og.OrtException):
+            return False
+
+    check_cases(check, 40, must_work=0.1)
+
+
 def mutate_gguf(metadata, tensors, rng):
     """Changes one setting, one entry of a list, or one tensor."""
     key, name, action = rng.choice(list(metadata)[1:]), rng.choice(list(tensors)), rng.random()
@@ -91,11 +118,17 @@ def mutate_gguf(metadata, tensors, rng):
         tensors[name][0].view("u1").flat[:] = list(rng.randbytes(data.nbytes))
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_1", "F16"])
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_1", "Q4_K", "F16"])
 def test_mutated_gguf_files(kind, tmp_path):
     def check(rng):
         path = tmp_path / "case/in/model.gguf"
-        make_gguf(path, kind, num_hidden_layers=1, edit=lambda *parts: mutate_gguf(*parts, rng))
+        make_gguf(
+            path,
+            kind,
+            num_hidden_layers=1,
+            **WIDE if kind == "Q4_K" else {},
+            edit=lambda *parts: mutate_gguf(*parts, rng),
+        )
         try:
             model = og.Model(path, threads=1)
             greedy(model, og.Tokenizer(model).encode("Hello there"), 1)
