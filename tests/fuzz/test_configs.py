@@ -111,4 +111,4 @@ def test_config_files_of_other_kinds(kind, tmp_path):
             run(folder)
             return True
 
-    check_cases(check, 25, must_work=MUST_WORK)
+    check_cases(check, 25, must_work=0.05 if kind == "t5" else MUST_WORK)  # Little of that config is optional.

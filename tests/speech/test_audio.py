@@ -127,6 +127,13 @@ def test_empty_audio(tmp_path):
     assert [len(read(audio)) for audio in (b"", np.zeros(0), np.zeros((0, 2)), tmp_path / "a.wav")] == [0] * 4
 
 
+def test_tags_need_not_be_utf_8(tmp_path):
+    clean = write_audio(tmp_path / "a.wav", tone(440, 1)).read_bytes()
+    tagged = clean.replace(b"Lavf", "Café".encode("cp1252"))  # the encoder's name
+    assert tagged != clean
+    np.testing.assert_array_equal(read(tagged), read(clean))
+
+
 @needs_fifo
 def test_a_pipe_reads_like_a_file(tmp_path):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 30 * RATE).astype(np.float32)

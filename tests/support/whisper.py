@@ -209,7 +209,7 @@ def write_audio(path, samples, rate=RATE, codec="pcm_s16le", layout="mono"):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=rate, layout=layout)
         if codec == "wmav2":  # It has no default.
-            stream.bit_rate = 128_000
+            stream.codec_context.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), format="flt", layout=layout)
         frame.sample_rate = rate
         container.mux([*stream.encode(frame), *stream.encode(None)])

@@ -168,7 +168,7 @@ def test_inputs_that_do_not_fit_are_refused_and_lose_nothing(folder, family):
         ({"input_ids": good["input_ids"][:, :3]}, "input_ids has places for"),
         ({"input_ids": good["input_ids"].repeat(2, axis=0)}, "one row of integers"),
         ({"input_ids": np.pad(good["input_ids"], [(0, 0), (0, 4000)], constant_values=7)}, "the context holds 2048"),
-        ({"input_ids": np.append(good["input_ids"], 9999)}, "outside the vocabulary"),
+        ({"input_ids": np.append(good["input_ids"], [9999])}, "outside the vocabulary"),
         ({"pixel_values": good["pixel_values"][..., 1:]}, "pixel_values must be floats of shape"),
         ({"pixel_values": good["pixel_values"] * np.nan}, "NaN"),
         ({"audio_features": [1.0]}, "takes tensors named input_ids, pixel_values"),

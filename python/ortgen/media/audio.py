@@ -118,8 +118,10 @@ def _from_file(file: BinaryIO, name: str) -> Iterator[AudioStream]:
         return
     file.seek(0)
     av = _pyav()
+    # Before version 19, which has no such option, PyAV refuses a file whose tags are not UTF-8.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        container = av.open(file, "r", container_options=dict(_open_options()), metadata_errors="replace")
+        container = av.open(file, "r", container_options=dict(_open_options()), **lenient)
     except (av.FFmpegError, OSError, ValueError):
         raise _not_audio(name) from None
     with container:
