@@ -76,7 +76,7 @@ class Workspace:
         return self._made(f"{size}-optimum-fp32", lambda path: run(*export, "--model", self.checkpoint(size), path))
 
     def optimum_q4(self, size: str, optimum_cli: str) -> Path:
-        """As onnx-community's q4 files are made. The head is tied to the embedding, so it stays float32."""
+        """As onnx-community's q4 files are made. The head stays float32 only if the export ties it to the embedding."""
 
         def quantise(path: Path) -> None:
             import onnx
