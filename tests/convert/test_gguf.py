@@ -11,13 +11,12 @@ import ortgen as og
 from ortgen.convert import convert
 from support.checkpoints import EOS_ID
 from support.generation import random_tokens
-from support.gguf_files import make_gguf
+from support.gguf_files import WIDE, make_gguf
 from support.oracle import NumpyLlama
 from support.plain_ort import PlainOrt
 from support.quantised import expanded_matrices, float_matrices, notes_of
 
 TOKENS = random_tokens(12)
-WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}  # Some types have blocks of 256.
 
 
 def converted(source, precision, **options):

@@ -14,7 +14,7 @@ from ortgen.convert import convert
 from ortgen.tasks.encoding.encoder import runner_of
 from support import bert, encoders, exports, vision, whisper
 from support.checkpoints import LONGROPE, make_checkpoint
-from support.experts import Mixture, with_experts
+from support.experts import CLAMPED, Mixture, with_experts
 from support.formats import text_to_text_export
 from support.fuzzing import check_cases
 from support.generation import start
@@ -118,7 +118,6 @@ TEXT, QUANTISED_TEXT = (partial(compare_paths, logits_of=text_logits, tolerance=
 SPEECH = partial(compare_paths, logits_of=speech_logits, tolerance=0.1)
 IMAGES = partial(compare_paths, logits_of=image_logits, tolerance=1e-2)
 REPLY = partial(compare_paths, logits_of=reply_logits, tolerance=1e-2)
-CLAMPED = {"swiglu_limit": 1.0, "activation_alpha": 1.702, "activation_beta": 1.0}  # as gpt-oss's SwiGLU
 # How to write the folder, how to use it, and how many cases to try.
 SUBJECTS = {
     "llama-int4": (partial(converted, family="llama", precision="int4"), QUANTISED_TEXT, 40),

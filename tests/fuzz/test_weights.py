@@ -13,7 +13,7 @@ from support.folders import KINDS
 from support.formats import FORMATS
 from support.fuzzing import check_cases
 from support.generation import greedy, start
-from support.gguf_files import make_gguf
+from support.gguf_files import WIDE, make_gguf
 from support.lora import add_lora_inputs, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -22,7 +22,6 @@ CHECKPOINTS = {name: pair for name, pair in FORMATS.items() if "export" not in n
 CHECKPOINTS["embedder"] = KINDS["embedder checkpoint"]
 ITEM_BYTES = {"U8": 1, "I8": 1, "F8_E4M3": 1, "F16": 2, "BF16": 2, "F32": 4, "I32": 4, "I64": 8}
 SETTINGS = [0, 1, 2, 3, -1, 64, 2**31 - 1, 0.5, 1e30, True, "", "llama", "qwen2", "{", [1], [2, 1], [0.5], ["a"]]
-WIDE = {"hidden_size": 256, "intermediate_size": 256}  # for blocks of 256
 
 
 @pytest.fixture(autouse=True)
@@ -120,15 +119,11 @@ def mutate_gguf(metadata, tensors, rng):
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_1", "Q4_K", "F16"])
 def test_mutated_gguf_files(kind, tmp_path):
+    shape = WIDE if kind == "Q4_K" else {"num_hidden_layers": 1}
+
     def check(rng):
         path = tmp_path / "case/in/model.gguf"
-        make_gguf(
-            path,
-            kind,
-            num_hidden_layers=1,
-            **WIDE if kind == "Q4_K" else {},
-            edit=lambda *parts: mutate_gguf(*parts, rng),
-        )
+        make_gguf(path, kind, edit=lambda *parts: mutate_gguf(*parts, rng), **shape)
         try:
             model = og.Model(path, threads=1)
             greedy(model, og.Tokenizer(model).encode("Hello there"), 1)

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 HIDDEN, EXPERTS, CHOSEN = 64, 7, 3
+CLAMPED = {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 1.25}  # gpt-oss's form of SwiGLU
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from support.checkpoints import BOS_ID, CHAT_TEMPLATE, EOS_ID, SPECIAL_TOKENS, m
 
 # Where a block has its float16 factors, for the types that the package reads but cannot write.
 _FACTORS = {"Q4_K": slice(0, 4), "Q6_K": slice(-2, None), "IQ4_NL": slice(0, 2)}
+WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}  # Some types have blocks of 256.
 
 
 def make_gguf(path, kind="Q8_0", *, parts=1, edit=None, **overrides):

@@ -8,14 +8,13 @@ import pytest
 
 from ortgen import ModelError
 from ortgen.api.model import Model
-from support.experts import Mixture, with_experts
+from support.experts import CLAMPED, Mixture, with_experts
 from support.generation import random_tokens
 from support.hooks import new_sequence, raw_forward
 from support.plain_ort import PlainOrt, skip_on_old_runtime
 from support.raw import all_logits, feed
 
 TOKENS = random_tokens(40)
-CLAMPED = {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 1.25}
 FORMS = {
     "float": Mixture(inner=21),
     "not normalised": Mixture(attributes={"normalize_routing_weights": 0}),
