@@ -19,7 +19,7 @@ constexpr double kDecodedTokenCost = 2;
 // A pass that nobody waits on may cost this many budgets. A limit remains, because new turns wait for its end.
 constexpr double kUncontendedBudgets = 16;
 // However deep a prompt is, it gets this share of the budget in tokens, or passes would do little but read its cache.
-constexpr size_t kLeastChunkDivisor = 2;
+constexpr double kLeastChunkShare = 0.4;
 
 // The cost of feeding a row is `fixed + tokens * per_token`.
 struct RowCost {
@@ -101,10 +101,12 @@ std::vector<size_t> Scheduler::share(std::span<const Demand> demands, size_t pas
     const double cost = RowCost(*this, demand).of(demand.tokens);
     if (is_free || cost + for_prompts <= budget) grant(row, demand.tokens, is_free ? 0 : cost);
   }
+  const auto least_chunk =
+      std::max<size_t>(static_cast<size_t>(static_cast<double>(pass_budget) * kLeastChunkShare), 1);
   for (const size_t row : prompts) {
     const RowCost cost(*this, demands[row]);
     const size_t most = std::min(demands[row].tokens, room);
-    const size_t least = row == prompts.front() ? std::max<size_t>(pass_budget / kLeastChunkDivisor, 1) : 0;
+    const size_t least = row == prompts.front() ? least_chunk : 0;
     const size_t tokens = std::max(cost.tokens_within(budget, most), std::min(least, most));
     grant(row, tokens, cost.of(tokens));
     if (tokens < demands[row].tokens) break;  // The next prompt may be about to take these very tokens from its cache.

@@ -44,7 +44,7 @@ def test_a_prompt_keeps_to_the_budget_only_beside_another_groups_reply():
     assert scheduler().share([prompt(1, 1000), prompt(2, 2000)], 0) == [100, 0]
 
 
-@pytest.mark.parametrize("cached, beside, alone", [(0, 30, 100), (500, 18, 100), (1000, 15, 100), (9000, 15, 44)])
+@pytest.mark.parametrize("cached, beside, alone", [(0, 30, 100), (500, 18, 100), (1000, 13, 100), (9000, 12, 44)])
 def test_a_deeper_prompt_gets_fewer_tokens(cached, beside, alone):
     assert scheduler().share([prompt(1, 1000, cached), decode(2)], 0) == [beside, 1]
     assert scheduler().share([prompt(1, 1000, cached)], 0) == [alone]
