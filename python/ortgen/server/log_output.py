@@ -22,6 +22,7 @@ class BackgroundHandler(logging.Handler):
         self._descriptor = stream.fileno()
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
+        self._is_closing = False
         self._thread = threading.Thread(target=self._write_lines, name="ortgen-log", daemon=True)
         self._thread.start()
 
@@ -36,8 +37,10 @@ class BackgroundHandler(logging.Handler):
 
     def close(self) -> None:
         """Waits a moment for the lines that are still to be written."""
-        self._lines.put(None)
-        self._thread.join(_CLOSING_SECONDS)
+        if not self._is_closing:  # logging closes every handler again at exit.
+            self._is_closing = True
+            self._lines.put(None)
+            self._thread.join(_CLOSING_SECONDS)
         super().close()
 
     def _write_lines(self) -> None:
