@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -111,8 +111,12 @@ class Expr:
 
 def samples(probe: Probe, width: int) -> Array:
     """The numbers in every value of this width. Rows differ in size, so that they show a norm's epsilon."""
-    sizes = np.geomspace(30, 1e-7, probe.rows)[:, None]
-    return np.asarray(np.random.default_rng(width).standard_normal((probe.rows, width)) * sizes)
+    return np.asarray(np.random.default_rng(width).standard_normal((probe.rows, width)) * _row_sizes(probe.rows))
+
+
+@cache
+def _row_sizes(rows: int) -> Array:
+    return np.geomspace(30, 1e-7, rows)[:, None]
 
 
 def as_rows(tensor: Array, probe: Probe, *, heads_first: bool) -> Array:
