@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import ortgen as og
+from ortgen.convert import convert
+from support import vision, whisper
 from support.checkpoints import EOS_ID, VOCAB_SIZE
 from support.experts import Mixture, with_experts
 from support.fuzzing import check_cases
@@ -104,15 +106,15 @@ def is_about(argument, error):
 class Caller:
     """One of each object, and random calls on them."""
 
-    def __init__(self, model, tokenizer, rng):
+    def __init__(self, model, tokenizer, rng, max_length=60):
         self.model, self.tokenizer, self.stream, self.rng = model, tokenizer, tokenizer.create_stream(), rng
         self.params = og.GeneratorParams(model)
-        self.params.set_search_options(max_length=60)
+        self.params.set_search_options(max_length=max_length)
         self.generator = og.Generator(model, self.params)
         self.params.set_search_options(**dict(rng.sample(list(SEARCH.items()), 3)) | rng.choice(MODES))
         self.engine = og.Engine(model, max_batch_size=2, max_scheduled_tokens=rng.choice([1, 8, 2**63 - 1]))
         self.request, self.turn = self.engine.create_request(), og.TurnOptions(self.engine)
-        self.turn.set_search_options(max_length=60)
+        self.turn.set_search_options(max_length=max_length)
 
     def value(self, sensible):
         is_odd = self.rng.random() < 0.2
@@ -184,7 +186,41 @@ class AdaptingCaller(Caller):
             super().call_a_method()
 
 
-def check_calls(model, expected, count, make_caller=Caller):
+class MediaCaller(Caller):
+    """Also gives the generator what a processor makes of an image or of audio, often with one tensor damaged."""
+
+    def __init__(self, model, tokenizer, rng, tensors):
+        super().__init__(model, tokenizer, rng, max_length=min(model.info.context_length, 200))
+        self.tensors = tensors
+
+    def damaged(self, tensor):
+        nudged = tensor.copy()
+        nudged.flat[self.rng.randrange(tensor.size)] = self.rng.choice([0, 1, -1, 3, 2**31 - 1, tensor.max()])
+        reshaped = [tensor[..., 1:], tensor[:0], tensor[0], tensor[None], tensor.T, np.concatenate([tensor, tensor])]
+        return self.value([*reshaped, *[nudged] * 4, tensor.astype(np.float64), tensor.astype(np.int8)])
+
+    def new_generator(self):
+        generator = og.Generator(self.model, self.params)
+        self.set_inputs(generator)
+        self.generator = generator
+
+    def set_inputs(self, generator):
+        tensors, name = dict(self.tensors), self.rng.choice(list(self.tensors))
+        if (action := self.rng.random()) < 0.5:
+            tensors[name] = self.damaged(tensors[name])
+        elif action < 0.6:
+            del tensors[name]
+        generator.set_inputs(tensors)
+
+    def call_a_method(self):
+        self.set_inputs(self.generator) if self.rng.random() < 0.1 else super().call_a_method()
+
+
+def short_reply(model):
+    return continuation(model, [5, 6, 7], 4)
+
+
+def check_calls(model, expected, count, make_caller=Caller, reply=short_reply):
     tokenizer = og.Tokenizer(model)
 
     def check(rng):
@@ -192,7 +228,7 @@ def check_calls(model, expected, count, make_caller=Caller):
         for _ in range(150):
             caller.act()
         drain(caller.engine)
-        assert continuation(model, [5, 6, 7], 4) == expected
+        assert reply(model) == expected
 
     check_cases(check, count)
     gc.collect()
@@ -222,4 +258,25 @@ def test_random_calls_on_other_layers(kind, tuned, tiny_fp32, tmp_path):
     else:
         folder = make_text_to_text(tmp_path, kind) if kind == "t5" else make_hybrid(tmp_path, kind, "fp32")
     model = og.Model(folder, threads=1, tuned=tuned, **options)
-    check_calls(model, continuation(model, [5, 6, 7], 4), 4 if tuned else 2)
+    check_calls(model, short_reply(model), 4 if tuned else 2)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize("kind", [*vision.FAMILIES, "whisper"])
+def test_random_calls_with_images_and_audio(kind, tuned, tmp_path):
+    if kind == "whisper":
+        convert(whisper.make_whisper(tmp_path / "checkpoint"), tmp_path / "model", precision="fp32", progress=False)
+        model = og.Model(tmp_path / "model", threads=1, tuned=tuned)
+        tensors = {"audio_features": whisper.random_features(0)[None], "input_ids": np.array([whisper.PROMPT])}
+    else:
+        model = og.Model(vision.make_vision_model(tmp_path, kind), threads=1, tuned=tuned)
+        images = og.Images.open_bytes(vision.encoded(vision.picture()))
+        made = model.create_multimodal_processor()(f"Hi {vision.MARKERS[kind]}!", images=images)
+        tensors = {name: tensor.as_numpy() for name, tensor in made.items()}
+
+    def reply(model):
+        generator = og.Generator(model, og.GeneratorParams(model))
+        generator.set_inputs(tensors)
+        return generator.get_logits().tolist()
+
+    check_calls(model, reply(model), 2, partial(MediaCaller, tensors=tensors), reply)

@@ -1,6 +1,7 @@
 """A damaged request body gets an answer or a 4xx. The `server` fixture fails if anything is logged."""
 
 import json
+from urllib.parse import quote
 
 import pytest
 
@@ -78,3 +79,34 @@ def test_mutated_bodies(server, name):
         return status == 200
 
     check_cases(check, 60, must_work=0.05)
+
+
+def test_responses_are_stored_named_and_deleted_in_any_order(server):
+    kept, ids, items = {}, ["resp_0", "é" * 300, "\0", "..", "%"], ["msg_0"]
+
+    def create(rng):
+        body = {"input": [{"type": "item_reference", "id": rng.choice(items)}, ITEMS[-1]][rng.randrange(2) :]}
+        body |= {"previous_response_id": rng.choice([None, *kept, rng.choice(ids)]), "store": rng.random() < 0.9}
+        body = mutate_json(body, rng) if rng.random() < 0.4 else body
+        status, text = server.fetch("POST", "/v1/responses", body | {"max_output_tokens": 2})
+        assert status in (200, 400), (body, text)
+        if status == 200:
+            assert not body.get("previous_response_id") or body["previous_response_id"] in kept
+            response = json.loads(text)
+            ids.append(response["id"])
+            items.extend(item["id"] for item in response["output"])
+            if response["store"]:
+                kept[response["id"]] = response
+        return status == 200
+
+    def check(rng):
+        if (method := rng.choice(["POST", "POST", "GET", "DELETE"])) == "POST":
+            return create(rng)
+        name = rng.choice(ids)
+        status, text = server.fetch(method, f"/v1/responses/{quote(name)}")
+        assert status == (200 if name in kept else 404), (method, name, text)
+        if name in kept:
+            assert json.loads(text) == kept[name] if method == "GET" else json.loads(text)["id"] == kept.pop(name)["id"]
+        return status == 200
+
+    check_cases(check, 120, must_work=0.25)
