@@ -4,6 +4,7 @@ Each check takes a dict from a path to its text, and yields what it objects to.
 """
 
 import ast
+import functools
 import graphlib
 import re
 from pathlib import Path
@@ -71,13 +72,16 @@ def mentions_of_whisper(files):
             yield f"{path} names Whisper"
 
 
+@functools.cache
 def imports(text):
     """The dotted name of everything that is imported, in functions and under TYPE_CHECKING too."""
+    names = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
+            names += (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
+    return names
 
 
 def module_file(name, files):

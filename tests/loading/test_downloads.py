@@ -51,14 +51,12 @@ def test_a_failed_download_is_not_cached(server, name, cut_at, message):
     assert not cache.entries()
 
 
-def load_from_hub(server, requests, converter_version=CONVERTER_VERSION, **variables):
+def load_from_hub(server, requests, **variables):
     """[was present, graph name or error] for each Model(**request). The hub's client reads its settings on import."""
     script = """
 import json, sys
 import ortgen as og
 from ortgen.loading import is_present
-import ortgen.convert
-ortgen.convert.CONVERTER_VERSION = int(sys.argv[2])
 for request in json.loads(sys.argv[1]):
     present = is_present(request["spec"], precision=request.get("precision"))
     try:
@@ -71,7 +69,7 @@ for request in json.loads(sys.argv[1]):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
     environment["HF_HUB_DISABLE_SYMLINKS"] = str(int(not HAS_SYMLINKS))
     environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(server.root.parent / "hub")} | variables
-    command = [sys.executable, "-c", script, json.dumps(requests), str(converter_version)]
+    command = [sys.executable, "-c", script, json.dumps(requests)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -116,16 +114,24 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(server, tiny_che
 
 
 @pytest.mark.parametrize("left_in_hub_cache", ["everything", "no weights", "nothing"])
-def test_an_older_conversion_serves_until_the_hub_is_back(server, tiny_checkpoint, left_in_hub_cache):
+def test_an_older_conversion_serves_until_the_hub_is_back(server, tiny_checkpoint, left_in_hub_cache, monkeypatch):
+    def load():
+        was_present = is_present("owner/name")
+        og.Tokenizer(model := og.Model("owner/name", threads=1))
+        return was_present, model.info.graph.name
+
     shutil.copytree(tiny_checkpoint, server.root / "owner/name")
-    requests, newer, hub_cache = [{"spec": "owner/name"}], CONVERTER_VERSION + 1, server.root.parent / "hub"
-    assert load_from_hub(server, requests) == [[False, "model.onnx"]]
+    newer, hub_cache = CONVERTER_VERSION + 1, server.root.parent / "hub"
+    assert load() == (False, "model.onnx")
     if left_in_hub_cache == "no weights":
         next(hub_cache.rglob("model.safetensors")).unlink()
     elif left_in_hub_cache == "nothing":
         shutil.rmtree(hub_cache)
 
-    assert load_from_hub(server, requests, newer, HF_HUB_OFFLINE="1") == [[True, "model.onnx"]]
+    monkeypatch.setattr("ortgen.convert.CONVERTER_VERSION", newer)
+    with monkeypatch.context() as offline:
+        offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        assert load() == (True, "model.onnx")
     assert [entry.converter_version for entry in cache.entries()] == [CONVERTER_VERSION]
-    assert load_from_hub(server, requests, newer) == [[True, "model.onnx"]]
+    assert load() == (True, "model.onnx")
     assert [entry.converter_version for entry in cache.entries()] == [CONVERTER_VERSION, newer]

@@ -12,4 +12,5 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # Loading a model makes many times the default's 700 objects, and few are garbage.
         gc.enable()

@@ -1,5 +1,6 @@
 """The README and the pages in docs/, read as Markdown."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,5 +46,6 @@ def anchors(page):
     return {f"{name}-{repeat}" if (repeat := found[:index].count(name)) else name for index, name in enumerate(found)}
 
 
+@functools.cache
 def _parse(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
