@@ -49,11 +49,13 @@ jobs:
       - run: pip install --group release
       - run: cibuildwheel --output-dir dist
       # Not cibuildwheel's test-command: its Linux image has glibc 2.28, and llguidance's wheels need 2.31.
-      - name: Run the fast suite on each wheel
+      - name: Run the fast suite and the fuzzers on each wheel
         run: |
           for wheel in dist/*.whl; do
             python=$(cut -d - -f 3 <<<"$wheel")
-            uv run --no-project --isolated --python "$python" --with "${wheel}[test]" pytest -q
+            pytest=(uv run --no-project --isolated --python "$python" --with "${wheel}[test]" pytest -q)
+            "${pytest[@]}"
+            "${pytest[@]}" -n auto tests/fuzz
           done
       - uses: actions/upload-artifact@v6
         with:
