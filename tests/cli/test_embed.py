@@ -90,10 +90,11 @@ def test_a_full_disk_keeps_the_old_file(cli_on_full_disk, embedder, name):
 def test_an_output_keeps_its_link_and_its_mode(cli, embedder):
     Path("real").write_text("old")
     Path("real").chmod(0o640)
+    mode = Path("real").stat().st_mode  # Windows keeps only whether it can be written.
     Path("link.npy").symlink_to("real")
     assert cli("embed", embedder, "w1", "-o", "link.npy")[0] == cli("embed", embedder, "w1", "-o", "new.npy")[0] == 0
     np.testing.assert_allclose(np.load("real"), embeddings(["w1"]), atol=1e-5)
-    assert (Path("link.npy").is_symlink(), Path("real").stat().st_mode & 0o777) == (True, 0o640)
+    assert (Path("link.npy").is_symlink(), Path("real").stat().st_mode) == (True, mode)
     assert Path("new.npy").stat().st_mode == Path("stdin").stat().st_mode  # As the umask has it.
 
 

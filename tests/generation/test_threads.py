@@ -2,7 +2,6 @@
 
 import _thread
 import functools
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,8 @@ from support.checkpoints import EOS_ID
 from support.generation import NO_EOS, begin, continuation, drain, finish, force, random_tokens, start, step, tokens_of
 
 PROMPT = random_tokens(11)
+# A log callback that runs no Python code, so the signal waits, as a real one does, until the core looks or returns.
+PRESS_CTRL_C = functools.partial(next, iter(_thread.interrupt_main, "never"))
 
 
 def test_threads_take_turns_on_one_generator(model):
@@ -47,31 +48,20 @@ def test_terminating_and_resuming(model, tiny_oracle):
     assert finish(generator)[11:] == tiny_oracle.greedy(PROMPT, 5)
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
-def test_ctrl_c_interrupts_a_prefill_and_the_prompt_is_not_added(model, tiny_oracle):
+def test_ctrl_c_interrupts_a_prefill_and_the_prompt_is_not_added(model, tiny_oracle, log_to):
     generator = start(model, PROMPT, chunk_size=1, max_new_tokens=5)
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    prompt = random_tokens(490)
-    try:
-        # The timer counts CPU time, nearly all of which goes to the prefill; a miss just tries again.
-        for _ in range(20):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
-            with pytest.raises(KeyboardInterrupt):
-                while True:
-                    generator.rewind_to(11)
-                    generator.append_tokens(prompt)
-            if generator.token_count() == 11:
-                break
-    finally:
-        signal.signal(signal.SIGVTALRM, previous)
+    log_to(PRESS_CTRL_C, "model_input_values")
+    with pytest.raises(KeyboardInterrupt):
+        generator.append_tokens(random_tokens(490))
+    og.set_log_options(enabled=False)
+    assert generator.token_count() == 11
     assert finish(generator)[11:] == tiny_oracle.greedy(PROMPT, 5)
 
 
 def test_ctrl_c_during_an_engines_step_loses_no_event(int4, log_to):
     engine = og.Engine(int4)
     requests = [begin(engine, PROMPT, 4, **NO_EOS) for _ in range(2)]
-    # The callback runs no Python code, so the signal waits, as a real one does, until the core has returned.
-    log_to(functools.partial(next, iter(_thread.interrupt_main, "never")), "model_logits")
+    log_to(PRESS_CTRL_C, "model_logits")
     with pytest.raises(KeyboardInterrupt):
         step(engine)
     og.set_log_options(enabled=False)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import onnx
 import pytest
@@ -144,7 +145,7 @@ def test_the_hub_caches_links_work(tiny_fp32, works, tmp_path):
     (repository / "blobs").mkdir()
     for index, path in enumerate(tiny_fp32.iterdir()):
         shutil.copy(path, repository / "blobs" / str(index))
-        (snapshot / path.name).symlink_to(f"../../blobs/{index}")
+        (snapshot / path.name).symlink_to(Path("../../blobs", str(index)))  # With the system's slashes.
     works(snapshot)
 
 

@@ -141,7 +141,7 @@ if __name__ == "__main__":
     assert run(tmp_path, script, tiny_fp32, method) == [str(tiny_oracle.greedy([5, 6, 7], 4))]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 @pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer aborts where operator new would throw")
 @pytest.mark.parametrize("tuned", [True, False])
 def test_a_failed_allocation_is_an_exception(tiny_fp32, tmp_path, tuned):

@@ -235,16 +235,19 @@ def test_a_speech_model_is_not_served_as_text(whisper_fp32, capsys):
 
 PEAKS = """
 import re, sys
-import ortgen as og
+import ortgen as og, psutil
+def peak_kib():
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset // 1024
+    with open("/proc/self/status") as status:  # Not ru_maxrss, which starts from the parent's.
+        return re.search(r"VmHWM:\\s*(\\d+)", status.read())[1]
 transcriber = og.Transcriber(sys.argv[1], threads=1)
 for path in sys.argv[2:]:
-    end = transcriber.transcribe(path).segments[-1].end
-    with open("/proc/self/status") as status:  # Not ru_maxrss, which starts from the parent's.
-        print(end, re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
+    print(transcriber.transcribe(path).segments[-1].end, peak_kib())
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs the peak that Linux and Windows report")
 @pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer holds on to freed memory")
 def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
     # Both have more windows than are ever under way at once.
@@ -253,6 +256,7 @@ def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
     environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
     printed = subprocess.check_output([sys.executable, "-c", PEAKS, whisper_fp32, *paths], env=environment, text=True)
     _, short_kib, last_word_seconds, long_kib = map(float, printed.split())
+    assert short_kib > 0
     assert last_word_seconds > 18 * 30  # The model ran, and not only at the start.
     # A window's cross-attention cache takes 750 KiB, its features and samples more. There are 18 more windows.
     assert long_kib - short_kib < 18 * 750 / 2

@@ -85,14 +85,13 @@ def test_a_classifier_takes_no_routes(classifier):
         og.Router(classifier, routes=ROUTES)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_its_one_extra_thread_is_onnx_runtimes(embedder):
     program = f"""
-import os, ortgen
+import ortgen, psutil
 ortgen.Encoder({str(embedder)!r}, threads=1)
-before = len(os.listdir("/proc/self/task"))
+before = psutil.Process().num_threads()
 router = ortgen.Router({str(embedder)!r}, routes={{"a": ["w1 " * 9000] * 9}})
 router.route("w2 " * 9000)
-print(len(os.listdir("/proc/self/task")) - before)
+print(psutil.Process().num_threads() - before)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"

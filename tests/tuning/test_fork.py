@@ -38,7 +38,7 @@ report()
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 def test_a_child_and_its_child_each_start_the_helpers_once(tiny_fp32, tiny_oracle):
     result = subprocess.run([sys.executable, "-c", SCRIPT, tiny_fp32], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")

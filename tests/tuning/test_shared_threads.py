@@ -1,10 +1,8 @@
 """Models share their threads, and the rows of a batch are sampled on them."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import pytest
+import psutil
 
 import ortgen as og
 from support.generation import random_tokens
@@ -20,14 +18,17 @@ def generate(model, prompts, **options):
     return [list(row[9:]) for row in model.generate(params)]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def thread_ids():
+    return {thread.id for thread in psutil.Process().threads()}
+
+
 def test_a_second_model_starts_no_threads(tiny_fp32):
     first = og.Model(tiny_fp32, threads=7)
     generate(first, PROMPTS)
-    before = set(Path("/proc/self/task").iterdir())
+    before = thread_ids()
     second = og.Model(tiny_fp32, threads=7)
     generate(second, PROMPTS)
-    assert set(Path("/proc/self/task").iterdir()) <= before
+    assert thread_ids() <= before
 
 
 def test_models_that_run_at_once_give_their_own_tokens(tiny_fp32):
