@@ -2,9 +2,9 @@
 
     python benchmarks/exports.py --optimum-cli OTHER_VENV/bin/optimum-cli
 
-Each file is compared with the builder's file for the CPU that is most like it. The files take turns, so that a noisy
-machine slows them alike. Optimum needs an older transformers, so install optimum-onnx[onnxruntime] in a virtual
-environment of its own. It is run only once, as the files are kept.
+Each file is compared with one that the builder makes for the CPU. The files take turns, so that a noisy machine slows
+them alike. Optimum needs an older transformers, so install optimum-onnx[onnxruntime] in a virtual environment of its
+own. It is run only once, as the files are kept.
 """
 
 import argparse
