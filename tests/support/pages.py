@@ -46,6 +46,10 @@ def anchors(page):
     return {f"{name}-{repeat}" if (repeat := found[:index].count(name)) else name for index, name in enumerate(found)}
 
 
-@functools.cache
 def _parse(page):
-    return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
+    return _parse_text(page.read_text(encoding="utf-8"))
+
+
+@functools.cache
+def _parse_text(text):
+    return MarkdownIt("commonmark").enable("table").parse(text)
