@@ -61,7 +61,8 @@ class Chat:
         return self.page.get_by_role("button", name=name)
 
     def type(self, text):
-        """Into whatever has the focus, and then Enter."""
+        """Into whatever has the focus, and then Enter. Autofocus may come after the page has loaded."""
+        expect(self.page.locator(":focus")).to_be_visible()
         self.page.keyboard.insert_text(text)
         self.page.keyboard.press("Enter")
 
