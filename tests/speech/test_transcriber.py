@@ -250,16 +250,17 @@ for path in sys.argv[2:]:
 @pytest.mark.skipif(sys.platform == "darwin", reason="needs the peak that Linux and Windows report")
 @pytest.mark.skipif("ORTGEN_SANITIZED" in os.environ, reason="a sanitizer holds on to freed memory")
 def test_memory_does_not_grow_with_the_audio(whisper_fp32, tmp_path):
-    # Both have more windows than are ever under way at once.
-    paths = [write_audio(tmp_path / f"{count}.wav", np.tile(SOUND, count)) for count in (10, 28)]
+    # Both have more windows than are ever under way at once. Windows's heap takes longer to stop fragmenting.
+    short, long = (28, 72) if sys.platform == "win32" else (10, 28)
+    paths = [write_audio(tmp_path / f"{count}.wav", np.tile(SOUND, count)) for count in (short, long)]
     # With a fixed threshold glibc unmaps each large array when it is freed, so the peak does not hang on fragmentation.
     environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
     printed = subprocess.check_output([sys.executable, "-c", PEAKS, whisper_fp32, *paths], env=environment, text=True)
     _, short_kib, last_word_seconds, long_kib = map(float, printed.split())
     assert short_kib > 0
-    assert last_word_seconds > 18 * 30  # The model ran, and not only at the start.
-    # A window's cross-attention cache takes 750 KiB, its features and samples more. There are 18 more windows.
-    assert long_kib - short_kib < 18 * 750 / 2
+    assert last_word_seconds > (long - short) * 30  # The model ran, and not only at the start.
+    # A window's cross-attention cache takes 750 KiB, its features and samples more.
+    assert long_kib - short_kib < (long - short) * 750 / 2
 
 
 def test_a_window_that_the_engine_refuses_raises_the_cause(transcriber):
