@@ -105,8 +105,11 @@ def test_responses_are_stored_named_and_deleted_in_any_order(server):
         name = rng.choice(ids)
         status, text = server.fetch(method, f"/v1/responses/{quote(name)}")
         assert status == (200 if name in kept else 404), (method, name, text)
-        if name in kept:
-            assert json.loads(text) == kept[name] if method == "GET" else json.loads(text)["id"] == kept.pop(name)["id"]
+        if name in kept and method == "GET":
+            assert json.loads(text) == kept[name]
+        elif name in kept:
+            assert json.loads(text)["id"] == name
+            del kept[name]
         return status == 200
 
     check_cases(check, 120, must_work=0.25)
