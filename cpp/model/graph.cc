@@ -24,7 +24,11 @@ Graph::Graph(const PreparedGraph& prepared, const SessionSettings& settings)
       program_(prepared.program),
       open_capturing_(traits_.pages_on_device ? nullptr : capturing_factory(prepared.source, settings)) {
   SessionSettings own = settings;
-  if (traits_.pages_on_device) own.providers.at(0) = with_graph_capture(own.providers.at(0), traits_.captures_steps);
+  if (traits_.pages_on_device) {
+    own.providers.at(0) = with_graph_capture(own.providers.at(0), traits_.captures_steps);
+    // CUDA would check the block table and the lengths in every layer, but they come from the paged decoder alone.
+    own.options.emplace("session.paged_attention.skip_input_sanitizer", "1");
+  }
   if (is_tuned_whole()) own.threads = 1;  // The program has threads of its own.
   session_ = std::make_unique<Session>(prepared.source, own, [&](Ort::SessionOptions& options) {
     if (program_) program_->register_operators(options, settings.threads);

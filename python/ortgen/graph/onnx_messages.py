@@ -77,12 +77,12 @@ def make_node(op_type: str, inputs: Sequence[str], output: str, domain: str = ""
     return NodeProto(op_type=op_type, input=inputs, output=[output], name=output, domain=domain, attribute=attributes)
 
 
-def declare(name: str, data_type: int, shape: Sequence[int | None]) -> ValueInfoProto:
-    """A graph's input or output. None is a free size."""
+def declare(name: str, data_type: int, shape: Sequence[int | str | None]) -> ValueInfoProto:
+    """A value's type and shape. None is a free size, and so is a name, which is the same size wherever it stands."""
     value = ValueInfoProto(name=name)
     value.type.tensor_type.elem_type = data_type
     for size in shape:
-        value.type.tensor_type.shape.dim.add(dim_value=size)
+        value.type.tensor_type.shape.dim.add(**{"dim_param" if isinstance(size, str) else "dim_value": size})
     return value
 
 

@@ -49,14 +49,19 @@ def _cache_type(graph: Graph, attention: str) -> int:
 
 
 class _Writer:
-    """Edits the graph. A value keeps its shape: [tokens, width] if `flat`, else [1, tokens, width]."""
+    """Edits the graph. A value keeps its shape: [tokens, width] if `flat`, else [1, tokens, width].
+
+    The numbers of tokens and of rows have names, as ONNX Runtime fuses only values that it knows to be of one shape.
+    """
 
     def __init__(self, file: GraphFile, operations: Operations, *, flat: bool) -> None:
-        self._graph, self._operations, self._flat = file.graph, operations, flat
+        self._graph, self._operations = file.graph, operations
+        self._batch = [] if flat else [1]
         self._names: dict[Constant, str] = {constant: name for name, constant in file.graph.constants.items()}
         self._proto = proto = file.graph.proto
         file.graph.clear_declarations()
-        proto.input.extend(declare(name, TensorProto.INT32, [None]) for name in (_ENDS, _PASTS, _ROWS))
+        proto.input.extend(declare(name, TensorProto.INT32, [None]) for name in (_ENDS, _PASTS))
+        proto.input.append(declare(_ROWS, TensorProto.INT32, ["rows"]))
         proto.input.append(declare(_BLOCKS, TensorProto.INT32, [None, None]))
         proto.input.append(declare(_BOUNDS, TensorProto.INT32, [3]))
         proto.input.append(declare(_SCALES, TensorProto.FLOAT, [None, 1]))
@@ -68,7 +73,7 @@ class _Writer:
             if not operation.reads and (lookup := self._graph.producer(name)):
                 lookup.input[1] = renamed[lookup.input[1]]
                 used.add(lookup.input[1])
-        shape = [None] if self._flat else [1, None]
+        shape: list[int | str] = [*self._batch, "tokens"]
         self._proto.input.extend(declare(name, TensorProto.INT32, shape) for name in sorted(used))
 
     def select_rows(self, after: str) -> None:
@@ -82,7 +87,7 @@ class _Writer:
             for index, read in enumerate(node.input):
                 if read in self._operations and read not in late:
                     node.input[index] = crossing.setdefault(read, f"{read}/selected")
-        axis = 0 if self._flat else 1
+        axis = len(self._batch)
         self._graph.splice({new: [make_node("Gather", [old, _ROWS], new, axis=axis)] for old, new in crossing.items()})
 
     def attend(self, name: str, attention: Attention, layer: int, cache_type: int) -> None:
@@ -116,7 +121,8 @@ class _Writer:
         self._proto.input.extend(declare(cache, cache_type, shape) for cache in caches)
         self._proto.output.extend(declare(written, cache_type, shape) for written in node.output[1:])
         nodes.append(node)
-        self._reshape(nodes, node.output[0], name, [-1, attention.width] if self._flat else [1, -1, attention.width])
+        self._reshape(nodes, node.output[0], name, [*self._batch, -1, attention.width])
+        self._proto.value_info.append(declare(name, cache_type, [*self._batch, "tokens", attention.width]))
         self._graph.splice({name: nodes})
 
     def shortlist(self, logits: str, vocab_size: int) -> None:
