@@ -21,8 +21,6 @@ pytestmark = needs_device
 
 PROMPT = [11, 50, 123, 7, 200]
 BLOCK_BYTES = 256 * 256  # Tokens, times the tiny model's bytes for each.
-# ONNX Runtime's built-in CUDA provider copies only by running a graph: the new ids, their positions, the shortlists.
-STEP_RUNS = 1 if DEVICE == "webgpu" else 4
 
 
 @pytest.fixture
@@ -64,7 +62,7 @@ def test_prompts_and_decode_rows_share_one_run(seam):
     feeds = [(seam.new(), length, 1) for length in (1, 2, 7, 19, 33, 64, 100, 260)] + [(decoding, 1, 1)]
     seam.feed([(sequence.fork(), count, rows) for sequence, count, rows in feeds])  # The pool grows.
     copied = bytes_copied(lambda: seam.feed(feeds))
-    assert (copied["runs"], copied["within"]) == (1 + (STEP_RUNS > 1), 0)
+    assert (copied["runs"], copied["within"]) == (1, 0)
 
 
 def test_an_engine_reads_eight_prompts_in_one_pass(paged):
@@ -109,7 +107,7 @@ def test_a_steady_step_is_one_run_and_under_a_kibibyte_a_row(paged, options):
     run(generator, 2)
     for _ in range(5):
         copied = bytes_copied(generator.generate_next_token)
-        assert (copied["runs"], copied["within"]) == (STEP_RUNS, 0)
+        assert (copied["runs"], copied["within"]) == (1, 0)
         assert 0 < copied["to_host"] < 3 * 1024
 
 

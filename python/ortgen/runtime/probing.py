@@ -7,6 +7,7 @@ import importlib.util
 import io
 import os
 import re
+import threading
 
 from ortgen import _core
 from ortgen._errors import ModelError, OrtException
@@ -23,6 +24,7 @@ _NEEDS = {  # of a provider that ONNX Runtime has
     "CUDA": f"an NVIDIA GPU, its driver, and the CUDA and cuDNN libraries, which `{wheels.INSTALL_GPU_WHEEL}` brings",
     "Dml": "a GPU whose driver has DirectX 12",
 }
+_preparing_cuda = threading.Lock()  # Registering rebuilds the provider's table of kernels, which a session reads.
 
 
 def probe(name: str, options: dict[str, str]) -> str | None:
@@ -34,7 +36,9 @@ def probe(name: str, options: dict[str, str]) -> str | None:
         if name not in _core.provider_names():
             return f"ONNX Runtime {version} has no {name} provider with a device"
         if name == "CUDA":
-            complaints = _preload_cuda_libraries()
+            with _preparing_cuda:
+                complaints = _preload_cuda_libraries()
+                _register_built_in_cuda()
         _core.probe_provider(name, options)
     except (OrtException, ModelError) as error:
         return " ".join(f"{error} {complaints}".split())
@@ -81,6 +85,14 @@ def _preload_cuda_libraries() -> str:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         package.preload_dlls()
     return re.sub(r"\x1b\[\d+m", "", printed.getvalue())  # Its warnings are coloured.
+
+
+@functools.cache
+def _register_built_in_cuda() -> None:
+    """ONNX Runtime copies directly only to a provider that is registered. Otherwise each copy is a session's run."""
+    for path in library_path().parent.glob("*onnxruntime_providers_cuda.*"):
+        with contextlib.suppress(OrtException):  # If CUDA cannot run at all, the probe says why.
+            _core.register_provider_library("ortgen.cuda", os.fsencode(path))
 
 
 @functools.cache
