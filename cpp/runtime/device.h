@@ -65,6 +65,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual const OrtMemoryInfo* memory_info() const = 0;
   // Runs `work` on the device's own thread, if it has one: see DeviceThread::run. The other members do so themselves.
   virtual void execute(const std::function<void()>& work) { work(); }
+  // The same, for work that records a graph: CUDA then refuses some calls from every other thread, on any card.
+  virtual void execute_alone(const std::function<void()>& work) { work(); }
   // Uninitialised.
   virtual Buffer allocate(size_t bytes) = 0;
   // The same, but slower and outside any arena, which would round a large buffer up and never give it back.

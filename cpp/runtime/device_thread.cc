@@ -3,6 +3,7 @@
 #include <chrono>
 #include <exception>
 #include <map>
+#include <shared_mutex>
 #include <thread>
 
 #include "os/os.h"
@@ -20,21 +21,31 @@ thread_local const DeviceThread* serving = nullptr;
 
 struct DeviceThread::Job {
   const std::function<void()>& work;
+  bool alone;
   HeldLog log;
   std::exception_ptr error;
   bool done = false;
 };
 
+// The threads of one process.
+struct DeviceThread::Group {
+  const uint32_t process = os::process_id();
+  std::map<std::string, DeviceThread*> threads;
+  std::shared_mutex working;
+  std::mutex gate;  // Held while waiting for `working`, so that busy devices cannot starve a job that must be alone.
+};
+
 DeviceThread& DeviceThread::named(const std::string& name) {
   static std::mutex mutex;
-  static auto& threads = *new std::map<std::string, DeviceThread*>;
+  static Group* group = nullptr;
   const std::scoped_lock lock(mutex);
-  DeviceThread*& thread = threads[name];
-  if (!thread || thread->stayed_with_parent()) thread = new DeviceThread;
+  if (!group || group->process != os::process_id()) group = new Group;
+  DeviceThread*& thread = group->threads[name];
+  if (!thread) thread = new DeviceThread(*group);
   return *thread;
 }
 
-DeviceThread::DeviceThread() : process_(os::process_id()) { std::thread(&DeviceThread::serve, this).detach(); }
+DeviceThread::DeviceThread(Group& group) : group_(group) { std::thread(&DeviceThread::serve, this).detach(); }
 
 template <class Ready>
 void DeviceThread::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
@@ -47,12 +58,12 @@ void DeviceThread::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
   changed_.wait(lock, ready);
 }
 
-bool DeviceThread::stayed_with_parent() const { return os::process_id() != process_; }
+bool DeviceThread::stayed_with_parent() const { return os::process_id() != group_.process; }
 
-void DeviceThread::run(const std::function<void()>& work) {
+void DeviceThread::run(const std::function<void()>& work, bool alone) {
   // A forked process has no such thread, but must still be able to free what it inherited.
   if (serving == this || stayed_with_parent()) return work();
-  Job job{work};
+  Job job{work, alone};
   {
     std::unique_lock lock(mutex_);
     jobs_.push_back(&job);
@@ -70,14 +81,24 @@ void DeviceThread::serve() {
     Job& job = *jobs_.front();
     jobs_.pop_front();
     lock.unlock();
-    try {
-      job.log.hold(job.work);
-    } catch (...) {
-      job.error = std::current_exception();
-    }
+    perform(job);
     lock.lock();
     job.done = true;
     changed_.notify_all();
+  }
+}
+
+void DeviceThread::perform(Job& job) {
+  std::unique_lock alone(group_.working, std::defer_lock);
+  std::shared_lock beside_others(group_.working, std::defer_lock);
+  {
+    const std::scoped_lock gate(group_.gate);
+    job.alone ? alone.lock() : beside_others.lock();
+  }
+  try {
+    job.log.hold(job.work);
+  } catch (...) {
+    job.error = std::current_exception();
   }
 }
 

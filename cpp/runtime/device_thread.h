@@ -3,7 +3,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -18,19 +17,22 @@ class DeviceThread {
 
   // Runs `work` after that of earlier callers, waits for it, and throws what it throws. So that this cannot deadlock,
   // `work` must take no lock that anyone holds while calling here. What it logs is written by the caller.
-  void run(const std::function<void()>& work);
+  // If `alone`, the threads of all other devices pause meanwhile, unless this is called from within other work.
+  void run(const std::function<void()>& work, bool alone = false);
   // True in a forked process, where `run` calls `work` itself.
   bool stayed_with_parent() const;
 
  private:
   struct Job;
+  struct Group;
 
-  DeviceThread();
+  explicit DeviceThread(Group& group);
   void serve();
+  void perform(Job& job);
   template <class Ready>
   void wait(std::unique_lock<std::mutex>& lock, Ready ready);
 
-  const uint32_t process_;
+  Group& group_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Job*> jobs_;

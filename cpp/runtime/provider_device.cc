@@ -76,6 +76,7 @@ class ProviderDevice final : public Device {
   bool is_host() const override { return false; }
   const OrtMemoryInfo* memory_info() const override { return memory_info_; }
   void execute(const std::function<void()>& work) override { thread_.run(work); }
+  void execute_alone(const std::function<void()>& work) override { thread_.run(work, true); }
 
   Buffer allocate(size_t bytes) override { return allocate_with(raw_allocator()->Alloc, bytes); }
 

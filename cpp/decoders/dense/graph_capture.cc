@@ -56,7 +56,7 @@ void GraphCapture::run(const PaddedBatch& batch, CacheSlab& slab, Results& resul
     fresh.logits = device->allocate(element_count(logits_shape) * element_size(logits.type));
     recordings_.emplace(&slab, std::move(fresh));
   }
-  const Recording& recording = recordings_.at(&slab);
+  Recording& recording = recordings_.at(&slab);
 
   GraphCall call(*capturing_, results.context);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -68,7 +68,9 @@ void GraphCapture::run(const PaddedBatch& batch, CacheSlab& slab, Results& resul
   slab.bind(call, 1);
   const DevicePointer fixed_logits = {recording.logits.data(), logits.type};
   call.output(logits.name, tensor_view(*device, fixed_logits, logits_shape));
-  call.run(recording.id);
+  const auto run_call = [&] { call.run(recording.id); };
+  recording.is_made ? run_call() : device->execute_alone(run_call);
+  recording.is_made = true;
   batch.take_logits(fixed_logits, logits_shape, device, results);
 }
 

@@ -32,6 +32,7 @@ class GraphCapture {
     int id;
     std::vector<Buffer> inputs;
     Buffer logits;
+    bool is_made = false;
   };
 
   void open_session();

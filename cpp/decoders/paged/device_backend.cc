@@ -46,7 +46,8 @@ class DeviceBackend final : public PagedBackend {
     const PassShape exact = {feeds.size(), blocks, blocks}, shape = is_decode_step ? exact.rounded() : exact;
     const DevicePass pass(session_, feeds, tables, shape, positions_);
     const bool replays = is_decode_step && session_.captures_graphs() && shape.rows <= Recordings::kMostRows;
-    return replays && !logs_runs() ? recordings_.run(pass, shape, context) : run_plainly(pass, context);
+    std::optional<Logits> replayed = replays && !logs_runs() ? recordings_.run(pass, shape, context) : std::nullopt;
+    return replayed ? std::move(*replayed) : run_plainly(pass, context);
   }
 
  private:

@@ -1,6 +1,8 @@
 #include "decoders/paged/recordings.h"
 
 #include "model/graph_call.h"
+#include "runtime/errors.h"
+#include "runtime/log.h"
 
 namespace ortgen {
 
@@ -8,12 +10,24 @@ void Recordings::forget() {
   session_.device()->execute([&] { recordings_.clear(); });
 }
 
-Logits Recordings::run(const DevicePass& pass, PassShape shape, RunContext& context) {
+std::optional<Logits> Recordings::run(const DevicePass& pass, PassShape shape, RunContext& context) {
+  constexpr size_t kMostAttempts = 3;  // Each takes as long as several steps.
+  const bool is_new = !recordings_.contains(shape);
+  if (is_new && failures_[shape] == kMostAttempts) return std::nullopt;
   Device& device = *session_.device();
   FixedLogits& fixed = logits_[shape.rows];
   if (!fixed.buffer.memory) fixed.buffer = device.allocate(shape.rows * vocab_size_ * sizeof(float));
   fixed.latest.leave_buffer(vocab_size_);
-  device.execute([&] { replay_into(fixed.buffer, pass, shape, context); });
+  try {
+    const auto step = [&] { replay_into(fixed.buffer, pass, shape, context); };
+    is_new ? device.execute_alone(step) : device.execute(step);
+  } catch (const Ort::Exception& error) {
+    if (!is_new || !has_recorded_) throw;
+    ++failures_[shape];
+    log(LogOption::kWarning, concat("a step runs without capture, which failed: ", error.what()));
+    return std::nullopt;
+  }
+  has_recorded_ = true;
   Logits logits = pass.results(recordings_.at(shape).shortlists, fixed.buffer, vocab_size_);
   fixed.latest = logits.values;
   return logits;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "decoders/paged/device_cache.h"
 #include "decoders/paged/device_pass.h"
@@ -18,8 +19,9 @@ class Recordings {
   // Past this, a replay gains little.
   static constexpr size_t kMostRows = 128;
 
-  // `pass` has that shape, and one token and one row of logits for each feed.
-  Logits run(const DevicePass& pass, PassShape shape, RunContext& context);
+  // `pass` has that shape, and one token and one row of logits for each feed. Gives nothing if the step could not be
+  // recorded although an earlier one was, as when another library used CUDA meanwhile: the pass must then run plainly.
+  std::optional<Logits> run(const DevicePass& pass, PassShape shape, RunContext& context);
   // Call it when the cache has moved.
   void forget();
 
@@ -49,6 +51,8 @@ class Recordings {
   const DeviceCache& cache_;
   const size_t vocab_size_;
   int last_id_ = 0;
+  bool has_recorded_ = false;
+  std::map<PassShape, size_t> failures_;
   std::map<size_t, FixedLogits> logits_;  // By rows.
   std::map<PassShape, Recording> recordings_;
 };
