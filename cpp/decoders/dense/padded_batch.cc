@@ -74,14 +74,19 @@ std::vector<Ort::Value> PaddedBatch::run(GraphCall& call, const Session& session
   for (const std::string& name : contract_.other_outputs) others.push_back(call.output(name));
   const size_t logits_index = contract_.logits ? call.output(contract_.logits->name) : 0;
 
-  std::vector<Ort::Value> outputs = call.run();
-  for (size_t i = 0; i < others.size(); ++i) {
-    record(contract_.other_outputs[i], copy_to_host(outputs[others[i]], *session.device()), results.context);
-  }
-  if (!wants_logits) return outputs;
-  Ort::Value& logits = outputs[logits_index];
-  take_logits({logits.GetTensorMutableRawData(), contract_.logits->type}, logits.GetTensorTypeAndShapeInfo().GetShape(),
-              is_on_host(logits) ? host_device() : session.device(), results);
+  std::vector<Ort::Value> outputs;
+  // As one piece of work: the outputs lie in the session's arena, where another thread's replay would overwrite them.
+  session.device()->execute([&] {
+    outputs = call.run();
+    for (size_t i = 0; i < others.size(); ++i) {
+      record(contract_.other_outputs[i], copy_to_host(outputs[others[i]], *session.device()), results.context);
+    }
+    if (!wants_logits) return;
+    Ort::Value& logits = outputs[logits_index];
+    take_logits({logits.GetTensorMutableRawData(), contract_.logits->type},
+                logits.GetTensorTypeAndShapeInfo().GetShape(), is_on_host(logits) ? host_device() : session.device(),
+                results);
+  });
   return outputs;
 }
 
