@@ -12,10 +12,6 @@ Model::Model(ModelSpec spec, const std::map<std::string, PreparedGraph>& graphs)
     SessionSettings settings = spec_.session;
     // The others run once for many passes. Left to spin, their threads would take the cores from the decoder's.
     if (name != kDecoderGraph) settings.options.emplace("session.force_spinning_stop", "1");
-    // The default attention kernels but cuDNN's, which builds a plan for each new prompt length.
-    for (Provider& provider : settings.providers) {
-      if (provider.name == "CUDA" && !prepared.traits.pages_on_device) provider.options.emplace("sdpa_kernel", "631");
-    }
     // Spans are laid over its result on the host.
     if (name == kEmbeddingGraph) settings = {.threads = 1};
     graphs_.try_emplace(name, prepared, settings);

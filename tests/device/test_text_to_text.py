@@ -15,11 +15,11 @@ pytestmark = needs_device
 def test_logits_are_the_cpus(name, precision, tmp_path):
     checkpoint = make_text_to_text(tmp_path, name)
     models = og.Model(checkpoint, precision=precision, device=DEVICE), og.Model(checkpoint, precision="fp32")
-    generators = [start(model, SOURCES[2], num_beams=1) for model in models]
-    for tokens in ([9], [12, 20, 7], [30]):
+    generators = [start(model, SOURCES[2], num_beams=1, max_length=20) for model in models]
+    for tokens in ([9], [12, 20, 7], range(10, 18), [30], [4]):  # Eight at once take another kernel on CUDA.
         np.testing.assert_allclose(*(generator.get_logits() for generator in generators), atol=TOLERANCE)
         for generator in generators:
-            generator.append_tokens(tokens)
+            generator.append_tokens(list(tokens))
     assert (
         og.Pipeline(checkpoint, precision=precision, device=DEVICE)
         .complete(SOURCES[0], num_beams=3, max_new_tokens=6)

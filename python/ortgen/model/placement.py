@@ -1,4 +1,4 @@
-"""Which of a graph's nodes a device leaves to the CPU."""
+"""Which of a device's kernels a graph gets, and which of its nodes are left to the CPU."""
 
 import warnings
 from dataclasses import replace
@@ -15,29 +15,55 @@ _HEAVY_OPERATORS = ("Attention", "MatMul", "Gemm")
 _FUSED_ATTENTION = ("Attention", "GroupQueryAttention", "MultiHeadAttention")
 _WRONG_LONG_PASSES = "ortgen.wrong_long_passes"  # A session option, for cpp/decoders/dense/dense_decoder.cc.
 _FORCED = "forceCpuNodeNames"
+# Bits of CUDA's option sdpa_kernel. The first is all its default kernels but cuDNN's.
+_ALL_BUT_CUDNN, _MEMORY_EFFICIENT = 631, 2
 
 
 def avoid_wrong_kernels(spec: ModelSpec, graph: Graph, *, is_decoder: bool) -> ModelSpec:
+    """`spec`, with the options that keep `graph` away from its provider's faults."""
+    avoid = {"CUDA": _choose_cuda_attention, "WebGpu": _keep_from_webgpu}
+    name = next((provider.name for provider in spec.session.providers), None)
+    return replace(spec, session=avoid[name](spec.session, graph, is_decoder)) if name in avoid else spec
+
+
+def _choose_cuda_attention(session: SessionSpec, graph: Graph, is_decoder: bool) -> SessionSpec:
+    """cuDNN's kernel builds a plan for each new prompt length, except in a paged graph.
+
+    The memory-efficient one fails on a bias whose rows are not aligned, and is chosen by the number of queries alone.
+    In a decoder, that is not the length of those rows.
+    """
+    if any(node.op_type == "PagedAttention" for node in graph.nodes):
+        return session
+    has_bias = any(node.op_type == "MultiHeadAttention" and any(node.input[5:6]) for node in graph.nodes)
+    kernels = _ALL_BUT_CUDNN & ~_MEMORY_EFFICIENT if is_decoder and has_bias else _ALL_BUT_CUDNN
+    return _with_options(session, {"sdpa_kernel": str(kernels), **session.providers[0].options})
+
+
+def _with_options(session: SessionSpec, options: dict[str, str]) -> SessionSpec:
+    return replace(session, providers=[replace(session.providers[0], options=options), *session.providers[1:]])
+
+
+def _keep_from_webgpu(session: SessionSpec, graph: Graph, is_decoder: bool) -> SessionSpec:
     """The CPU runs the nodes that WebGPU would silently get wrong.
 
     Its GroupQueryAttention ignores a soft cap, such as Gemma 2's. On some drivers all its attention is wrong for 32
     rows or more. A decoder is then fed fewer at a time, but an encoder cannot be.
     """
-    if not spec.session.providers or (provider := spec.session.providers[0]).name != "WebGpu":
-        return spec
     names = [
         node.name
         for node in graph.nodes
         if node.op_type == "GroupQueryAttention" and any(item.name == "softcap" and item.f for item in node.attribute)
     ]
-    session, fused = spec.session, [node.name for node in graph.nodes if node.op_type in _FUSED_ATTENTION]
+    options, fused = (
+        session.providers[0].options,
+        [node.name for node in graph.nodes if node.op_type in _FUSED_ATTENTION],
+    )
     if fused and not _long_attention_is_right(session):
         session = replace(session, options={**session.options, _WRONG_LONG_PASSES: "1"})
         names += () if is_decoder else fused
-    if names:
-        options = {**provider.options, _FORCED: "\n".join([*provider.options.get(_FORCED, "").splitlines(), *names])}
-        session = replace(session, providers=[replace(provider, options=options), *session.providers[1:]])
-    return replace(spec, session=session)
+    if not names:
+        return session
+    return _with_options(session, {**options, _FORCED: "\n".join([*options.get(_FORCED, "").splitlines(), *names])})
 
 
 def _long_attention_is_right(session: SessionSpec) -> bool:
