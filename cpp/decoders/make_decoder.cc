@@ -20,11 +20,7 @@ std::unique_ptr<Decoder> make_plain_decoder(const Model& model, const Graph& gra
   const size_t vocab_size = model.spec().vocab_size;
   if (model.spec().conditioning) check_conditioned_graphs(model);
   if (graph.is_tuned_whole()) return make_paged_decoder(make_host_backend(model), vocab_size);
-  if (graph.traits().pages_on_device) {
-    std::unique_ptr<Decoder> decoder = make_paged_decoder(make_device_backend(model), vocab_size);
-    check_paged_device(*decoder, model);
-    return decoder;
-  }
+  if (graph.traits().pages_on_device) return make_paged_decoder(make_device_backend(model), vocab_size);
   DecoderContract contract(model);
   if (contract.cache.empty()) return make_cacheless_decoder(graph.session(), std::move(contract));
   return make_dense_decoder(model, std::move(contract));
@@ -43,6 +39,7 @@ std::unique_ptr<Decoder> make_decoder(const Model& model) {
   if (traits.rotary_switch_length > 0) {
     decoder = with_rotary_switch(std::move(decoder), traits.rotary_switch_length, model.spec().vocab_size);
   }
+  if (traits.pages_on_device) check_paged_device(*decoder, model);
   if (traits.position_limit) decoder = with_position_limit(std::move(decoder), *traits.position_limit);
   return decoder;
 }

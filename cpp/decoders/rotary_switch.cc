@@ -55,12 +55,12 @@ class SwitchingDecoder final : public WrappingDecoder {
       if (const size_t rows = rows_before_switch(feed)) {
         throwaways.push_back(feed.sequence->fork());
         const size_t tokens = switch_length_ - feed.sequence->length();
-        planned.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows}));
+        planned.push_back(plan({throwaways.back().get(), feed.tokens.first(tokens), rows, feed.temperature}));
         feed.logit_rows -= rows;
       }
       planned.push_back(plan(feed));
     }
-    RoamingArray<float> logits;
+    Logits logits;
     try {
       logits = run(planned, context);
     } catch (...) {
@@ -84,6 +84,7 @@ class SwitchingDecoder final : public WrappingDecoder {
     SwitchingSequence* sequence;
     std::vector<int32_t> tokens;
     size_t logit_rows;
+    float temperature;
     bool is_long;
     std::unique_ptr<Sequence> restarted;  // Takes the place of the sequence's cache, if that is stale.
   };
@@ -97,7 +98,8 @@ class SwitchingDecoder final : public WrappingDecoder {
 
   PlannedFeed plan(const Feed& feed) const {
     auto* sequence = static_cast<SwitchingSequence*>(feed.sequence);
-    PlannedFeed item = {sequence, {}, feed.logit_rows, sequence->length() + feed.tokens.size() > switch_length_};
+    const bool is_long = sequence->length() + feed.tokens.size() > switch_length_;
+    PlannedFeed item = {sequence, {}, feed.logit_rows, feed.temperature, is_long};
     // A long cache that was truncated to below the switch cannot be continued in chunks, which would start out short.
     if (item.is_long != sequence->is_long || (item.is_long && sequence->length() < switch_length_)) {
       item.restarted = inner_->create_sequence(sequence->conditioning());
@@ -107,23 +109,31 @@ class SwitchingDecoder final : public WrappingDecoder {
     return item;
   }
 
-  RoamingArray<float> run(const std::vector<PlannedFeed>& planned, RunContext& context) {
+  Logits run(const std::vector<PlannedFeed>& planned, RunContext& context) {
     std::vector<Feed> sides[2];
     for (const PlannedFeed& item : planned) {
       Sequence* target = item.restarted ? item.restarted.get() : item.sequence->inner.get();
-      sides[item.is_long].push_back({target, item.tokens, item.logit_rows});
+      sides[item.is_long].push_back({target, item.tokens, item.logit_rows, item.temperature});
     }
-    if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context).values;
+    if (sides[0].empty() || sides[1].empty()) return inner_->forward(sides[sides[0].empty()], context);
 
-    const RoamingArray<float> parts[] = {inner_->forward(sides[0], context).values,
-                                         inner_->forward(sides[1], context).values};
-    RoamingArray<float> merged(parts[0].size() + parts[1].size());
-    float* to = merged.host().data();
+    const Logits parts[] = {inner_->forward(sides[0], context), inner_->forward(sides[1], context)};
+    std::vector<RowRange> ranges[2];
     size_t taken[2] = {};
     for (const PlannedFeed& item : planned) {
-      const size_t count = item.logit_rows * vocab_size_;
-      to = std::ranges::copy(parts[item.is_long].host().subspan(taken[item.is_long], count), to).out;
-      taken[item.is_long] += count;
+      ranges[item.is_long].push_back({taken[item.is_long], taken[0] + taken[1], item.logit_rows});
+      taken[item.is_long] += item.logit_rows;
+    }
+    if (taken[0] == 0 || taken[1] == 0) return parts[taken[0] == 0];
+
+    Logits merged(RoamingArray<float>((taken[0] + taken[1]) * vocab_size_, parts[0].values.device()));
+    if (!parts[0].shortlists.empty()) merged.shortlists.resize(taken[0] + taken[1]);
+    for (const size_t side : {0, 1}) {
+      merged.values.copy_rows_from(parts[side].values, vocab_size_, ranges[side]);
+      if (merged.shortlists.empty()) continue;
+      for (const RowRange& range : ranges[side]) {
+        std::copy_n(parts[side].shortlists.begin() + range.from, range.count, merged.shortlists.begin() + range.to);
+      }
     }
     return merged;
   }

@@ -62,12 +62,27 @@ class RoamingArray {
   // eighth of them have been asked for, all the rest come together.
   RoamingArray fetch_row(size_t row, size_t width) const {
     std::scoped_lock lock(state_->mutex);
-    if (state_->rows_fetched++ >= size() / width / 8) download();
+    const size_t rows = size() / width;
+    if (state_->rows_fetched++ >= (rows == 1 ? 1 : rows / 8)) download();
     if (state_->on_host) return RoamingArray(std::span<const T>(state_->host.get() + row * width, width));
-    const Buffer alone = copy_of_rows({row, 0, 1}, width);  // Only the start of a buffer can be downloaded.
+    // Only the start of a buffer can be downloaded.
+    const Buffer alone = row == 0 ? state_->remote : copy_of_rows({row, 0, 1}, width);
     RoamingArray copy(width);
     alone.device->download({alone.data(), kElementType<T>}, copy.host().data(), width);
     return copy;
+  }
+
+  // Where the values are now. It must not be empty.
+  std::shared_ptr<Device> device() const {
+    std::scoped_lock lock(state_->mutex);
+    return state_->on_host ? host_device() : state_->remote.device;
+  }
+
+  // Overwrites some rows with another array's, wherever this one is. Both are matrices of that width.
+  void copy_rows_from(const RoamingArray& other, size_t width, std::span<const RowRange> ranges) {
+    const std::shared_ptr<Device> here = device();
+    const DevicePointer from = {other.on(here), kElementType<T>}, to = {on(here), kElementType<T>};
+    here->copy_rows({from, other.size() / width, to, size() / width, width}, ranges);
   }
 
   // Lets go of the device buffer that it was made with, so that it may be overwritten. The other copies of this array

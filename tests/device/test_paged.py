@@ -4,6 +4,8 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -217,9 +219,23 @@ def test_each_family_agrees_with_the_cpu(tmp_path, family):
     np.testing.assert_allclose(all_logits(model, tokens, chunk=13), expected, atol=TOLERANCE)
 
 
-def test_rotary_tables_that_switch_take_the_dense_path(tmp_path):
-    model = og.Model(converted(tmp_path, "phi3", **LONGROPE), device=DEVICE, threads=1)
-    assert (model.info.tuned, model.info.reason) == (False, "its rotary tables depend on the length")
+def test_rotary_tables_switch_by_each_sequences_length(tmp_path):
+    folder = converted(tmp_path, "phi3", **LONGROPE)
+    model, on_cpu = og.Model(folder, device=DEVICE, threads=1), og.Model(folder, threads=1)
+    assert model.info.reason == "every layer runs on PagedAttention, with captured steps"
+    reference = partial(all_logits, on_cpu, chunk=1)
+    seam = Seam(model, reference, tolerance=TOLERANCE)
+    batch = [seam.new(40), seam.new(30), seam.new(3), seam.new(33)]
+    for _ in range(4):  # The second passes the switch, at 32.
+        seam.step(batch)
+    batch[0].truncate(20)
+    seam.feed([(batch[0], 15, 15), (batch[1], 2, 0), (batch[2], 1, 1)])
+
+    engine, prompts, events = og.Engine(model), [random_tokens(40), PROMPT, random_tokens(35, seed=1)], []
+    requests = [begin(engine, prompt, 3, **NO_EOS) for prompt in prompts]
+    assert bytes_copied(lambda: events.extend(drain(engine)))["to_host"] < 9 * 1024  # Only shortlists.
+    for prompt, request in zip(prompts, requests, strict=True):
+        assert_greedy(SimpleNamespace(logits=reference), prompt, tokens_of(events, request))
 
 
 def test_it_can_be_turned_off(tiny_fp16, tiny_oracle, monkeypatch):

@@ -12,8 +12,7 @@ namespace {
 
 class DeviceBackend final : public PagedBackend {
  public:
-  explicit DeviceBackend(const Model& model)
-      : session_(model.session()), vocab_size_(model.spec().vocab_size), positions_(model.positions()) {
+  explicit DeviceBackend(const Model& model) : model_(model) {
     if (device_.is_host())
       throw ModelError("ortgen keeps no cache in the memory of the ", session_.provider(), " provider");
   }
@@ -44,7 +43,7 @@ class DeviceBackend final : public PagedBackend {
     const auto decodes = [](const Feed& feed) { return feed.tokens.size() == 1 && feed.logit_rows == 1; };
     const bool is_decode_step = std::ranges::all_of(feeds, decodes);
     const PassShape exact = {feeds.size(), blocks, blocks}, shape = is_decode_step ? exact.rounded() : exact;
-    const DevicePass pass(session_, feeds, tables, shape, positions_);
+    const DevicePass pass(model_, feeds, tables, shape);
     const bool replays = is_decode_step && session_.captures_graphs() && shape.rows <= Recordings::kMostRows;
     std::optional<Logits> replayed = replays && !logs_runs() ? recordings_.run(pass, shape, context) : std::nullopt;
     return replayed ? std::move(*replayed) : run_plainly(pass, context);
@@ -71,10 +70,10 @@ class DeviceBackend final : public PagedBackend {
     return pass.results(shortlists, std::move(logits), vocab_size_);
   }
 
-  Session& session_;
+  const Model& model_;
+  Session& session_ = model_.session();
   Device& device_ = *session_.device();
-  const size_t vocab_size_;
-  const size_t positions_;
+  const size_t vocab_size_ = model_.spec().vocab_size;
   DeviceCache cache_{session_};
   Recordings recordings_{session_, cache_, vocab_size_};
 };

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "decoders/paged/device_cache.h"
 
@@ -24,8 +25,8 @@ PassShape PassShape::rounded() const {
   return {std::bit_ceil(rows), width, width > kFewestBlocks ? width / 2 + 1 : 1};
 }
 
-DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std::span<const BlockTable> tables,
-                       PassShape shape, size_t positions) {
+DevicePass::DevicePass(const Model& model, std::span<const Feed> feeds, std::span<const BlockTable> tables,
+                       PassShape shape) {
   std::vector<int32_t> tokens, token_positions, ends = {0}, pasts, logit_rows;
   std::vector<int32_t> blocks(shape.rows * shape.blocks, kSpareBlock);
   int32_t longest = 1;
@@ -48,12 +49,12 @@ DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std:
   graph_rows = logit_rows.size();
   std::vector<float> scales(graph_rows, 1);
   std::ranges::transform(temperatures, scales.begin(), [](float temperature) { return 1 / temperature; });
-  const size_t most = std::min(shape.blocks * kDeviceBlockTokens, positions);
+  const size_t most = std::min(shape.blocks * kDeviceBlockTokens, model.positions());
   const size_t least = (shape.least_blocks - 1) * kDeviceBlockTokens;
   bounds = tensor_of<int32_t>({longest, static_cast<int32_t>(most), static_cast<int32_t>(least)});
 
   const auto add = [&]<class T>(const char* name, const std::vector<T>& values, size_t rows = 1) {
-    if (const TensorInfo* info = session.find_input(name)) {
+    if (const TensorInfo* info = model.session().find_input(name)) {
       inputs.push_back({&info->name, tensor_of(values, info->shape.size() == 2 ? rows : 0)});
     }
   };
@@ -64,6 +65,12 @@ DevicePass::DevicePass(const Session& session, std::span<const Feed> feeds, std:
   add("ortgen.blocks", blocks, shape.rows);
   add("ortgen.logit_rows", logit_rows);
   add("ortgen.scales", scales, graph_rows);
+  if (const size_t switch_length = model.main_graph().traits().rotary_switch_length) {
+    const bool is_long = feeds.front().sequence->length() + feeds.front().tokens.size() > switch_length;
+    std::vector<int32_t> table_rows(most);  // The long table follows that many rows of the short one.
+    std::iota(table_rows.begin(), table_rows.end(), static_cast<int32_t>(is_long ? switch_length : 0));
+    add("ortgen.table_rows", table_rows);
+  }
 }
 
 Logits DevicePass::results(const HostTensor& shortlists, Buffer logits, size_t vocab_size) const {

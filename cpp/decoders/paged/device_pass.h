@@ -6,7 +6,7 @@
 
 #include "decoders/paged/backend.h"
 #include "model/graph_inputs.h"
-#include "runtime/session.h"
+#include "model/model.h"
 
 namespace ortgen {
 
@@ -26,9 +26,8 @@ struct PassShape {
 };
 
 struct DevicePass {
-  // No sequence is longer than `positions`.
-  DevicePass(const Session& session, std::span<const Feed> feeds, std::span<const BlockTable> tables, PassShape shape,
-             size_t positions);
+  // If the model's rotary tables switch at some length, the feeds all end on one side of it.
+  DevicePass(const Model& model, std::span<const Feed> feeds, std::span<const BlockTable> tables, PassShape shape);
 
   // `shortlists` is the graph's output.
   Logits results(const HostTensor& shortlists, Buffer logits, size_t vocab_size) const;

@@ -150,7 +150,7 @@ def _cache_is_in_place(graph: Graph, inputs: dict[str, Shape]) -> bool:
 
 def _rotary_switch_length(graph: Graph) -> int:
     """The length above which LongRoPE takes its second pair of tables; else 0."""
-    rotating = (*_LENGTH_ATTENTION, "RotaryEmbedding")
+    rotating = (*_LENGTH_ATTENTION, "PagedAttention", "RotaryEmbedding")
     choices = (table_choice(graph, name) for node in graph.nodes if node.op_type in rotating for name in node.input)
     choice = next(filter(None, choices), None)
     limit = graph.constants.get(choice.limit) if choice else None

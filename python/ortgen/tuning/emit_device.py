@@ -5,12 +5,14 @@ cpp/decoders/paged/device_backend.cc feeds it. Every node that is added is cheap
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ortgen.graph.graph import Constant, Graph
 from ortgen.graph.graph_file import GraphFile
 from ortgen.graph.onnx_messages import NodeProto, TensorProto, declare, make_node
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported
-from ortgen.tuning.operations.attention import Attention
+from ortgen.tuning.operations.attention import Attention, RotaryTable
 from ortgen.tuning.operations.base import Operations, needed_for
 
 _SHORTLIST_SIZE = 64  # On CUDA, TopK takes ten times as long for 1,024.
@@ -19,6 +21,7 @@ _EXACT_FLOATS = 1 << 24  # Token ids come back as float32.
 _TOKENS, _POSITIONS, _ENDS, _PASTS, _BLOCKS, _BOUNDS, _ROWS, _SCALES = (
     f"ortgen.{name}" for name in ("tokens", "positions", "ends", "pasts", "blocks", "bounds", "logit_rows", "scales")
 )
+_TABLE_ROWS = "ortgen.table_rows"
 
 
 def emit_device_graph(file: GraphFile, operations: Operations, interface: Interface) -> bytes:
@@ -28,6 +31,10 @@ def emit_device_graph(file: GraphFile, operations: Operations, interface: Interf
     cache_type = _cache_type(file.graph, next(iter(layers)))
     if interface.vocab_size > _EXACT_FLOATS:
         raise Unsupported(f"its vocabulary has more than {_EXACT_FLOATS} tokens")
+    for short, long in (layer.rotary for layer in layers.values() if len(layer.rotary) > 1):
+        forms = {(each.proto.data_type, each.proto.dims[1]) for each in (short.cos, short.sin, long.cos, long.sin)}
+        if len(forms) > 1 or not short.cos.proto.dims[0] >= long.above_length == file.facts.rotary_switch_length:
+            raise Unsupported("its short and long rotary tables cannot be stacked")
 
     writer = _Writer(file, operations, flat=len(file.facts.inputs[interface.input_ids]) == 1)
     writer.read_tokens({interface.input_ids: _TOKENS, interface.position_ids: _POSITIONS})
@@ -55,9 +62,10 @@ class _Writer:
     """
 
     def __init__(self, file: GraphFile, operations: Operations, *, flat: bool) -> None:
-        self._graph, self._operations = file.graph, operations
+        self._graph, self._operations, self._folder = file.graph, operations, file.path.parent
         self._batch = [] if flat else [1]
         self._names: dict[Constant, str] = {constant: name for name, constant in file.graph.constants.items()}
+        self._chosen_tables: dict[tuple[RotaryTable, ...], list[str]] = {}
         self._proto = proto = file.graph.proto
         file.graph.clear_declarations()
         proto.input.extend(declare(name, TensorProto.INT32, [None]) for name in (_ENDS, _PASTS))
@@ -100,7 +108,7 @@ class _Writer:
         if attention.head_norms:
             qkv = self._normalise_heads(nodes, qkv, name, attention)
         caches = [f"ortgen.cache.{2 * layer + part}" for part in (0, 1)]
-        rotary = [self._names[table] for pair in attention.rotary for table in (pair.cos, pair.sin)]
+        rotary = self._rotary_tables(nodes, attention.rotary)
         optional = [*_padded(rotary, 3), self._names[attention.sinks.source] if attention.sinks else ""]
         reads = [*_padded(qkv, 3), *caches, _ENDS, _PASTS, _BLOCKS, *_padded(optional, 8), _BOUNDS]
         node = make_node(
@@ -149,6 +157,25 @@ class _Writer:
         self._proto.output.append(declare(floats, TensorProto.FLOAT, [None, vocab_size]))
         self._proto.output.append(declare(shortlist, TensorProto.FLOAT, [None, 3 * size]))
         self._graph.splice({shortlist: nodes})
+
+    def _rotary_tables(self, nodes: list[NodeProto], tables: tuple[RotaryTable, ...]) -> list[str]:
+        """The cosines and sines. LongRoPE's two pairs are stacked and an input picks rows, as no If can be captured."""
+        if len(tables) < 2:
+            return [self._names[constant] for table in tables for constant in (table.cos, table.sin)]
+        if not self._chosen_tables:
+            self._proto.input.append(declare(_TABLE_ROWS, TensorProto.INT32, [None]))
+        if tables not in self._chosen_tables:
+            short, long = tables
+            self._chosen_tables[tables] = names = [
+                f"ortgen.{part}.{len(self._chosen_tables)}" for part in ("cos", "sin")
+            ]
+            for name, first, second in zip(names, (short.cos, short.sin), (long.cos, long.sin), strict=True):
+                both = np.concatenate([first.read(self._folder)[: long.above_length], second.read(self._folder)])
+                self._proto.initializer.add(
+                    name=f"{name}/both", data_type=second.proto.data_type, dims=both.shape, raw_data=both.tobytes()
+                )
+                nodes.append(make_node("Gather", [f"{name}/both", _TABLE_ROWS], name))
+        return self._chosen_tables[tables]
 
     def _normalise_heads(self, nodes: list[NodeProto], qkv: list[str], name: str, attention: Attention) -> list[str]:
         """As nodes of their own, since WebGPU's PagedAttention takes no norms."""

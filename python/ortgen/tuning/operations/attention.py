@@ -93,7 +93,7 @@ def _read_grouped(found: Translation, node: NodeProto) -> None:
     last_positions, total_length, cos, sin, *more = inputs(node, 16 if found.interface.on_device else 12)[5:]
     if any(more[:2] + more[3:5]):
         raise Unsupported(f"{describe(node)} is not plain causal attention")
-    if not (_is_last_position(file, last_positions, mask) and _is_mask_width(file, total_length, mask)):
+    if not (_is_last_position(file, last_positions, mask) and _is_width(file, total_length, mask)):
         raise Unsupported(f"{describe(node)} does not take its lengths from {mask!r}")
     _define_attention(found, node, cos, sin, more[5:], sinks=more[2])
 
@@ -221,12 +221,19 @@ def _is_last_position(file: GraphFile, name: str, mask: str) -> bool:
     )
 
 
-def _is_mask_width(file: GraphFile, name: str, mask: str) -> bool:
-    """Whether `name` is mask.shape[1]."""
+def _is_width(file: GraphFile, name: str, matrix: str) -> bool:
+    """Whether `name` is matrix.shape[1]."""
     if (pick := _computed_by(file, name, "Gather")) is None or integers(file, pick.input[1]) not in ([1], [-1]):
         return False
     shape = _computed_by(file, pick.input[0], "Shape")
-    return shape is not None and not shape.attribute and file.graph.source(shape.input[0], "Cast") == mask
+    return shape is not None and not shape.attribute and file.graph.source(shape.input[0], "Cast") == matrix
+
+
+def _is_block_table_span(file: GraphFile, name: str) -> bool:
+    """Whether `name` is a multiple of a block table's width, which is how a paged graph bounds the length."""
+    tables = {inputs(node, 17)[7] for node in file.graph.nodes if node.op_type == "PagedAttention"}
+    product = _computed_by(file, name, "Mul")
+    return product is not None and any(_is_width(file, product.input[0], table) for table in tables)
 
 
 def _rotary_tables(found: Translation, cos: str, sin: str) -> tuple[RotaryTable, ...]:
@@ -239,10 +246,9 @@ def _rotary_tables(found: Translation, cos: str, sin: str) -> tuple[RotaryTable,
 
     if (cosines := table_choice(file.graph, cos)) is None:
         return (table(found.floats(cos), found.floats(sin)),)
-    if found.interface.on_device:
-        raise Unsupported("its rotary tables depend on the length")
     sines = table_choice(file.graph, sin)
-    if sines is None or sines.node is not cosines.node or not _is_mask_width(file, cosines.length, mask):
+    by_length = _is_width(file, cosines.length, mask) or _is_block_table_span(file, cosines.length)
+    if sines is None or sines.node is not cosines.node or not by_length:
         raise Unsupported(f"{describe(cosines.node)} does not choose rotary tables by length")
     limit, types = integers(file, cosines.limit), found.interface.float_types
     if len(limit) != 1 or limit[0] < 1 or not (_is_between_two(cosines, types) and _is_between_two(sines, types)):
