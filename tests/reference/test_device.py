@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 
 import ortgen as og
 from support.builder import build_all
+from support.checkpoints import LONGROPE
 from support.devices import DEVICE, TOLERANCE, needs_device
 from support.families import CONFIGS, config_of
 from support.generation import random_tokens
@@ -18,11 +19,15 @@ from support.transformers_models import logits_of, make_model
 pytestmark = needs_device
 
 PAGED = ["use_paged_attention=true"]
+SHORT_SWITCH = LONGROPE | {"original_max_position_embeddings": 16}
 BUILDS = {
     "llama": ("llama", "Llama", {}, "fp16", []),
     "llama-int4": ("llama", "Llama", {"tie_word_embeddings": True}, "int4", ["accuracy_level=1"]),
     "llama-paged": ("llama", "Llama", {}, "fp16", PAGED),
     "qwen2-pruned": ("qwen2", "Qwen2", {}, "fp16", [*PAGED, "prune_lm_head=true"]),
+    "qwen2-pruned-dense": ("qwen2", "Qwen2", {}, "fp16", ["prune_lm_head=true"]),
+    "phi3-longrope": ("phi3", "Phi3", SHORT_SWITCH, "fp16", []),
+    "phi3-longrope-paged": ("phi3", "Phi3", SHORT_SWITCH, "fp16", [*PAGED, "paged_block_size=16"]),
     "qwen3": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", []),
     "qwen3-packed": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", []),
     "qwen3-paged": ("qwen3", "Qwen3", {"head_dim": 16}, "fp16", PAGED),
@@ -51,6 +56,26 @@ def test_the_builders_folders_are_tuned(built, name):
         reference = AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32)
         expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
     np.testing.assert_allclose(all_logits(model, tokens, chunk=13), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["phi3-longrope", "phi3-longrope-paged"])
+def test_the_builders_longrope_switches_as_in_transformers(built, name):
+    tokens, reference = (
+        random_tokens(19),
+        AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32),
+    )
+    expected = [reference(torch.tensor([tokens[:length]])).logits[0, -1].detach().numpy() for length in range(15, 20)]
+    np.testing.assert_allclose(all_logits(og.Model(built / name), tokens, chunk=1)[14:], expected, atol=TOLERANCE)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="only CUDA has bfloat16")
+def test_bfloat16_is_tuned(tmp_path):
+    build_all(tmp_path, {"model": ("llama", "Llama", {}, "bf16", [])}, DEVICE)
+    model, tokens = og.Model(tmp_path / "model"), random_tokens(14)
+    assert model.info.reason == "every layer runs on PagedAttention, with captured steps"
+    reference = AutoModelForCausalLM.from_pretrained(tmp_path / "model.in", dtype=torch.float32)
+    expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    assert mean_kl(expected, all_logits(model, tokens, chunk=13)) < 0.01
 
 
 @pytest.mark.parametrize("name", ["granitemoe", "qwen3_moe", "gpt_oss", "gemma4", "gemma4_moe", "lfm2_moe", "qwen3_5"])

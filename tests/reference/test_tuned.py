@@ -22,6 +22,7 @@ BUILDS = {
     "llama-asymmetric": ("llama", "Llama", {}, "int4", ["is_symmetric=false"]),
     "mistral": ("mistral", "Mistral", {"sliding_window": None}, "int4", []),
     "qwen2": ("qwen2", "Qwen2", {}, "int4", []),
+    "qwen2-pruned": ("qwen2", "Qwen2", {}, "fp32", ["prune_lm_head=true"]),
     "qwen3": ("qwen3", "Qwen3", {}, "int4", []),
     "phi3": ("phi3", "Phi3", {"original_max_position_embeddings": CONTEXT_LENGTH}, "int4", []),
     "phi3-longrope": ("phi3", "Phi3", LONGROPE, "fp32", []),
@@ -47,6 +48,7 @@ def test_the_builders_families_give_upstreams_logits(built, name, tuned):
     model, tokens = ortgen.Model(built / name, threads=1, tuned=tuned), random_tokens(70)
     assert (WHOLE in model.info.reason) == tuned
     start = 32 if "longrope" in name else 0  # One long pass rotates the early positions by the long tables too.
+    start = -1 if "pruned" in name else start  # onnxruntime-genai has only the last position.
     found, expected = all_logits(model, tokens, 40)[start:], upstream_logits(built / name, tokens)[start:]
     if BUILDS[name][3] == "fp32":
         np.testing.assert_allclose(found, expected, atol=3e-4)

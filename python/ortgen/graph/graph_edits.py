@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ortgen.graph.facts import tensors
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import TensorProto, make_node
+from ortgen.graph.onnx_messages import TensorProto
 
 
 def follow_links(file: GraphFile) -> bool:
@@ -38,17 +38,6 @@ def widen_empty_defaults(file: GraphFile) -> bool:
         tensor.dims[:] = [max(1, size) for size in tensor.dims]
         tensor.raw_data = bytes(math.prod(tensor.dims) * sizes[tensor.data_type])
     return bool(empty)
-
-
-def keep_all_logit_rows(file: GraphFile) -> bool:
-    """Undo the builder's `prune_lm_head` in a paged graph. The compiler drops those rows itself, and earlier."""
-    graph, name = file.graph, "logits_indices"
-    readers = graph.readers(name) if file.facts.is_paged and name in file.facts.inputs else []
-    if not readers or any(node.op_type != "Gather" or node.input[1:] != [name] or not node.output for node in readers):
-        return False
-    graph.splice({node.output[0]: [make_node("Identity", node.input[:1], node.output[0])] for node in readers})
-    graph.proto.input.remove(next(value for value in graph.proto.input if value.name == name))
-    return True
 
 
 def drop_output(file: GraphFile, name: str) -> bool:

@@ -11,7 +11,6 @@ from ortgen.graph.gelu_experts import expand_gelu_experts, has_experts
 from ortgen.graph.graph_edits import (
     drop_output,
     follow_links,
-    keep_all_logit_rows,
     keep_whole_caches,
     widen_empty_defaults,
 )
@@ -91,7 +90,6 @@ def prepare_graph(
 
 def _tune(file: GraphFile, spec: ModelSpec, attempt: Attempt, interface: Interface) -> Tuning:
     """Rewrite the graph as far as the attempt allows."""
-    keep_all_logit_rows(file)  # Such a graph is either rewritten or refused.
     interface = replace(interface, cache_bits=attempt.cache_bits)
     if attempt.why_not_page or (spec.conditioning and attempt.on_device):
         interface = replace(interface, may_page=False)

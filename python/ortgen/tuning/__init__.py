@@ -12,7 +12,7 @@ from ortgen.tuning.emit import emit_graph, emit_program
 from ortgen.tuning.emit_device import emit_device_graph
 from ortgen.tuning.encoders import encoder_regions, has_attention
 from ortgen.tuning.interface import MERGED_SWITCH, Interface
-from ortgen.tuning.logit_rows import select_logit_rows
+from ortgen.tuning.logit_rows import select_logit_rows, undo_pruning
 from ortgen.tuning.lowering import Region, lower
 from ortgen.tuning.nodes import Unsupported
 from ortgen.tuning.operations.experts import Experts
@@ -50,6 +50,8 @@ def tune(file: GraphFile, interface: Interface) -> Tuning:
 
     Raises Unsupported if the interface has cross outputs that the graph cannot give.
     """
+    if interface.may_page and interface.may_select_logit_rows:
+        undo_pruning(file, interface)
     if interface.on_device:
         return _tune_for_device(file, interface)
     has_kernels = _core.instruction_sets() != ["portable"]

@@ -1,25 +1,54 @@
-"""An edit for a graph that is not paged: its head sees only the rows that need logits."""
+"""Edits to which rows a graph's head sees. It should see only those that need logits."""
 
 from dataclasses import replace
+from typing import Any
 
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import NodeProto, TensorProto, declare, make_node
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_values, declare, make_node
 from ortgen.tuning.interface import Interface
-from ortgen.tuning.nodes import Unsupported, constant_shape, find_constant
+from ortgen.tuning.nodes import Unsupported, constant_shape, find_constant, integers
 from ortgen.tuning.operations.base import Input, Operations
 
 # Indices into the flattened [batch, sequence] positions. The dense decoder feeds it, and reads logits as [rows, vocab].
 _LOGIT_ROWS = declare("ortgen.logit_rows", TensorProto.INT64, [None])
 _SELECTED = "ortgen.selected"
+_PAGED_ROWS = "logits_indices"  # The builder's input for the same.
+
+
+def undo_pruning(file: GraphFile, interface: Interface) -> None:
+    """Give the head every token's row again, where the builder's `prune_lm_head` left it only some.
+
+    The graph then has the form that the compiler knows, and the rows are chosen in its own way.
+    """
+    graph, proto = file.graph, file.graph.proto
+    if file.facts.is_paged:
+        readers = graph.readers(_PAGED_ROWS) if _PAGED_ROWS in file.facts.inputs else []
+        if readers and all(
+            node.op_type == "Gather" and node.input[1:] == [_PAGED_ROWS] and node.output for node in readers
+        ):
+            graph.splice({node.output[0]: [make_node("Identity", node.input[:1], node.output[0])] for node in readers})
+            proto.input.remove(next(value for value in proto.input if value.name == _PAGED_ROWS))
+        return
+    shapes, tail = _declared_shapes(file), _head_and_tail(file, interface.logits)
+    ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
+    if len(ids) != 2 or len(logits) != 3 or not ids[1].dim_param or not tail:
+        return
+    if pruning := _last_position(file, tail[0].input[0]):
+        tail[0].input[0] = pruning[0].input[0]
+        graph.splice({node.output[0]: [] for node in pruning})
+        logits[1].dim_param = ids[1].dim_param
+        for value in proto.value_info:
+            if any(value.name in node.output for node in tail):
+                value.type.tensor_type.ClearField("shape")
 
 
 def select_logit_rows(file: GraphFile, interface: Interface, operations: Operations) -> bool:
-    """Gather the wanted rows in front of the head, if it is a product that has a row for every token.
+    """For a graph that is not paged: gather the wanted rows in front of the head, if it has a row for every token.
 
     Edits the graph and its `operations` alike, and returns whether it did.
     """
     graph, proto = file.graph, file.graph.proto
-    shapes = {value.name: value.type.tensor_type.shape.dim[:] for value in (*proto.input, *proto.output)}
+    shapes = _declared_shapes(file)
     ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
     ids = ids or shapes.get(interface.inputs_embeds, [])[:-1]
     if len(ids) != 2 or len(logits) != 3 or not ids[1].dim_param or ids[1].dim_param != logits[1].dim_param:
@@ -50,6 +79,27 @@ def select_logit_rows(file: GraphFile, interface: Interface, operations: Operati
         moved[head.output[0]] = replace(product, reads=(_SELECTED,))
     operations |= moved
     return True
+
+
+def _declared_shapes(file: GraphFile) -> dict[str, list[Any]]:
+    proto = file.graph.proto
+    return {value.name: value.type.tensor_type.shape.dim[:] for value in (*proto.input, *proto.output)}
+
+
+def _last_position(file: GraphFile, name: str) -> list[NodeProto]:
+    """The two nodes that compute `name`, if it is hidden[:, -1].unsqueeze(1) and has one reader."""
+    graph = file.graph
+    unsqueeze = graph.producer(name, "Unsqueeze")
+    gather = graph.producer(unsqueeze.input[0], "Gather") if unsqueeze and len(unsqueeze.input) == 2 else None
+    if not unsqueeze or not gather or len(gather.input) != 2 or attribute_values(gather) != {"axis": 1}:
+        return []
+    if any(len(graph.readers(each)) != 1 or each in graph.output_names for each in (name, unsqueeze.input[0])):
+        return []
+    try:
+        is_last = integers(file, gather.input[1]) == [-1] and integers(file, unsqueeze.input[1]) == [1]
+    except Unsupported:
+        return []
+    return [gather, unsqueeze] if is_last else []
 
 
 def _head_and_tail(file: GraphFile, logits: str) -> list[NodeProto]:
