@@ -66,12 +66,16 @@ int32_t sample_listed(std::span<float> logits, const SearchOptions& options, Ran
   if (draws_alike || !std::isfinite(peak) || !(has_top_p(options) || options.min_p > 0)) {
     return sample(logits, options, random);
   }
-  std::vector<float> weights(logits.size());
+  thread_local std::vector<float> weights;
+  weights.resize(logits.size());
   const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, weights);
-  Leaders leaders({select_top(logits, kShortlistSize), total, options.temperature}, options);
-  if (leaders.tokens.size() < kShortlistSize) leaders.bar = kBanned;
-  const std::optional<int32_t> token = settle(std::move(leaders), options, random, 0);
-  return token ? *token : sample(logits, options, random);
+  // No token weighs more than 1, so a heavier nucleus cannot fit a shortlist.
+  if (options.min_p > 0 || options.top_p * total <= kShortlistSize) {
+    Leaders leaders({select_top(logits, kShortlistSize), total, options.temperature}, options);
+    if (leaders.tokens.size() < kShortlistSize) leaders.bar = kBanned;
+    if (const std::optional<int32_t> token = settle(std::move(leaders), options, random, 0)) return *token;
+  }
+  return options.top_k == 0 ? sample_weights(weights, total, options, random) : sample(logits, options, random);
 }
 
 }  // namespace ortgen

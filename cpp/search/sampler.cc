@@ -121,14 +121,11 @@ int32_t top_token(std::span<const float> logits) {
   return static_cast<int32_t>(token);
 }
 
-// Returns an index into `logits`.
-int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tokens, const SearchOptions& options,
-                       RandomKey random) {
-  const float peak = kernels::max_value(logits);
-  if (!std::isfinite(peak)) return top_token(logits);
-  const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, logits);
-  Candidates candidates(logits, options.min_p);  // The top token now weighs 1.
-  if (candidates.total() == 0) return top_token(logits);
+// These two return an index into the row.
+int32_t draw_from_nucleus(std::span<const float> weights, double total, std::span<const ScoredToken> tokens,
+                          const SearchOptions& options, RandomKey random) {
+  Candidates candidates(weights, options.min_p);  // The top token weighs 1.
+  if (candidates.total() == 0) return top_token(weights);
   for (size_t attempt = 0;; ++attempt) {
     const size_t index = candidates.draw(random.at(attempt), tokens);
     if (options.top_p == 0 || options.top_p == 1) return static_cast<int32_t>(index);
@@ -137,12 +134,24 @@ int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tok
   }
 }
 
+int32_t sample_nucleus(std::span<float> logits, std::span<const ScoredToken> tokens, const SearchOptions& options,
+                       RandomKey random) {
+  const float peak = kernels::max_value(logits);
+  if (!std::isfinite(peak)) return top_token(logits);
+  const double total = kernels::exp_shifted(logits, peak, 1 / options.temperature, logits);
+  return draw_from_nucleus(logits, total, tokens, options, random);
+}
+
 }  // namespace
 
 int32_t sample(std::span<float> logits, const SearchOptions& options, RandomKey random) {
   if (!options.samples()) return top_token(logits);
   if (options.top_k == 0 || options.top_k >= logits.size()) return sample_nucleus(logits, {}, options, random);
   return sample_among(select_top(logits, options.top_k), options, random);
+}
+
+int32_t sample_weights(std::span<const float> weights, double total, const SearchOptions& options, RandomKey random) {
+  return draw_from_nucleus(weights, total, {}, options, random);
 }
 
 int32_t sample_among(std::vector<ScoredToken> best, const SearchOptions& options, RandomKey random) {
