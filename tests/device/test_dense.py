@@ -53,16 +53,6 @@ def capturable(tiny_fp32, tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def log():
-    entries = []
-    og.set_log_callback(entries.append)
-    og.set_log_options(enabled=True, ansi_tags=False)
-    yield entries
-    og.set_log_options(enabled=False, ansi_tags=True, model_input_values=False, ort_lib=False)
-    og.set_log_callback(None)
-
-
 def test_the_probes_find_it(tiny_fp32):
     assert getattr(og, f"is_{DEVICE}_available")()
     assert DEVICE in available_devices()

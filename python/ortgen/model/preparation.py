@@ -69,7 +69,7 @@ def load_graphs(
             if attempt.captures:
                 attempt, uncaptured = replace(attempt, captures=False), f", as capture failed: {error}"
             else:
-                attempt = replace(attempt, why_not_tune=f"its paged form failed on {provider}: {error}")
+                attempt = replace(attempt, why_not_tune=f"its paged form failed on {provider}{_age_note()}: {error}")
     warn_of_cpu_work(loaded.core, model_id)
     if not loaded.tuning.pages_on_device:
         return loaded
@@ -112,6 +112,13 @@ def _load(
         path = folder.path / spec.graphs.get(DECODER, filename)
         raise type(error)(f"cannot load {path}: {error}{_advice_to_upgrade(str(error))}") from None
     return LoadedGraphs(core, tuning, explain(list(tunings.values())), inputs)
+
+
+def _age_note() -> str:
+    """An older PagedAttention lacks an input, and ONNX Runtime then calls the whole model invalid."""
+    version = load_runtime()
+    is_old = [int(part) for part in re.findall(r"\d+", version)] < [1, 30]
+    return f" (it needs ONNX Runtime 1.30 or later, and this is {version})" if is_old else ""
 
 
 def _advice_to_upgrade(message: str) -> str:
