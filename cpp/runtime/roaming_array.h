@@ -81,8 +81,9 @@ class RoamingArray {
   // Overwrites some rows with another array's, wherever this one is. Both are matrices of that width.
   void copy_rows_from(const RoamingArray& other, size_t width, std::span<const RowRange> ranges) {
     const std::shared_ptr<Device> here = device();
-    const DevicePointer from = {other.on(here), kElementType<T>}, to = {on(here), kElementType<T>};
-    here->copy_rows({from, other.size() / width, to, size() / width, width}, ranges);
+    const DevicePointer to = {on(here), kElementType<T>};
+    std::scoped_lock lock(other.state_->mutex);  // Else it could leave its buffer, which a step would then overwrite.
+    here->copy_rows({{other.move_to(here), kElementType<T>}, other.size() / width, to, size() / width, width}, ranges);
   }
 
   // Lets go of the device buffer that it was made with, so that it may be overwritten. The other copies of this array
@@ -97,15 +98,9 @@ class RoamingArray {
 
   // The values, to read or write on `device`: an address there, which may be an opaque handle.
   void* on(const std::shared_ptr<Device>& device) const {
-    if (device->is_host() || empty()) return host().data();
-    if (state_->remote.device != device) host();
+    if (empty()) return host().data();
     std::scoped_lock lock(state_->mutex);
-    if (state_->on_host) {
-      if (state_->remote.device != device) state_->remote = device->allocate(state_->size * sizeof(T));
-      device->upload(state_->host.get(), {state_->remote.data(), kElementType<T>}, state_->size);
-      state_->on_host = false;
-    }
-    return state_->remote.data();
+    return move_to(device);
   }
 
  private:
@@ -118,7 +113,18 @@ class RoamingArray {
     size_t rows_fetched = 0;
   };
 
-  // These two need the lock.
+  // These three need the lock.
+  void* move_to(const std::shared_ptr<Device>& device) const {
+    if (state_->remote.device != device) download();
+    if (device->is_host()) return state_->host.get();
+    if (state_->on_host) {
+      if (state_->remote.device != device) state_->remote = device->allocate(state_->size * sizeof(T));
+      device->upload(state_->host.get(), {state_->remote.data(), kElementType<T>}, state_->size);
+      state_->on_host = false;
+    }
+    return state_->remote.data();
+  }
+
   void download() const {
     if (state_->on_host) return;
     if (!state_->host) state_->host = std::make_unique_for_overwrite<T[]>(state_->size);
