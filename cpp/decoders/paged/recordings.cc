@@ -28,6 +28,7 @@ std::optional<Logits> Recordings::run(const DevicePass& pass, PassShape shape, R
     return std::nullopt;
   }
   has_recorded_ = true;
+  if (is_new) failures_.erase(shape);
   Logits logits = pass.results(recordings_.at(shape).shortlists, fixed.buffer, vocab_size_);
   fixed.latest = logits.values;
   return logits;

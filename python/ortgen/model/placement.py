@@ -21,26 +21,27 @@ _ALL_BUT_CUDNN, _MEMORY_EFFICIENT = 631, 2
 
 def avoid_wrong_kernels(spec: ModelSpec, graph: Graph, *, is_decoder: bool) -> ModelSpec:
     """`spec`, with the options that keep `graph` away from its provider's faults."""
-    avoid = {"CUDA": _choose_cuda_attention, "WebGpu": _keep_from_webgpu}
-    name = next((provider.name for provider in spec.session.providers), None)
-    return replace(spec, session=avoid[name](spec.session, graph, is_decoder)) if name in avoid else spec
+    session = _choose_cuda_attention(spec.session, graph, is_decoder)
+    if session.providers and session.providers[0].name == "WebGpu":
+        session = _keep_from_webgpu(session, graph, is_decoder)
+    return replace(spec, session=session)
 
 
 def _choose_cuda_attention(session: SessionSpec, graph: Graph, is_decoder: bool) -> SessionSpec:
     """cuDNN's kernel builds a plan for each new prompt length, except in a paged graph.
 
     The memory-efficient one fails on a bias whose rows are not aligned, and is chosen by the number of queries alone.
-    In a decoder, that is not the length of those rows.
+    In a decoder, that is not the length of those rows. The decoder is prepared first, and its choice holds for all.
     """
-    if any(node.op_type == "PagedAttention" for node in graph.nodes):
+    if not session.providers or any(node.op_type == "PagedAttention" for node in graph.nodes):
         return session
     has_bias = any(node.op_type == "MultiHeadAttention" and any(node.input[5:6]) for node in graph.nodes)
     kernels = _ALL_BUT_CUDNN & ~_MEMORY_EFFICIENT if is_decoder and has_bias else _ALL_BUT_CUDNN
-    return _with_options(session, {"sdpa_kernel": str(kernels), **session.providers[0].options})
-
-
-def _with_options(session: SessionSpec, options: dict[str, str]) -> SessionSpec:
-    return replace(session, providers=[replace(session.providers[0], options=options), *session.providers[1:]])
+    providers = [
+        replace(each, options={"sdpa_kernel": str(kernels), **each.options}) if each.name == "CUDA" else each
+        for each in session.providers
+    ]
+    return replace(session, providers=providers)
 
 
 def _keep_from_webgpu(session: SessionSpec, graph: Graph, is_decoder: bool) -> SessionSpec:
@@ -63,7 +64,8 @@ def _keep_from_webgpu(session: SessionSpec, graph: Graph, is_decoder: bool) -> S
         names += () if is_decoder else fused
     if not names:
         return session
-    return _with_options(session, {**options, _FORCED: "\n".join([*options.get(_FORCED, "").splitlines(), *names])})
+    options = {**options, _FORCED: "\n".join([*options.get(_FORCED, "").splitlines(), *names])}
+    return replace(session, providers=[replace(session.providers[0], options=options), *session.providers[1:]])
 
 
 def _long_attention_is_right(session: SessionSpec) -> bool:
