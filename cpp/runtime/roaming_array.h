@@ -59,7 +59,7 @@ class RoamingArray {
   }
 
   // A copy of one row of a [size() / width, width] matrix, on the host. A row that comes alone costs more, so once an
-  // eighth of them have been asked for, all the rest come together.
+  // eighth of them have been asked for, all the rest come together. An only row comes straight into its first copy.
   RoamingArray fetch_row(size_t row, size_t width) const {
     std::scoped_lock lock(state_->mutex);
     const size_t rows = size() / width;

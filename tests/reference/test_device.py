@@ -46,6 +46,11 @@ def built(tmp_path_factory):
     return root
 
 
+def source_of(root, name):
+    """The checkpoint that a folder was built from, in transformers."""
+    return AutoModelForCausalLM.from_pretrained(root / f"{name}.in", dtype=torch.float32).requires_grad_(False)
+
+
 @pytest.mark.parametrize("name", BUILDS)
 def test_the_builders_folders_are_tuned(built, name):
     model, tokens = og.Model(built / name), random_tokens(14)
@@ -53,18 +58,14 @@ def test_the_builders_folders_are_tuned(built, name):
     if "int4" in name:
         expected = all_logits(og.Model(built / name, device="cpu", tuned=False), tokens)
     else:
-        reference = AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32)
-        expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+        expected = logits_of(source_of(built, name), tokens)
     np.testing.assert_allclose(all_logits(model, tokens, chunk=13), expected, atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["phi3-longrope", "phi3-longrope-paged"])
 def test_the_builders_longrope_switches_as_in_transformers(built, name):
-    tokens, reference = (
-        random_tokens(19),
-        AutoModelForCausalLM.from_pretrained(built / f"{name}.in", dtype=torch.float32),
-    )
-    expected = [reference(torch.tensor([tokens[:length]])).logits[0, -1].detach().numpy() for length in range(15, 20)]
+    tokens, reference = random_tokens(19), source_of(built, name)
+    expected = [logits_of(reference, tokens[:length])[-1] for length in range(15, 20)]
     np.testing.assert_allclose(all_logits(og.Model(built / name), tokens, chunk=1)[14:], expected, atol=TOLERANCE)
 
 
@@ -73,8 +74,7 @@ def test_bfloat16_is_tuned(tmp_path):
     build_all(tmp_path, {"model": ("llama", "Llama", {}, "bf16", [])}, DEVICE)
     model, tokens = og.Model(tmp_path / "model"), random_tokens(14)
     assert model.info.reason == "every layer runs on PagedAttention, with captured steps"
-    reference = AutoModelForCausalLM.from_pretrained(tmp_path / "model.in", dtype=torch.float32)
-    expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    expected = logits_of(source_of(tmp_path, "model"), tokens)
     assert mean_kl(expected, all_logits(model, tokens, chunk=13)) < 0.01
 
 

@@ -55,17 +55,15 @@ def _keep_from_webgpu(session: SessionSpec, graph: Graph, is_decoder: bool) -> S
         for node in graph.nodes
         if node.op_type == "GroupQueryAttention" and any(item.name == "softcap" and item.f for item in node.attribute)
     ]
-    options, fused = (
-        session.providers[0].options,
-        [node.name for node in graph.nodes if node.op_type in _FUSED_ATTENTION],
-    )
+    fused = [node.name for node in graph.nodes if node.op_type in _FUSED_ATTENTION]
     if fused and not _long_attention_is_right(session):
         session = replace(session, options={**session.options, _WRONG_LONG_PASSES: "1"})
         names += () if is_decoder else fused
     if not names:
         return session
-    options = {**options, _FORCED: "\n".join([*options.get(_FORCED, "").splitlines(), *names])}
-    return replace(session, providers=[replace(session.providers[0], options=options), *session.providers[1:]])
+    first, *others = session.providers
+    options = {**first.options, _FORCED: "\n".join([*first.options.get(_FORCED, "").splitlines(), *names])}
+    return replace(session, providers=[replace(first, options=options), *others])
 
 
 def _long_attention_is_right(session: SessionSpec) -> bool:

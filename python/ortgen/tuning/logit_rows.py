@@ -1,10 +1,11 @@
 """Edits to which rows a graph's head sees. It should see only those that need logits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from ortgen.graph.graph_file import GraphFile
-from ortgen.graph.onnx_messages import NodeProto, TensorProto, attribute_values, declare, make_node
+from ortgen.graph.onnx_messages import NodeProto, TensorProto, ValueInfoProto, attribute_values, declare, make_node
 from ortgen.tuning.interface import Interface
 from ortgen.tuning.nodes import Unsupported, constant_shape, find_constant, integers
 from ortgen.tuning.operations.base import Input, Operations
@@ -20,14 +21,8 @@ def undo_pruning(file: GraphFile, interface: Interface) -> None:
 
     The graph then has the form that the compiler knows, and the rows are chosen in its own way.
     """
-    graph, proto = file.graph, file.graph.proto
     if file.facts.is_paged:
-        readers = graph.readers(_PAGED_ROWS) if _PAGED_ROWS in file.facts.inputs else []
-        if readers and all(
-            node.op_type == "Gather" and node.input[1:] == [_PAGED_ROWS] and node.output for node in readers
-        ):
-            graph.splice({node.output[0]: [make_node("Identity", node.input[:1], node.output[0])] for node in readers})
-            proto.input.remove(next(value for value in proto.input if value.name == _PAGED_ROWS))
+        _ignore_paged_rows(file)
         return
     shapes, tail = _declared_shapes(file), _head_and_tail(file, interface.logits)
     ids, logits = shapes.get(interface.input_ids, []), shapes.get(interface.logits, [])
@@ -35,11 +30,9 @@ def undo_pruning(file: GraphFile, interface: Interface) -> None:
         return
     if pruning := _last_position(file, tail[0].input[0]):
         tail[0].input[0] = pruning[0].input[0]
-        graph.splice({node.output[0]: [] for node in pruning})
+        file.graph.splice({node.output[0]: [] for node in pruning})
         logits[1].dim_param = ids[1].dim_param
-        for value in proto.value_info:
-            if any(value.name in node.output for node in tail):
-                value.type.tensor_type.ClearField("shape")
+        _forget_shapes(file.graph.proto.value_info, [node.output[0] for node in tail])
 
 
 def select_logit_rows(file: GraphFile, interface: Interface, operations: Operations) -> bool:
@@ -69,9 +62,7 @@ def select_logit_rows(file: GraphFile, interface: Interface, operations: Operati
     graph.splice({head.output[0]: [flatten, gather, head]})
     proto.input.append(_LOGIT_ROWS)
     changed = [node.output[0] for node in tail]
-    for value in (*proto.output, *proto.value_info):
-        if value.name in changed:
-            value.type.tensor_type.ClearField("shape")
+    _forget_shapes((*proto.output, *proto.value_info), changed)
 
     moved = {name: operations.pop(name) for name in changed if name in operations}
     if (product := moved.get(head.output[0])) and product.reads:
@@ -79,6 +70,21 @@ def select_logit_rows(file: GraphFile, interface: Interface, operations: Operati
         moved[head.output[0]] = replace(product, reads=(_SELECTED,))
     operations |= moved
     return True
+
+
+def _ignore_paged_rows(file: GraphFile) -> None:
+    graph = file.graph
+    readers = graph.readers(_PAGED_ROWS) if _PAGED_ROWS in file.facts.inputs else []
+    gathers = all(node.op_type == "Gather" and node.input[1:] == [_PAGED_ROWS] and node.output for node in readers)
+    if readers and gathers:
+        graph.splice({node.output[0]: [make_node("Identity", node.input[:1], node.output[0])] for node in readers})
+        graph.proto.input.remove(next(value for value in graph.proto.input if value.name == _PAGED_ROWS))
+
+
+def _forget_shapes(values: Iterable[ValueInfoProto], names: list[str]) -> None:
+    for value in values:
+        if value.name in names:
+            value.type.tensor_type.ClearField("shape")
 
 
 def _declared_shapes(file: GraphFile) -> dict[str, list[Any]]:
