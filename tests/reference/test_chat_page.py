@@ -17,6 +17,19 @@ URL = "https://example.org/" + "a" * 80
 KEY = "ключ’х"  # noqa: RUF001 (Its last byte is white space in Latin-1.)
 QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 CANCELLED = 'generations_total{outcome="cancelled"}'
+# Delays the second half of the server's reply until `release()`, as a slow network would.
+HOLD_HALF = """() => {
+    const direct = fetch, released = new Promise((resolve) => { window.release = resolve; });
+    window.fetch = async (...request) => {
+        const bytes = new Uint8Array(await (await direct(...request)).arrayBuffer()), half = bytes.length >> 1;
+        return new Response(new ReadableStream({async start(stream) {
+            stream.enqueue(bytes.subarray(0, half));
+            await released;
+            stream.enqueue(bytes.subarray(half));
+            stream.close();
+        }}));
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -140,9 +153,12 @@ def test_by_keyboard_alone(chat, locked):
     expect(page.locator("[aria-busy=false]")).to_contain_text("That is")
     assert chat.sent == [["Two\nlines"]]
     chat.tab_to(chat.button("Copy"))
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)  # The button says "Copied" for two seconds only.
     page.keyboard.press("Enter")
     expect(chat.button("Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == CODE
+    page.clock.resume()
 
     chat.tab_to(chat.button("New chat"))
     page.keyboard.press("Enter")
@@ -233,21 +249,18 @@ def test_double_clicks_act_once_and_a_stopped_answer_is_marked(chat, server):
 
 
 def test_a_selection_outlasts_the_answer(chat, server):
-    page = chat.page
+    page, answer = chat.page, "Keep this" + " and more" * 20 + "."
     page.goto(server.url)
-    chat.fields = {"regex": "Keep this [a-z ]{3000}"}
-    # As soon as there is enough to select, which the test could not be sure to see in time.
-    page.evaluate("""() => new MutationObserver((_, observer) => {
-        const text = document.querySelector(".answer span")?.firstChild;
-        if (!(text?.length > 9)) return;
-        document.activeElement.blur();
-        getSelection().setBaseAndExtent(text, 0, text, 9);
-        window.lengthWhenSelected = text.length;
-        observer.disconnect();
-    }).observe(log, {subtree: true, childList: true, characterData: true})""")
+    page.evaluate(HOLD_HALF)  # The tiny model can finish a whole answer between two of the page's frames.
+    chat.will_answer(answer)
     chat.type("Hello")
-    expect(page.locator("[aria-busy=false]")).to_be_visible()
-    assert page.evaluate("[String(getSelection()), lengthWhenSelected < 3000]") == ["Keep this", True]
+    words = page.locator(".answer span")
+    expect(words).to_have_text(re.compile(r"^Keep this[^.]*$"))
+    chat.box.blur()
+    words.evaluate("({firstChild: text}) => getSelection().setBaseAndExtent(text, 0, text, 9)")
+    page.evaluate("release()")
+    expect(page.locator("[aria-busy=false] .answer")).to_have_text(answer)
+    assert page.evaluate("String(getSelection())") == "Keep this"
 
 
 def test_a_reload_keeps_the_chat_and_the_draft(chat, server):

@@ -83,12 +83,16 @@ def test_stored_responses_stay_within_their_memory(small):
         respond(previous_response_id=first.id)
 
 
-def test_the_batch_size_is_a_setting(small):
-    connection = small.send("POST", "/v1/completions", {"prompt": ["a"] * 200, "max_tokens": 250, "min_tokens": 250})
-    assert wait_until(lambda: small.metric("generations_running")) <= 2
-    assert chat_reply(small, [USER]).choices
-    assert small.metric("generations_waiting") > 0  # So that reply did not wait for the list.
-    connection.close()
+def test_the_batch_size_is_a_setting(served_model):
+    # Each prompt soon gives up its place, but the whole list outlasts the test.
+    prompts = {"prompt": ["a"] * 200, "max_tokens": 4000, "min_tokens": 4000}
+    with (
+        serve(served_model, "--max-batch-size", "2") as server,
+        contextlib.closing(server.send("POST", "/v1/completions", prompts)),
+    ):
+        assert wait_until(lambda: server.metric("generations_running")) <= 2
+        assert chat_reply(server, [USER]).choices
+        assert server.metric("generations_waiting") > 0  # So that reply did not wait for the list.
 
 
 def test_only_a_named_origin_may_call_from_a_browser(small, server):
