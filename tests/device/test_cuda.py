@@ -11,9 +11,8 @@ import psutil
 import pytest
 
 import ortgen as og
-from ortgen.convert import convert
-from support.checkpoints import EOS_ID, make_checkpoint
-from support.devices import DEVICE, TOLERANCE, assert_greedy
+from support.checkpoints import EOS_ID
+from support.devices import DEVICE, TOLERANCE, assert_greedy, converted
 from support.generation import greedy, random_tokens, run, start
 from support.raw import all_logits
 from support.seam import Seam
@@ -25,11 +24,10 @@ pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="it needs CUDA")
 @pytest.mark.parametrize(("head_size", "heads", "kv_heads"), [(64, 4, 1), (96, 2, 2), (128, 2, 1)])
 def test_real_head_sizes_in_a_long_context(tmp_path, head_size, heads, kv_heads, tuned):
     shape = {"hidden_size": head_size * heads, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    checkpoint = make_checkpoint(tmp_path / "in", max_position_embeddings=2048, **shape)
-    convert(checkpoint, tmp_path / "out", precision="fp16", progress=False)
-    model = og.Model(tmp_path / "out", device="cuda", tuned=tuned)
+    folder = converted(tmp_path, "llama", max_position_embeddings=2048, **shape)
+    model = og.Model(folder, device="cuda", tuned=tuned)
     assert model.info.tuned == tuned
-    seam = Seam(model, partial(all_logits, og.Model(tmp_path / "out", threads=1)), tolerance=TOLERANCE)
+    seam = Seam(model, partial(all_logits, og.Model(folder, threads=1)), tolerance=TOLERANCE)
     batch = [seam.new(1022), seam.new(2), seam.new(254)]
     for _ in range(5):  # Past 1,024, attention is split along the cache.
         seam.step(batch)

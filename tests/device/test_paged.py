@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import ortgen as og
-from ortgen.convert import convert
-from support.checkpoints import FAMILY_CONFIGS, LONGROPE, VOCAB_SIZE, make_checkpoint
-from support.devices import DEVICE, TOLERANCE, assert_greedy, needs_device
+from support.checkpoints import FAMILY_CONFIGS, LONGROPE, VOCAB_SIZE
+from support.devices import DEVICE, TOLERANCE, assert_greedy, converted, needs_device
 from support.generation import NO_EOS, begin, drain, greedy, random_tokens, run, start, step, tokens_of
 from support.raw import all_logits
 from support.seam import Seam, bytes_copied
@@ -28,11 +27,6 @@ BLOCK_BYTES = 256 * 256  # Tokens, times the tiny model's bytes for each.
 @pytest.fixture
 def seam(paged, tiny_oracle):
     return Seam(paged, tiny_oracle.logits, tolerance=TOLERANCE)
-
-
-def converted(folder, family, **overrides):
-    convert(make_checkpoint(folder / "in", family, **overrides), folder / "out", precision="fp16", progress=False)
-    return folder / "out"
 
 
 def test_it_is_the_default(paged, tiny_oracle):
